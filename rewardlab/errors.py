@@ -1,0 +1,23 @@
+"""The one error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, setting or folder cannot be used. The message names the place and the fix."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """The first few names for a message, with a count of the rest."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest or "none"
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the choices, with the nearest one suggested."""
+    known = list(known)
+    near = get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(known, 40)}.")

@@ -1,0 +1,37 @@
+"""Discounting and advantages, as pure functions.
+
+Index t is a turn: rewards[t] is earned by turn t's response, and returns[t] includes it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rewardlab.errors import InputError
+
+Floats = NDArray[np.float64]
+
+
+def discounted_returns(rewards: ArrayLike, gamma: float) -> Floats:
+    """Gₜ = rₜ + γ Gₜ₊₁ for one rollout. γ = 0 gives the rewards, and γ = 1 their suffix sums."""
+    if not isinstance(gamma, int | float) or not 0 <= gamma <= 1:
+        raise InputError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
+    returns = np.asarray(rewards, dtype=np.float64).tolist()
+    for turn in reversed(range(len(returns) - 1)):
+        returns[turn] += gamma * returns[turn + 1]
+    return np.array(returns, dtype=np.float64)
+
+
+def leave_one_out(returns: Sequence[Floats]) -> list[Floats]:
+    """Each return less the mean return of the group's *other* rollouts at the same turn.
+
+    A rollout that has ended counts as 0, which is its true return from there on. The baseline
+    depends on nothing that the rollout itself did, its length included, so the policy gradient
+    stays unbiased. A rollout alone in its group has a baseline of 0.
+    """
+    total = np.zeros(max(map(len, returns), default=0))
+    for own in returns:
+        total[: len(own)] += own
+    others = max(len(returns) - 1, 1)
+    return [own - (total[: len(own)] - own) / others for own in returns]

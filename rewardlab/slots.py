@@ -1,0 +1,107 @@
+"""Placeholders, goals and states: the vocabulary of task-oriented dialogue.
+
+A structured goal has MultiWOZ's shape,
+`{domain: {"info": {slot: value}, "reqt": [slot], "book": {slot: value}}}`,
+and a structured state is `{domain: {slot: value}}`.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+PLACEHOLDER = re.compile(r"\[([A-Za-z][\w ]{0,39})\]")
+DOMAINS = ("attraction", "hospital", "hotel", "police", "restaurant", "taxi", "train")
+NO_VALUE = frozenset(("", "none", "not mentioned", "dontcare"))
+
+_SPELLINGS = {
+    "name": "name",
+    "trainid": "trainid train id",
+    "phone": "phone",
+    "address": "address addr",
+    "postcode": "postcode post",
+    "reference": "reference ref",
+    "area": "area",
+    "food": "food",
+    "type": "type car cartype",
+    "price": "price pricerange entrancefee fee ticket",
+    "time": "time booktime duration leave leaveat arrive arriveby",
+    "day": "day bookday",
+    "place": "place departure depart destination dest",
+    "count": "count choice stars people bookpeople stay bookstay",
+    "internet": "internet",
+    "parking": "parking",
+    "department": "department",
+    "open": "open openhours",
+}
+_KINDS = {spelling: kind for kind, words in _SPELLINGS.items() for spelling in words.split()}
+KNOWN_KINDS = frozenset(_SPELLINGS) | {"id"}
+
+
+@lru_cache(maxsize=4096)
+def slot_kind(name: str) -> str:
+    """One word for all spellings of a slot: `hotel_phone` and `value_phone` are `phone`.
+
+    A slot that MultiWOZ lacks keeps its own name.
+    """
+    name = name.lower().replace(" ", "")
+    owner, _, rest = name.partition("_")
+    if rest and (owner == "value" or owner in DOMAINS):
+        if rest == "id" and owner not in ("value", "train"):
+            return "id"
+        name = rest
+    return _KINDS.get(name, name)
+
+
+def placeholders(text: str) -> list[str]:
+    """The kinds of the placeholders in a text, in order, repeats included."""
+    return [slot_kind(name) for name in PLACEHOLDER.findall(text)]
+
+
+def state_slot(name: str) -> str:
+    """A state's slot name without case and spaces, so that `leaveAt` is `leave`."""
+    name = name.lower().replace(" ", "")
+    return {"leaveat": "leave", "arriveby": "arrive"}.get(name, name)
+
+
+def goal_domains(goal: object) -> dict[str, Mapping[str, Any]]:
+    """The parts of a structured goal by domain; empty for a goal of any other shape."""
+    if not isinstance(goal, Mapping):
+        return {}
+    return {
+        domain: part
+        for domain, part in goal.items()
+        if isinstance(part, Mapping)
+        and ("info" in part or "reqt" in part)
+        and isinstance(part.get("info", {}), Mapping)
+        and isinstance(part.get("reqt", []), list | tuple | Mapping)
+    }
+
+
+def requested(part: Mapping[str, Any]) -> list[str]:
+    """The kinds of slot that one domain's goal asks for; a booking asks for its reference."""
+    kinds = [slot_kind(str(slot)) for slot in part.get("reqt", ())]
+    return sorted({*kinds, *(["reference"] if part.get("book") else [])})
+
+
+def flat_text(value: object) -> str:
+    """A nested goal or state as plain words."""
+    if isinstance(value, Mapping):
+        filled = {key: flat_text(item) for key, item in value.items()}
+        return " ".join(f"{key} {text}" for key, text in filled.items() if text)
+    if isinstance(value, list | tuple):
+        return " ".join(map(flat_text, value))
+    return "" if value is None else str(value)
+
+
+def describe_goal(goal: object) -> str:
+    """A goal for people to read, a line for each domain."""
+    lines = []
+    for domain, part in goal_domains(goal).items():
+        clauses = [", ".join(f"{slot} {value}" for slot, value in part.get("info", {}).items())]
+        if part.get("book"):
+            clauses.append(f"book {flat_text(part['book'])}")
+        if part.get("reqt"):
+            clauses.append(f"ask for {', '.join(map(str, part['reqt']))}")
+        lines.append(f"{domain}: {'; '.join(filter(None, clauses))}")
+    return "\n".join(lines) or flat_text(goal)

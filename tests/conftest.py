@@ -1,0 +1,43 @@
+import os
+
+# Two test processes share two cores. This must be set before torch loads, and reaches the kernels too.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import matplotlib.pyplot as plt
+import pytest
+from hypothesis import settings
+
+import rewardlab as rl
+
+plt.switch_backend("agg")
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return rl.demo_corpus(dialogues=24)
+
+
+@pytest.fixture(scope="session")
+def parts(demo):
+    return demo.select(demo.ids[:14]), demo.select(demo.ids[14:18]), demo.select(demo.ids[18:])
+
+
+@pytest.fixture(scope="session")
+def model(parts):
+    """Quick, and not good. For tests of everything but what a model learns."""
+    return rl.train(*parts[:2], encoder="scratch", max_epochs=2, precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def oracle(demo):
+    """The demo's scores by a scorer that reads the planted labels."""
+    worth = {"offer": 1.0, "answer": 0.8, "question": 0.1, "goodbye": 0.0, "needless repeat": -0.1}
+    return rl.score(lambda rollout: [worth.get(t.kind, -1.0) for t in rollout.turns], demo, name="oracle")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")

@@ -1,0 +1,54 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rewardlab as rl
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+needs_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is not in ../shared/data")
+
+
+def rollout(dialogue="d", name="a", responses=("hi",), source="", goal="", reference=False, **metrics):
+    turns = tuple(rl.Turn(response=response) for response in responses)
+    return rl.Rollout(
+        dialogue_id=dialogue, rollout_id=name, turns=turns, metrics=metrics, source=source, goal=goal, is_reference=reference
+    )
+
+
+def scored(*pairs, **options):
+    """Scores from (rollout, rewards) pairs."""
+    corpus = rl.Corpus.from_rollouts(one for one, _ in pairs)
+    rewards = {one.key: np.array(values, dtype=float, ndmin=1) for one, values in pairs}
+    options.setdefault("label", dict.fromkeys(corpus.metrics[:1], 1.0))
+    return rl.Scores(corpus, [rewards[one.key] for one in corpus.rollouts], **options)
+
+
+def figure(table, **where):
+    """The one row of a table that has these values."""
+    rows = table[(table[list(where)] == list(where.values())).all(axis=1)]
+    assert len(rows) == 1, rows
+    return rows.iloc[0]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def tiny_tokenizer(texts=(), **special):
+    """A word-level Hugging Face tokenizer whose only special token, unless told more, is its end token."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    splitter = pre_tokenizers.Whitespace()
+    words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(text)})
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["</s>", "<pad>", "<unk>", *words])}, "<unk>"))
+    tokenizer.pre_tokenizer = splitter
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>", unk_token="<unk>", **special)
+
+
+def texts_of(corpus):
+    return [text for one in corpus.rollouts for turn in one.turns for text in (turn.user, turn.response)]
