@@ -1,0 +1,81 @@
+"""The human dialogues of MultiWOZ 2.1, as ConvLab-3 ships them."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rewardlab.corpus import Rollout, Turn
+from rewardlab.errors import InputError
+from rewardlab.files import parse_json
+from rewardlab.multiwoz.states import active_domains, normalize_slots
+from rewardlab.multiwoz.text import delexicalize
+from rewardlab.slots import DOMAINS, NO_VALUE
+
+HUMAN = "human"
+PART_FILES = {"test": "test.json.zip", "val": "val.json.zip", "train": "train.json.zip"}
+
+
+@dataclass(frozen=True)
+class HumanDialogue:
+    rollout: Rollout
+    booked: tuple[frozenset[str], ...]  # for each turn, the domains that have a booking
+
+
+def dialogue_id(name: str) -> str:
+    return name.lower().removesuffix(".json")
+
+
+def read_part(path: Path) -> dict[str, HumanDialogue]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            raw = parse_json(archive.read(path.stem).decode(), path)
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} cannot be read ({error}). Fetch it with `rewardlab download multiwoz`."
+        ) from None
+    return {dialogue_id(name): _dialogue(dialogue_id(name), one) for name, one in raw.items()}
+
+
+def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
+    users, systems = raw["log"][0::2], raw["log"][1::2]
+    states = [_state(system["metadata"]) for system in systems]
+    turns = tuple(
+        Turn(
+            user=user["text"],
+            response=delexicalize(system["text"], system.get("span_info", ())),
+            state=state,
+            domains=domains,
+        )
+        for user, system, state, domains in zip(
+            users, systems, states, active_domains(states), strict=False
+        )
+    )
+    goal = {d: _goal(raw["goal"][d]) for d in raw["goal"] if d in DOMAINS and raw["goal"][d]}
+    booked = tuple(
+        frozenset(domain for domain, part in system["metadata"].items() if part["book"]["booked"])
+        for system in systems
+    )
+    rollout = Rollout(
+        dialogue_id=name, rollout_id=HUMAN, source=HUMAN, is_reference=True, goal=goal, turns=turns
+    )
+    return HumanDialogue(rollout, booked)
+
+
+def _goal(raw: Mapping[str, Any]) -> dict[str, Any]:
+    goal: dict[str, Any] = {"info": normalize_slots(raw.get("info", {}))}
+    if raw.get("reqt"):
+        goal["reqt"] = list(raw["reqt"])
+    if raw.get("book"):
+        goal["book"] = {slot: value for slot, value in raw["book"].items() if "invalid" not in slot}
+    return goal
+
+
+def _state(metadata: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    state = {}
+    for domain, part in metadata.items():
+        slots = normalize_slots({k: v for k, v in (part["semi"] | part["book"]).items() if k != "booked"})
+        if filled := {slot: value for slot, value in slots.items() if value not in NO_VALUE}:
+            state[domain] = filled
+    return state

@@ -1,0 +1,113 @@
+"""From a MultiWOZ folder to evaluated rollouts."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from rewardlab.corpus import Corpus, Notes, Rollout
+from rewardlab.errors import InputError, unknown
+from rewardlab.files import PathLike
+from rewardlab.multiwoz.database import Database
+from rewardlab.multiwoz.dialogues import PART_FILES, HumanDialogue, read_part
+from rewardlab.multiwoz.predictions import read_predictions, system_rollouts
+from rewardlab.multiwoz.success import task_metrics
+from rewardlab.multiwoz.text import bleu
+from rewardlab.pivotal import with_pivotal
+
+
+def is_root(path: Path) -> bool:
+    return any((path / name).is_file() for name in PART_FILES.values())
+
+
+def load(
+    root: PathLike, *, predictions: Iterable[PathLike] | None = None, part: str = "test"
+) -> Corpus:
+    """Systems' rollouts and the human ones, evaluated, with their pivotal turns marked.
+
+    `predictions` defaults to `root/predictions/*.json`; a rollout's source is its file's stem.
+    With no predictions, the result is the human dialogues of `part`: test, val or train.
+    """
+    root = Path(root)
+    if part not in PART_FILES:
+        raise unknown("part", part, PART_FILES)
+    if predictions is None:
+        predictions = sorted(root.glob("predictions/*.json"))
+    elif isinstance(predictions, str | Path):
+        predictions = [predictions]
+    files = {Path(path): read_predictions(Path(path)) for path in predictions}
+    named = {name for file in files.values() for name in file}
+    humans = _human_dialogues(root, named) if files else read_part(root / PART_FILES[part])
+    database, notes = Database(root / "db"), Notes()
+
+    rollouts = []
+    for path, file in files.items():
+        rollouts += system_rollouts(path, file, humans, notes)
+        for name in sorted(humans.keys() - file.keys()):
+            notes.add(f"Dialogues that {path.stem} lacks", name)
+    rollouts += [human.rollout for human in humans.values()]
+    rollouts.sort(key=lambda rollout: rollout.dialogue_id)
+
+    def outcome(rollout: Rollout) -> float:
+        return task_metrics(rollout, humans[rollout.dialogue_id].booked, database)["success"]
+
+    evaluated = [
+        with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome)
+        for rollout in tqdm(rollouts, desc="Evaluating", unit="rollout", delay=2, mininterval=1)
+    ]
+    return Corpus.from_rollouts(evaluated, notes=notes, origin={"format": "multiwoz"})
+
+
+def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd.DataFrame:
+    """A row for each dialogue of a predictions file: dialogue_id, match, success, bleu.
+
+    `soft` gives the fractions of domains in place of 0 or 1. The corpus BLEU of the whole system,
+    which is the figure that papers report, is in the result's `attrs["bleu"]`.
+    """
+    path, root, notes = Path(predictions), Path(root), Notes()
+    if not path.exists() and (root / "predictions" / path).is_file():
+        path = root / "predictions" / path
+    file = read_predictions(path)
+    humans, database = _human_dialogues(root, file), Database(root / "db")
+    rollouts = [
+        _with_metrics(rollout, humans[rollout.dialogue_id], database)
+        for rollout in system_rollouts(path, file, humans, notes)
+    ]
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    prefix = "soft_" if soft else ""
+    table = pd.DataFrame(
+        [
+            (r.dialogue_id, r.metrics[f"{prefix}match"], r.metrics[f"{prefix}success"], r.metrics["bleu"])
+            for r in rollouts
+        ],
+        columns=["dialogue_id", "match", "success", "bleu"],
+    )
+    if rollouts:
+        table.attrs["bleu"] = bleu(
+            [turn.response for r in rollouts for turn in r.turns],
+            [turn.response for r in rollouts for turn in humans[r.dialogue_id].rollout.turns],
+        )
+    return table
+
+
+def _human_dialogues(root: Path, names: Collection[str]) -> dict[str, HumanDialogue]:
+    """The named dialogues, from as few of the corpus's parts as hold them."""
+    if not is_root(root):
+        raise InputError(
+            f"{root} is not a MultiWOZ folder: it has no test.json.zip. "
+            "Fetch one with `rewardlab download multiwoz`."
+        )
+    found: dict[str, HumanDialogue] = {}
+    for file in PART_FILES.values():
+        if len(found) < len(names) and (root / file).is_file():
+            found |= {name: one for name, one in read_part(root / file).items() if name in names}
+    return found
+
+
+def _with_metrics(rollout: Rollout, human: HumanDialogue, database: Database) -> Rollout:
+    score = bleu(*([turn.response for turn in one.turns] for one in (rollout, human.rollout)))
+    return replace(rollout, metrics=task_metrics(rollout, human.booked, database) | {"bleu": score})

@@ -1,0 +1,55 @@
+"""Responses as the standard evaluator compares them, and their BLEU."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from rewardlab.slots import KNOWN_KINDS, slot_kind
+
+_PLACEHOLDER = re.compile(r"\[([\w\s]+)\](?:-?e?s)?")
+_CLITIC = re.compile(r" (n't|'s|'re|'m|'ll|'ve|'d)\b")
+
+
+def delexicalize(text: str, spans: Sequence[Sequence[Any]]) -> str:
+    """Replace the annotated spans, `[act, slot, value, first word, last word]`, by placeholders."""
+    words, pieces, done = text.split(), [], 0
+    for _, slot, value, first, last in sorted(spans, key=lambda span: span[3]):
+        if first >= done and last >= first and value != "dontcare":
+            pieces += [*words[done:first], f"[{slot_kind(slot)}]"]
+            done = last + 1
+    return _CLITIC.sub(r"\1", " ".join(pieces + words[done:]))
+
+
+@lru_cache(maxsize=2**15)
+def normalize(response: str) -> str:
+    """Lower case, with each placeholder as one upper-case word and Moses's spacing."""
+    text = _PLACEHOLDER.sub(_upper_case_word, response.lower())
+    tokenizer, detokenizer = _moses()
+    return str(detokenizer.detokenize(tokenizer.tokenize(text.replace("-s", "").replace("-ly", ""))))
+
+
+def bleu(responses: Sequence[str], references: Sequence[str]) -> float:
+    """Corpus BLEU, from 0 to 100, of delexicalized responses."""
+    hypotheses = [normalize(response) for response in responses]
+    return float(_sacrebleu().corpus_score(hypotheses, [list(map(normalize, references))]).score)
+
+
+def _upper_case_word(placeholder: re.Match[str]) -> str:
+    kind = slot_kind(placeholder[1])
+    return {"postcode": "POST"}.get(kind, kind.upper()) if kind in KNOWN_KINDS else ""
+
+
+# These libraries take a second to import, which only those who ask for BLEU should pay.
+@cache
+def _moses() -> tuple[Any, Any]:
+    from sacremoses import MosesDetokenizer, MosesTokenizer
+
+    return MosesTokenizer(lang="en"), MosesDetokenizer(lang="en")
+
+
+@cache
+def _sacrebleu() -> Any:
+    from sacrebleu import BLEU
+
+    return BLEU()
