@@ -1,0 +1,1 @@
+"""One reader or writer for each file format, and the choice among them."""

@@ -1,0 +1,126 @@
+"""Which of a file's fields is which: the usual names, and the user's own mapping."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from rewardlab.errors import InputError, listing, unknown
+from rewardlab.formats.records import Record
+from rewardlab.formats.values import nested
+
+Fields = Mapping[str, str]
+
+# Each field's other names, the most trusted first.
+_ALIASES = {
+    "dialogue_id": "dialog_id dial_id task_id instance_id problem_id prompt_id question_id",
+    "rollout_id": "trial trial_id attempt attempt_id sample_id episode_id",
+    "source": "model agent",
+    "goal": "system system_prompt",
+    "is_reference": "",
+    "closing": "",
+    "metrics": "",
+    "turns": "",
+    "messages": "conversations conversation traj trajectory",
+    "prompt": "input instruction question",
+    "chosen": "",
+    "rejected": "",
+    "turn": "turn_id turn_num turn_index turn_number",
+    "user": "observation",
+    "response": "reply completion",
+    "state": "",
+    "act": "",
+    "domains": "domain",
+    "kind": "",
+    "turn_label": "",
+    "pivotal": "",
+}
+FIELDS = tuple(_ALIASES)
+METRIC_NAMES = frozenset(
+    "success match bleu reward score passed pass resolved correct outcome rank label".split()
+)
+_ABSENT = object()
+
+
+@lru_cache(maxsize=4096)
+def squeezed(name: str) -> str:
+    """`Dialogue ID`, `dialogue-id` and `dialogueId` are one name."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+_SPELLINGS = {field: [squeezed(n) for n in (field, *rest.split())] for field, rest in _ALIASES.items()}
+_KNOWN = {name for names in _SPELLINGS.values() for name in names} | METRIC_NAMES
+
+
+def is_known(name: str, fields: Fields) -> bool:
+    return squeezed(name) in _KNOWN or squeezed(name) in map(squeezed, fields.values())
+
+
+def check_fields(fields: object) -> None:
+    if not isinstance(fields, Mapping) or not all(isinstance(x, str) for item in fields.items() for x in item):
+        raise InputError(f'fields must map names to names, like {{"dialogue_id": "task.id"}}, not {fields!r}.')
+    for name in fields:
+        # Any other key names a metric, so a near miss is most likely a slip.
+        if name not in FIELDS and get_close_matches(name, FIELDS, cutoff=0.88):
+            raise unknown("field", name, FIELDS)
+
+
+def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Record]:
+    """The records with their fields under rewardlab's names, and all others in snake case."""
+    mapped = {
+        field.removeprefix("metrics."): [_look_up(record.values, path) for record in records]
+        for field, path in fields.items()
+    }
+    for path, values in zip(fields.values(), mapped.values(), strict=True):
+        if all(value is _ABSENT for value in values):
+            raise InputError(f"{name} has no field {path!r}. It has: {found_fields(records)}.")
+    taken = {squeezed(path) for path in fields.values()} | set(map(squeezed, mapped))
+    keys = dict.fromkeys(key for record in records for key in record.values)
+    renamed = _renaming([key for key in keys if squeezed(key) not in taken], set(mapped), name)
+    return [
+        Record(
+            place,
+            {renamed[key]: value for key, value in values.items() if key in renamed}
+            | {field: column[i] for field, column in mapped.items() if column[i] is not _ABSENT},
+        )
+        for i, (place, values) in enumerate(records)
+    ]
+
+
+def _renaming(keys: Sequence[str], mapped: set[str], name: str) -> dict[str, str]:
+    spelled: dict[str, str] = {}
+    for key in keys:
+        if (other := spelled.setdefault(squeezed(key), key)) != key and squeezed(key):
+            raise InputError(f"{name} has both {other!r} and {key!r}. Spell that field one way.")
+    renamed = {key: re.sub(r"[\s-]+", "_", key.strip().lower()) for key in keys}
+    for field, spellings in _SPELLINGS.items():
+        if field not in mapped and (found := [spelled[s] for s in spellings if s in spelled]):
+            renamed[found[0]] = field
+    return renamed
+
+
+def _look_up(values: Any, path: str) -> Any:
+    """The value at a dotted path, such as `task.id` or `choices.0.text`."""
+    values = nested(values)
+    if isinstance(values, list):
+        values = {str(i): item for i, item in enumerate(values)}
+    if not isinstance(values, Mapping):
+        return _ABSENT
+    by_name = {squeezed(key): value for key, value in values.items()}
+    if squeezed(path) in by_name:
+        return by_name[squeezed(path)]
+    head, _, rest = path.partition(".")
+    return _look_up(by_name.get(squeezed(head)), rest) if rest else _ABSENT
+
+
+def found_fields(records: Sequence[Record]) -> str:
+    return listing(dict.fromkeys(p for record in records[:50] for p in _paths(record.values, 3)), 30)
+
+
+def _paths(values: Mapping[str, Any], depth: int) -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value and depth > 1:
+            yield from (f"{key}.{path}" for path in _paths(value, depth - 1))
+        else:
+            yield key

@@ -1,0 +1,120 @@
+"""The native format: JSON Lines, a rollout a line."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from rewardlab.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.errors import InputError
+from rewardlab.files import PathLike, write_json_lines
+from rewardlab.formats.records import Record
+from rewardlab.formats.values import as_number, as_structure, as_text, is_empty, nested
+
+_TURN_KEYS = {field.name for field in fields(Turn)} - {"number"} | {"turn", "turn_label", "domain"}
+
+
+def save_corpus(corpus: Corpus, path: PathLike) -> None:
+    """Write the native JSON Lines file, which `load_corpus` reads back equal."""
+    write_json_lines(path, map(as_record, corpus.rollouts))
+
+
+def as_record(rollout: Rollout) -> dict[str, Any]:
+    turns = [_stated(turn) for turn in rollout.turns]
+    if any(turn.number is not None for turn in rollout.turns):
+        for turn, number in zip(turns, rollout.turn_numbers, strict=True):
+            turn.pop("number", None)
+            turn["turn"] = number
+    return _stated(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
+
+
+def _stated(value: Turn | Rollout) -> dict[str, Any]:
+    pairs = ((field, getattr(value, field.name)) for field in fields(value))
+    return {field.name: stated for field, stated in pairs if stated != field.default}
+
+
+def native_rollout(record: Record, notes: Notes) -> Rollout:
+    place, values = record
+    turns = nested(values.get("turns"))
+    if not isinstance(turns, list) or not all(isinstance(turn, Mapping) for turn in turns):
+        raise InputError(f'{place}: "turns" must be a list like [{{"user": "...", "response": "..."}}].')
+    read = []
+    for index, turn in enumerate(turns):
+        if "response" not in turn:
+            raise InputError(f'{place}, turn {index}: no "response". Add one; it may be "".')
+        for key in turn.keys() - _TURN_KEYS:
+            notes.add("Fields of turns not read", key, once=True)
+        named = {"turn_label": turn.get("label"), "domains": turn.get("domain"), **turn}
+        read.append(read_turn(Record(f"{place}, turn {index}", named)))
+    return rollout_of(record, in_order(read, place))
+
+
+def rollout_of(record: Record, turns: Sequence[Turn]) -> Rollout:
+    """A rollout, as yet without metrics, from the fields that every format shares."""
+    place, values = record
+    if not (dialogue_id := as_text(values.get("dialogue_id")).strip()):
+        raise InputError(f"{place}: dialogue_id is empty. Name the task on every line or row.")
+    return Rollout(
+        dialogue_id=dialogue_id,
+        rollout_id=as_text(values.get("rollout_id")).strip(),
+        source=as_text(values.get("source")).strip(),
+        goal=as_structure(values.get("goal")),
+        is_reference=bool(as_number(values.get("is_reference"), "is_reference", place)),
+        closing=as_text(values.get("closing")),
+        turns=tuple(turns),
+    )
+
+
+def read_turn(record: Record) -> Turn:
+    place, values = record
+    number, label, pivotal = (
+        None if values.get(name) is None else as_number(values[name], name, place)
+        for name in ("turn", "turn_label", "pivotal")
+    )
+    if number is not None and (number < 0 or not number.is_integer()):
+        raise InputError(f"{place}: turn is {values['turn']!r}. Number turns 0, 1, 2 and so on.")
+    domains = nested(values.get("domains"))
+    if not is_empty(domains) and not isinstance(domains, list):
+        domains = as_text(domains).replace(",", " ").split()
+    return Turn(
+        response=as_text(values.get("response")),
+        user=as_text(values.get("user")),
+        state=as_structure(values.get("state")),
+        act=as_text(values.get("act")),
+        domains=None if is_empty(domains) else tuple(map(as_text, domains)),
+        number=None if number is None else int(number),
+        kind=as_text(values.get("kind")),
+        label=label,
+        pivotal=None if pivotal is None else bool(pivotal),
+        messages=values["messages"] if isinstance(values.get("messages"), list) else None,
+    )
+
+
+def in_order(turns: Sequence[Turn], place: str) -> Sequence[Turn]:
+    """Turns sorted by their numbers, if they have them."""
+    numbers = [turn.number for turn in turns if turn.number is not None]
+    if numbers and len(numbers) < len(turns):
+        raise InputError(f"{place}: only some turns of this rollout are numbered. Number them all.")
+    if len(set(numbers)) < len(numbers):
+        raise InputError(
+            f"{place}: this rollout has turn {max(numbers, key=numbers.count)} twice. Remove one, "
+            "or give each attempt its own rollout_id."
+        )
+    return sorted(turns, key=lambda turn: turn.number or 0)
+
+
+def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> list[Rollout]:
+    """Keep a turn's number only where it marks a gap. A file that counts from 1 is shifted."""
+    first = int(min((r.turns[0].number or 0 for r in rollouts), default=0) == 1)
+    if first:
+        notes.add("Files whose turns counted from 1, and now count from 0", name)
+    result = []
+    for rollout in rollouts:
+        if rollout.turns[0].number is not None:
+            numbers = [number - first for number in rollout.turn_numbers]
+            gaps = [now if now != last + 1 else None for last, now in zip([-1, *numbers], numbers, strict=False)]
+            if any(gaps):
+                notes.add("Rollouts that lack a turn; the others keep their numbers", "/".join(rollout.key))
+            turns = (replace(turn, number=gap) for turn, gap in zip(rollout.turns, gaps, strict=True))
+            rollout = replace(rollout, turns=tuple(turns))
+        result.append(rollout)
+    return result

@@ -1,0 +1,102 @@
+"""Single values as people and programs write them: ids, numbers, flags and nested cells."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rewardlab.errors import InputError
+
+_WORDS = dict.fromkeys("true yes y pass passed success succeeded solved correct".split(), 1.0)
+_WORDS |= dict.fromkeys("false no n fail failed failure unsolved incorrect".split(), 0.0)
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?%?")
+_THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?%?")
+
+
+def is_empty(value: object) -> bool:
+    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: object) -> str:
+    """Text stays as it is, an empty cell is "", and the number 7.0 is "7"."""
+    if isinstance(value, str):
+        return value
+    if is_empty(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, Mapping | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def as_number(value: object, what: str, place: str, decimal_comma: bool = False) -> float | None:
+    """A finite number, or None for a missing one. Yes and no, pass and fail, are 1 and 0."""
+    text = as_text(value).strip().lower().replace("\u2212", "-")
+    if text in _MISSING:
+        return None
+    if text in _WORDS:
+        return _WORDS[text]
+    decimal, thousands = _DECIMAL_COMMA.fullmatch(text), _THOUSANDS_COMMA.fullmatch(text)
+    if decimal and thousands and not decimal_comma:
+        raise InputError(
+            f"{place}: {what} is {value!r}, where the comma may mark decimals or thousands. "
+            "Write it with a decimal point and no thousands separator."
+        )
+    if decimal:
+        text = text.replace(".", "").replace(",", ".")
+    elif thousands:
+        text = text.replace(",", "")
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(
+            f"{place}: {what} is {as_text(value)[:60]!r}, which is not a number. "
+            "Write a number, pass or fail, or leave it empty."
+        )
+    return number
+
+
+def has_decimal_comma(value: object) -> bool:
+    """True for `0,5`, which settles what `1,234` means in the same column."""
+    text = value.strip() if isinstance(value, str) else ""
+    return bool(_DECIMAL_COMMA.fullmatch(text)) and not _THOUSANDS_COMMA.fullmatch(text)
+
+
+def is_number(value: object) -> bool:
+    try:
+        return as_number(value, "", "", decimal_comma=True) is not None
+    except InputError:
+        return False
+
+
+def nested(value: Any) -> Any:
+    """A list or mapping that a table holds as JSON, or as pandas prints it. Other text stays."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                parsed = parse(value.strip())
+                return json.loads(json.dumps(parsed))
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return value
+
+
+def as_structure(value: object) -> str | dict[str, Any]:
+    """A goal or a state: a mapping if it is one, otherwise text."""
+    parsed = nested(value)
+    return _without_nulls(parsed) if isinstance(parsed, Mapping) else as_text(value)
+
+
+def _without_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """Parquet gives every row all the keys that any row has, filled with nulls."""
+    return {
+        str(key): _without_nulls(value) if isinstance(value, Mapping) else value
+        for key, value in mapping.items()
+        if value is not None
+    }
