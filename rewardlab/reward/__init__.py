@@ -1,0 +1,1 @@
+"""Reward models: how a turn becomes input, the network, training and probes."""

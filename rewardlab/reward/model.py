@@ -1,0 +1,200 @@
+"""A trained reward model: scoring, saving and loading."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+from tqdm import tqdm
+
+from rewardlab.corpus import Corpus, Rollout
+from rewardlab.errors import InputError, unknown
+from rewardlab.files import PathLike, digest, read_manifest, read_text, write_manifest, write_text
+from rewardlab.returns import Floats
+from rewardlab.reward.batching import best_device, padded, uses_bf16
+from rewardlab.reward.config import Config
+from rewardlab.reward.encoders import plain_text_tokenizer, rebuild
+from rewardlab.reward.inputs import INPUT_VERSION
+from rewardlab.reward.network import RewardNetwork
+from rewardlab.reward.progress import prefixed, snapshot, under, write_weights
+from rewardlab.reward.tokens import Layout, Reader, cut_notes
+from rewardlab.scores import Scores, Training, label_for
+
+MODEL_FORMAT = 1
+_BLOCK = 512  # rollouts scored together; duplicates within a block are encoded once
+
+
+@dataclass(frozen=True)
+class Experience:
+    """What a model met in training. `dialogues` maps each one's mark to its part, or its fold."""
+
+    dialogues: Mapping[str, str | int]
+    source_means: Mapping[str, float]
+    damage: Sequence[str]
+    history: Sequence[Mapping[str, Any]]
+    notes: Sequence[str]
+
+
+def dialogue_mark(rollout: Rollout) -> str:
+    """The goal is included, since another corpus may use the same id for another task."""
+    return digest([rollout.dialogue_id, rollout.goal])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RewardModel:
+    """Gives each turn a reward that depends on that turn and the ones before it.
+
+    A model trained with `folds` holds a network for each. A dialogue that it was trained on is
+    scored by the one network that never saw it, and any other by their mean.
+    """
+
+    config: Config
+    reader: Reader
+    architecture: Mapping[str, Any]
+    networks: Sequence[RewardNetwork]
+    experience: Experience
+    precision: str = field(default="fp32")
+
+    @cached_property
+    def id(self) -> str:
+        """A fingerprint of the weights, which scores carry."""
+        weights = hashlib.sha256()
+        for _, value in sorted(self._weights().items()):
+            weights.update(value.numpy().tobytes())
+        return weights.hexdigest()[:16]
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each validation."""
+        return pd.DataFrame(self.experience.history)
+
+    def score(self, corpus: Corpus) -> Scores:
+        cuts: Counter[str] = Counter()
+        rewards = self._rewards(corpus.rollouts, cuts)
+        met = {d.id: self.experience.dialogues.get(dialogue_mark(d.rollouts[0])) for d in corpus}
+        parts = {name: part for name, part in met.items() if isinstance(part, str)}
+        training = Training(self.id, self.config.action, parts, self.experience.source_means, self.experience.damage)
+        label = self.config.label
+        if not isinstance(label, Mapping) or not set(label) <= set(corpus.metrics):
+            label = label_for(corpus, None)
+        return Scores(corpus, rewards, "model", label, training, (*self.experience.notes, *cut_notes(cuts)))
+
+    def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        """One reward for each turn of each rollout."""
+        return self._rewards(rollouts, Counter())
+
+    @torch.no_grad()
+    def _rewards(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Floats]:
+        bf16, rewards = uses_bf16(self.precision, self.networks[0].offset.device), []
+        with tqdm(total=len(rollouts), desc="Scoring", unit="rollout", delay=2, mininterval=1) as bar:
+            for start in range(0, len(rollouts), _BLOCK):
+                block = rollouts[start : start + _BLOCK]
+                inputs, judges = self.reader.read(block, cuts), [self._judges(rollout) for rollout in block]
+                sums = [np.zeros(len(turns)) for turns in inputs]
+                for network in self.networks:
+                    if own := [i for i, networks in enumerate(judges) if network in networks]:
+                        found = network([inputs[i] for i in own], 2 * self.config.token_budget, bf16).turns
+                        for i, row in zip(own, found.cpu().numpy(), strict=True):
+                            sums[i] += row[: len(sums[i])]
+                rewards += [total / len(networks) for total, networks in zip(sums, judges, strict=True)]
+                bar.update(len(block))
+        return rewards
+
+    def _judges(self, rollout: Rollout) -> Sequence[RewardNetwork]:
+        fold = self.experience.dialogues.get(dialogue_mark(rollout)) if self.config.folds else None
+        return [self.networks[fold]] if isinstance(fold, int) else self.networks
+
+    def soft_reward(self, rollout: Rollout, probabilities: Tensor) -> Tensor:
+        """The last turn's reward, with a (length, vocabulary) matrix in place of its action.
+
+        Gradients reach `probabilities`, whose columns are the ids of `model.reader.tokenizer`.
+        One-hot rows give the reward of those tokens.
+        """
+        if self.config.input == "ledger":
+            raise InputError(
+                "The 'ledger' input lists what a reply says, so it cannot take soft tokens. "
+                "Train with input='memory' or input='published'."
+            )
+        size = self.reader.tokenizer.get_vocab_size()
+        if probabilities.ndim != 2 or probabilities.shape[1] != size:
+            raise InputError(f"probabilities must have the shape (length, {size}), not {tuple(probabilities.shape)}.")
+        *earlier, last = self.reader.texts(rollout)
+        # Row k goes in as the id -1 - k, so the layout shows which rows it kept, and where.
+        ids, present = padded([self.reader.with_action(last, [-1 - k for k in range(len(probabilities))])])
+        soft, before = ids < 0, [turn.main for turn in self.reader.read_texts([earlier])[0]]
+        rows = probabilities[-1 - ids[soft]]
+        ids[soft] = rows.argmax(-1).cpu()
+        rewards = []
+        for network in self._judges(rollout):
+            vectors = [network.encode(*padded(before))] if before else []
+            vectors.append(network.encode_soft(ids, present, soft, rows.to(network.offset)))
+            with torch.backends.cudnn.flags(enabled=False):  # cuDNN's GRU has no gradient in eval mode
+                rewards.append(network.rewards(torch.cat(vectors).unsqueeze(0))[0, -1])
+        return torch.stack(rewards).mean()
+
+    def save(self, folder: PathLike) -> None:
+        """Write a folder that opens alone and offline."""
+        folder = Path(folder)
+        write_weights(folder / "weights.safetensors", self._weights())
+        write_text(folder / "tokenizer.json", self.reader.tokenizer.to_str())
+        content = {
+            "id": self.id,
+            "config": asdict(self.config),
+            "input_version": INPUT_VERSION,
+            "layout": asdict(self.reader.layout),
+            "architecture": self.architecture,
+            "experience": asdict(self.experience),
+        }
+        write_manifest(folder / "model.json", MODEL_FORMAT, content, ["weights.safetensors", "tokenizer.json"])
+
+    @classmethod
+    def load(cls, folder: PathLike, *, precision: str = "fp32") -> RewardModel:
+        """Open a model's folder, or a run's.
+
+        In fp32 a reward is the same in any batch and on any machine, to about six digits.
+        "bf16" or "auto" score faster, to about two.
+        """
+        if precision not in ("fp32", "bf16", "auto"):
+            raise unknown("precision", precision, ("fp32", "bf16", "auto"))
+        folder = Path(folder)
+        folder = folder / "model" if (folder / "run.json").is_file() else folder
+        manifest = read_manifest(folder / "model.json", MODEL_FORMAT)
+        if manifest["input_version"] > INPUT_VERSION:
+            raise InputError(f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab.")
+        config, layout = Config(**manifest["config"]), Layout(**manifest["layout"])
+        weights, networks = safetensors.torch.load_file(folder / "weights.safetensors"), []
+        for index in range(config.folds or 1):
+            with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
+                network = RewardNetwork(rebuild(manifest["architecture"]), config.head, layout.max_tokens)
+            try:
+                network.load_state_dict(under(str(index), weights))
+            except RuntimeError as error:
+                raise InputError(f"{folder} does not fit its own architecture. {error!s:.400}") from None
+            networks.append(network.to(best_device()).eval().requires_grad_(False))
+        tokenizer = plain_text_tokenizer(Tokenizer.from_str(read_text(folder / "tokenizer.json")))
+        experience = Experience(**manifest["experience"])
+        return cls(config, Reader(tokenizer, layout), manifest["architecture"], networks, experience, precision)
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {k: v for i, network in enumerate(self.networks) for k, v in prefixed(str(i), snapshot(network)).items()}
+
+    def __repr__(self) -> str:
+        config, weights = self.config, sum(p.numel() for p in self.networks[0].parameters())
+        folds = f", {config.folds} folds" if config.folds else ""
+        return "\n  ".join([
+            f"RewardModel: {config.encoder}, {weights / 1e6:.2g}M weights{folds}",
+            f"input {config.input}, head {config.head}, loss {config.loss}, label {json.dumps(config.label)}",
+            *self.experience.notes,
+        ])

@@ -1,0 +1,79 @@
+"""The network: an encoder makes each turn a vector, and a head makes the vectors rewards."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rewardlab.reward.batching import batches, padded, padded_batch
+from rewardlab.reward.tokens import Tokens, TurnInput
+
+
+class Rewards(NamedTuple):
+    """Tensors of shape (rollouts, most turns), 0 past the end of a rollout."""
+
+    turns: Tensor
+    from_wording: Tensor  # the share of `turns` that the ledger does not explain
+
+
+class RewardNetwork(nn.Module):
+    """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU."""
+
+    def __init__(self, encoder: Any, head: str, max_tokens: int) -> None:
+        super().__init__()
+        self.encoder, self.is_bounded, self.max_tokens = encoder, head == "sigmoid", max_tokens
+        width = encoder.config.hidden_size
+        self.memory = nn.GRU(width, width, batch_first=True) if head == "causal" else None
+        self.head, self.wording = (
+            nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)) for _ in range(2)
+        )
+        for parameter in self.wording[-1].parameters():
+            nn.init.zeros_(parameter)
+        # The pointwise loss predicts the label as the total plus this; no reward includes it.
+        self.offset = nn.Parameter(torch.zeros(()))
+
+    def forward(self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False) -> Rewards:
+        """Each distinct input is encoded once, and no turn is padded."""
+        distinct = sorted(dict.fromkeys(part for turns in rollouts for turn in turns for part in turn if part), key=len)
+        vectors = self.vectors(distinct, token_budget, bf16)
+        row = {tokens: i for i, tokens in enumerate(distinct)}
+
+        def by_turn(values: Tensor, rows: list[list[int]]) -> tuple[Tensor, Tensor]:
+            at, present = (tensor.to(values.device) for tensor in padded(rows))
+            # Unlike indexing, an embedding look-up has a deterministic gradient.
+            return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
+
+        main, present = by_turn(vectors, [[row[turn.main] for turn in turns] for turns in rollouts])
+        said, has_wording = by_turn(self.wording(vectors), [[row.get(turn.wording, -1) for turn in turns] for turns in rollouts])
+        from_wording = said.squeeze(-1) * has_wording
+        return Rewards(self.rewards(main, from_wording) * present, from_wording)
+
+    def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
+        with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
+            return torch.cat([
+                self.encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
+                for batch in batches(by_length, token_budget)
+            ])
+
+    def encode(self, ids: Tensor, present: Tensor) -> Tensor:
+        """The mean of the encoder's states over the real tokens: (turns, width)."""
+        ids, present = ids.to(self.offset.device), present.to(self.offset.device)
+        states: Tensor = self.encoder(input_ids=ids, attention_mask=present.long()).last_hidden_state
+        return (states.float() * present.unsqueeze(-1)).sum(1) / present.sum(1, keepdim=True)
+
+    def encode_soft(self, ids: Tensor, present: Tensor, soft: Tensor, probabilities: Tensor) -> Tensor:
+        """Like `encode`, but the places marked in `soft` hold these rows of token probabilities."""
+        table = self.encoder.get_input_embeddings()
+        # Replacing the table's output, not passing inputs_embeds, keeps whatever scaling follows it.
+        mixed = probabilities @ table.weight[: probabilities.shape[-1]] * getattr(table, "embed_scale", 1.0)
+        with table.register_forward_hook(lambda _, __, hard: hard.index_put((soft.to(hard.device),), mixed)):
+            return self.encode(ids, present)
+
+    def rewards(self, vectors: Tensor, from_wording: Tensor | float = 0.0) -> Tensor:
+        """From (rollouts, turns, width) to (rollouts, turns), looking only backwards in time."""
+        if self.memory is not None:
+            vectors = vectors + self.memory(vectors)[0]
+        raw: Tensor = self.head(vectors).squeeze(-1) + from_wording
+        return raw.sigmoid() if self.is_bounded else raw
