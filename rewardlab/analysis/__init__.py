@@ -1,0 +1,1 @@
+"""Statistics, plots and the explorer. Nothing here imports torch."""

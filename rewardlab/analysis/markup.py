@@ -1,0 +1,61 @@
+"""Tables for people: in a notebook, in Markdown, and in booktabs LaTeX."""
+
+import re
+from numbers import Integral, Real
+
+import pandas as pd
+
+_LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"−": "$-$", "γ": r"$\gamma$"}
+)
+
+
+def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+    """`value`, `low` and `high` as one column of text, and likewise `difference` with its bounds."""
+    for name, prefix in (("value", ""), ("difference", "difference_")):
+        bounds = [f"{prefix}low", f"{prefix}high"]
+        if {name, *bounds} <= set(table):
+            cells = [
+                _cell(value) if pd.isna(low) else f"{_cell(value)} ({_cell(low)}, {_cell(high)})"
+                for value, low, high in table[[name, *bounds]].to_numpy()
+            ]
+            table = table.assign(**{name: cells}).drop(columns=bounds)
+    return table
+
+
+def side_by_side(table: pd.DataFrame, *statistics: str) -> pd.DataFrame:
+    """A table in `compare`'s columns, with a column for each scorer. Undefined stays "undefined"."""
+    rows = with_intervals(table[table["statistic"].isin(statistics)] if statistics else table)
+    keys = ["metric", "statistic"]
+    return rows.pivot_table("value", keys, "scorer", aggfunc="first", sort=False, fill_value="")
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    header, *body = ([re.sub(r"([\\`*|<>\[\]$~&]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in _rows(table))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A `tabular` that needs `\\usepackage{booktabs}`."""
+    header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
+    aligns = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes)
+    lines = [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def _rows(table: pd.DataFrame) -> list[list[str]]:
+    table = with_intervals(table)
+    return [[_cell(value) for value in row] for row in (table.columns, *table.itertuples(index=False))]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Real):
+        return "undefined" if value != value else f"{value:z.3f}".replace("-", "−")
+    return " ".join(str(value).split())
