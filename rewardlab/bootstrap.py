@@ -31,9 +31,13 @@ def draw_resamples(dialogues: int, resamples: int, seed: int) -> Floats:
     if resamples < 1:
         raise InputError(f"resamples must be at least 1, not {resamples}.")
     if not dialogues:
-        raise InputError("There is no dialogue to judge. Select some, with rollouts other than the reference.")
+        raise InputError(
+            "There is no dialogue to judge. Select some, with rollouts other than the reference."
+        )
     rng = np.random.default_rng(seed)
-    draws = (np.bincount(rng.integers(dialogues, size=dialogues), minlength=dialogues) for _ in range(resamples))
+    draws = (
+        np.bincount(rng.integers(dialogues, size=dialogues), minlength=dialogues) for _ in range(resamples)
+    )
     return np.array(list(draws), dtype=np.float64)
 
 

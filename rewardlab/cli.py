@@ -31,8 +31,17 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="run notebooks with checked parameters")
-    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help=f"a name or a path; by default {' '.join(MAIN_JOB)}")
-    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter, such as -p data logs.jsonl")
+    run.add_argument(
+        "notebooks", nargs="*", metavar="NOTEBOOK", help=f"a name or a path; by default {' '.join(MAIN_JOB)}"
+    )
+    run.add_argument(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter, such as -p data logs.jsonl",
+    )
     run.set_defaults(command=_run)
 
     init = commands.add_parser("init", help="copy the notebooks into a folder, to edit them")
@@ -42,7 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     download = commands.add_parser("download", help="fetch a public data set, pinned and checksummed")
     download.add_argument("name", help="multiwoz")
     download.add_argument("--to", metavar="FOLDER", help="by default data/NAME")
-    download.add_argument("--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com")
+    download.add_argument(
+        "--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com"
+    )
     download.set_defaults(command=_download)
 
     redraw = commands.add_parser("redraw", help="draw a folder's figures again from the tables beside them")
@@ -62,17 +73,26 @@ def _run(options: argparse.Namespace) -> None:
     chosen = defaults | given
     # Absolute, so that the saved notebooks run again from where they lie.
     out = job.folder(chosen.get("data", ""), chosen.get("out", ""), next(iter(notebooks)).stem)
-    given |= {name: str(Path(given[name]).expanduser().absolute()) for name in ("data", "split") if given.get(name)}
+    given |= {
+        name: str(Path(given[name]).expanduser().absolute()) for name in ("data", "split") if given.get(name)
+    }
     given["out"] = str(out.absolute())
     for number, (path, own) in enumerate(notebooks.items(), 1):
         print(f"[{number}/{len(notebooks)}] {path.stem}", file=sys.stderr, flush=True)
-        execute(path, {name: value for name, value in given.items() if name in own}, out / "notebooks" / path.name)
+        execute(
+            path, {name: value for name, value in given.items() if name in own}, out / "notebooks" / path.name
+        )
     print(job.report(out))
 
 
 def _init(options: argparse.Namespace) -> None:
-    texts = {options.folder / path.name: path.read_text(encoding="utf-8") for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
-    if edited := [path for path, text in texts.items() if path.exists() and path.read_text(encoding="utf-8") != text]:
+    texts = {
+        options.folder / path.name: path.read_text(encoding="utf-8")
+        for path in sorted(NOTEBOOKS.glob("*.ipynb"))
+    }
+    if edited := [
+        path for path, text in texts.items() if path.exists() and path.read_text(encoding="utf-8") != text
+    ]:
         raise InputError(f"These would be overwritten: {listing(edited)}. Choose another folder.")
     for path, text in texts.items():
         write_text(path, text)

@@ -164,14 +164,10 @@ class Corpus:
                 raise unknown("source", source, self.sources)
         return self.filter(lambda rollout: rollout.source not in sources)
 
-    def split(
-        self, *, valid: float = 0.1, test: float = 0.1, seed: int = 0
-    ) -> tuple[Corpus, Corpus, Corpus]:
+    def split(self, *, valid: float = 0.1, test: float = 0.1, seed: int = 0) -> tuple[Corpus, Corpus, Corpus]:
         """Train, valid and test dialogues. A dialogue's part depends only on its id and `seed`."""
         if not (valid >= 0 and test >= 0 and valid + test < 1):
-            raise InputError(
-                f"valid={valid} and test={test} must be fractions that leave some for training."
-            )
+            raise InputError(f"valid={valid} and test={test} must be fractions that leave some for training.")
         draws = {name: hashed_fraction(name, seed) for name in self.ids}
         return (
             self.select(name for name, draw in draws.items() if draw >= test + valid),

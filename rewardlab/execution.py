@@ -31,7 +31,9 @@ def find_notebook(name: str) -> Path:
     return known[name]
 
 
-def execute(notebook: Path, parameters: Mapping[str, Any], target: Path, progress: TextIO = sys.stderr) -> None:
+def execute(
+    notebook: Path, parameters: Mapping[str, Any], target: Path, progress: TextIO = sys.stderr
+) -> None:
     """Run a notebook and save it at `target`. After a failure, `target` is as it was."""
     import nbformat
     import papermill
@@ -45,11 +47,20 @@ def execute(notebook: Path, parameters: Mapping[str, Any], target: Path, progres
         source.write_bytes(notebook.read_bytes())
         # With no folders to search, "python3" is this interpreter. Sockets cannot race for a port.
         sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if os.name == "posix" else {}
-        kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets)
+        kernel = AsyncKernelManager(
+            kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets
+        )
         try:
             executed = papermill.execute_notebook(
-                source, result, dict(parameters), kernel_name="python3", km=kernel, progress_bar=False,
-                stderr_file=progress, request_save_on_cell_execute=False, store_widget_state=False,
+                source,
+                result,
+                dict(parameters),
+                kernel_name="python3",
+                km=kernel,
+                progress_bar=False,
+                stderr_file=progress,
+                request_save_on_cell_execute=False,
+                store_widget_state=False,
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == InputError.__name__:

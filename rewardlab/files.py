@@ -100,9 +100,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_manifest(
-    path: Path, version: int, content: Mapping[str, Any], files: Iterable[str] = ()
-) -> None:
+def write_manifest(path: Path, version: int, content: Mapping[str, Any], files: Iterable[str] = ()) -> None:
     """Write the file that makes a folder whole. Call it last: it vouches for `files`."""
     checksums = {name: _checksum(path.parent / name) for name in files}
     write_json(path, {"format": version, **content, "files": checksums})

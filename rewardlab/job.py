@@ -25,8 +25,20 @@ if TYPE_CHECKING:
     from rewardlab.analysis.verdicts import Verdict
 
 __all__ = [
-    "draw_figures", "example_logs", "export_plan", "folder", "function", "keep", "keep_sweep", "keep_verdict", "load", "scores_of", "side_by_side",
-    "split", "training_options", "with_intervals",
+    "draw_figures",
+    "example_logs",
+    "export_plan",
+    "folder",
+    "function",
+    "keep",
+    "keep_sweep",
+    "keep_verdict",
+    "load",
+    "scores_of",
+    "side_by_side",
+    "split",
+    "training_options",
+    "with_intervals",
 ]
 
 FEW_DIALOGUES = 250  # with fewer, a tenth is too small a test, so every dialogue takes its turn
@@ -35,7 +47,9 @@ AUTO_FOLDS = 5
 
 def folder(data: str, out: str, notebook: str = "train") -> Path:
     """`out`, or else a folder in runs/ named after the data."""
-    name = Path(data).absolute().name.partition(".")[0] if data else "agents" if notebook == "agents" else "demo"
+    name = (
+        Path(data).absolute().name.partition(".")[0] if data else "agents" if notebook == "agents" else "demo"
+    )
     return Path(out).expanduser() if out else Path("runs", f"{name}-sweep" if notebook == "sweep" else name)
 
 
@@ -65,9 +79,13 @@ def split(
     else:
         train, valid, test = corpus.split(valid=0, test=0) if folds else corpus.split(valid=0.1, test=0.15)
     if not folds and not len(test):
-        raise InputError("The split leaves no test dialogue to judge the reward on. Add some, or pass folds 5.")
+        raise InputError(
+            "The split leaves no test dialogue to judge the reward on. Add some, or pass folds 5."
+        )
     corpus.without_sources(unseen_sources)  # checks the names
-    train, valid = (part.filter(lambda rollout: rollout.source not in unseen_sources) for part in (train, valid))
+    train, valid = (
+        part.filter(lambda rollout: rollout.source not in unseen_sources) for part in (train, valid)
+    )
     return train, valid, test, folds or None
 
 
@@ -82,10 +100,12 @@ def function(name: str) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot find the function {name!r} ({error}). Name it as module:function.") from None
+        raise InputError(
+            f"Cannot find the function {name!r} ({error}). Name it as module:function."
+        ) from None
     if not callable(found):
         raise InputError(f"{name!r} is no function. Name one as module:function.")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def scores_of(runs: Sequence[str]) -> list[Scores]:
@@ -107,7 +127,9 @@ def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
 
     save_figures({"sweep": table}, run / "figures")
     failed = [f"Failed: {row.setting}, seed {row.seed}: {row.error}" for row in failures.itertuples()]
-    write_text(run / "exports" / "sweep.txt", "\n".join([with_intervals(table).to_string(index=False), *failed, ""]))
+    write_text(
+        run / "exports" / "sweep.txt", "\n".join([with_intervals(table).to_string(index=False), *failed, ""])
+    )
 
 
 def export_plan(run: Path, scores: Scores, format: str, gamma: float | None) -> tuple[Path, str, float]:
@@ -146,12 +168,18 @@ def check(parameters: Mapping[str, Any]) -> None:
 
 def report(run: Path) -> str:
     """The headline result, and where to look."""
-    results = [read_text(path) for name in ("verdict.txt", "sweep.txt") if (path := run / "exports" / name).is_file()]
+    results = [
+        read_text(path) for name in ("verdict.txt", "sweep.txt") if (path := run / "exports" / name).is_file()
+    ]
     places = {
         "notebooks": "the story, with its pictures",
         "figures": "PDF and PNG, each beside its numbers",
         "exports": "returns, and the tables above",
         "model": "for rl.RewardModel.load",
     }
-    lines = [f"  {f'{run / name}/':<{len(str(run)) + 13}}{what}" for name, what in places.items() if (run / name).is_dir()]
+    lines = [
+        f"  {f'{run / name}/':<{len(str(run)) + 13}}{what}"
+        for name, what in places.items()
+        if (run / name).is_dir()
+    ]
     return "\n".join(["", *results, "Where to look:", *lines])

@@ -10,7 +10,17 @@ Label = str | Mapping[str, float] | None
 
 RANK_METRIC = "reciprocal_rank"  # what a `rank` column becomes, so that higher is better
 _TASK_METRICS = ("success", "match", "soft_success", "soft_match")
-_OUTCOME_METRICS = ("success", "passed", "pass", "resolved", "correct", "reward", "outcome", "score", "preferred")
+_OUTCOME_METRICS = (
+    "success",
+    "passed",
+    "pass",
+    "resolved",
+    "correct",
+    "reward",
+    "outcome",
+    "score",
+    "preferred",
+)
 
 
 def main_metric(metrics: Sequence[str]) -> str | None:
@@ -32,9 +42,7 @@ def resolve_label(label: Label, metrics: Sequence[str]) -> dict[str, float]:
             return {name: 1.0 for name in _TASK_METRICS if name in metrics}
         label = main_metric(metrics)
     if label is None:
-        raise InputError(
-            f"Which metric should be learned? Pass label= one of: {listing(metrics, 20)}."
-        )
+        raise InputError(f"Which metric should be learned? Pass label= one of: {listing(metrics, 20)}.")
     weights = {label: 1.0} if isinstance(label, str) else dict(label)
     if "rank" in weights and RANK_METRIC in metrics:
         weights[RANK_METRIC] = weights.pop("rank")

@@ -34,7 +34,9 @@ def defaults_of(notebook: Path) -> dict[str, Any]:
                         target = line.targets[0] if isinstance(line, ast.Assign) else line.target
                         defaults[ast.unparse(target)] = ast.literal_eval(line.value)
             except (SyntaxError, ValueError):
-                raise InputError(f"{notebook}: its parameters cell must hold only `name = literal` lines.") from None
+                raise InputError(
+                    f"{notebook}: its parameters cell must hold only `name = literal` lines."
+                ) from None
     return defaults
 
 
@@ -70,5 +72,7 @@ def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
         return [_literal(item) for item in node.elts]
     if isinstance(node, ast.Dict):
-        return {_literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key}
+        return {
+            _literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key
+        }
     return ast.literal_eval(node)

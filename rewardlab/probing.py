@@ -38,7 +38,9 @@ class Probed:
         """dialogue_id, rollout_id and gain in total reward of each changed rollout, largest first."""
         if name not in self.changed:
             raise unknown("probe", name, self.changed)
-        rows = [(*r.key, rewards.sum() - self.original[r.key].sum()) for r, rewards in self.changed[name].items()]
+        rows = [
+            (*r.key, rewards.sum() - self.original[r.key].sum()) for r, rewards in self.changed[name].items()
+        ]
         table = pd.DataFrame(rows, columns=["dialogue_id", "rollout_id", "gain"]).astype({"gain": float})
         return table.sort_values("gain", ascending=False, ignore_index=True)
 
@@ -51,12 +53,14 @@ class Probed:
             gains = self.gains(name)
             rises = (gains["gain"] > self.threshold).groupby(gains["dialogue_id"]).agg(["sum", "size"])
             sums, counts = rises.reindex(ids, fill_value=0).to_numpy(dtype=np.float64).T
-            rows.append({
-                "probe": name,
-                "trained_against": name in self.original.training.damage,
-                **ratio(sums, counts, draws).columns(),
-                "mean_gain": gains["gain"].mean(),
-            })
+            rows.append(
+                {
+                    "probe": name,
+                    "trained_against": name in self.original.training.damage,
+                    **ratio(sums, counts, draws).columns(),
+                    "mean_gain": gains["gain"].mean(),
+                }
+            )
         return pd.DataFrame(rows)
 
     def beside_originals(self, name: str) -> Scores:
@@ -65,10 +69,14 @@ class Probed:
         for dialogue_id, rollout_id in self.gains(name)[["dialogue_id", "rollout_id"]].to_numpy():
             for scores, suffix in ((self.original, ""), (self.changed[name], f" + {name}")):
                 rollout = next(r for r in scores.corpus[dialogue_id].rollouts if r.rollout_id == rollout_id)
-                rollouts.append(replace(
-                    rollout, dialogue_id=f"{dialogue_id}/{rollout_id}", rollout_id=rollout_id + suffix,
-                    metrics={} if suffix else rollout.metrics,
-                ))
+                rollouts.append(
+                    replace(
+                        rollout,
+                        dialogue_id=f"{dialogue_id}/{rollout_id}",
+                        rollout_id=rollout_id + suffix,
+                        metrics={} if suffix else rollout.metrics,
+                    )
+                )
                 rewards.append(scores[rollout.key])
         return replace(self.original, corpus=Corpus.from_rollouts(rollouts), rewards=rewards)
 

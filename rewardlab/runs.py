@@ -44,7 +44,9 @@ def is_finished(folder: Path, request: Request) -> bool:
         for name in (*request.files, "history.jsonl", "model", "scores", "checkpoint"):
             path = folder / name
             if path.exists() and not (path.is_file() and read_text(path) == request.files.get(name)):
-                raise InputError(f"{folder} is no run, and its {name} would be overwritten. Choose another out.")
+                raise InputError(
+                    f"{folder} is no run, and its {name} would be overwritten. Choose another out."
+                )
         return False
     stored = read_manifest(folder / "run.json", RUN_FORMAT)["settings"]
     differences = [
@@ -74,6 +76,9 @@ def started(folder: Path, request: Request) -> Iterator[None]:
             for name, text in request.files.items():
                 write_text(folder / name, text)
             versions = {name: version(name) for name in ("rewardlab", "torch", "transformers")}
-            content = {"settings": request.settings, "versions": versions | {"python": platform.python_version()}}
+            content = {
+                "settings": request.settings,
+                "versions": versions | {"python": platform.python_version()},
+            }
             write_manifest(folder / "run.json", RUN_FORMAT, content)
         yield

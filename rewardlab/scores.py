@@ -15,7 +15,7 @@ import pandas as pd
 
 from rewardlab.corpus import Corpus, Rollout, Turn
 from rewardlab.errors import InputError, listing
-from rewardlab.files import PathLike, read_manifest, replacing, write_manifest
+from rewardlab.files import PathLike, read_json, read_manifest, replacing, write_manifest
 from rewardlab.labels import Label, label_of, main_metric, resolve_label
 from rewardlab.returns import Floats
 
@@ -82,11 +82,19 @@ class Scores:
         """dialogue_id, rollout_id, source, is_reference, total_reward, label, and each metric."""
         metrics = self.corpus.metrics
         rows = [
-            (*r.key, r.source, r.is_reference, rewards.sum(), label_of(r, self.label))
-            + tuple(r.metrics.get(name, np.nan) for name in metrics)
+            (
+                *r.key,
+                r.source,
+                r.is_reference,
+                rewards.sum(),
+                label_of(r, self.label),
+                *(r.metrics.get(name, np.nan) for name in metrics),
+            )
             for r, rewards in self.items()
         ]
-        return pd.DataFrame(rows, columns=[*_KEY, "source", "is_reference", "total_reward", "label", *metrics])
+        return pd.DataFrame(
+            rows, columns=[*_KEY, "source", "is_reference", "total_reward", "label", *metrics]
+        )
 
     def part_of(self, dialogue_id: str) -> str:
         """ "train" or "valid" if the scorer met this dialogue there, and otherwise "test"."""
@@ -99,7 +107,9 @@ class Scores:
         """The dialogues that played no part in training the network that scored them."""
         ids = [name for name in self.corpus.ids if self.part_of(name) == "test"]
         if not ids:
-            raise InputError("Every dialogue was used in training. Keep some for a test, or train with folds=5.")
+            raise InputError(
+                "Every dialogue was used in training. Keep some for a test, or train with folds=5."
+            )
         return self.select(ids)
 
     def on(self, corpus: Corpus) -> Scores:
@@ -144,15 +154,17 @@ class Scores:
         run, folder = (folder, folder / "scores") if (folder / "run.json").is_file() else (None, folder)
         manifest = read_manifest(folder / "scores.json", SCORES_FORMAT)
         training = Training(**manifest["training"])
-        if run and (model := run / "model" / "model.json").is_file():
-            if json.loads(model.read_bytes()).get("id") != training.model_id:
-                raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
+        model = folder.parent / "model" / "model.json"
+        if run and model.is_file() and read_json(model).get("id") != training.model_id:
+            raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
         turn_table = pd.read_parquet(folder / "turns.parquet")
         rollout_table = pd.read_parquet(folder / "rollouts.parquet")
         details = cache(_read_details)
         turns = (
             Turn(user=user, response=response, **details(rest))
-            for user, response, rest in zip(*(turn_table[c].tolist() for c in ("user", "response", "details")), strict=True)
+            for user, response, rest in zip(
+                *(turn_table[c].tolist() for c in ("user", "response", "details")), strict=True
+            )
         )
         rollouts = [
             Rollout(
@@ -176,7 +188,9 @@ class Scores:
             raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
         numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
         given: dict[tuple[str, str, float], float] = {}
-        for dialogue_id, rollout_id, turn, reward in zip(table["dialogue_id"], table["rollout_id"], *numbers, strict=True):
+        for dialogue_id, rollout_id, turn, reward in zip(
+            table["dialogue_id"], table["rollout_id"], *numbers, strict=True
+        ):
             key = (str(dialogue_id), str(rollout_id), turn)
             if key in given:
                 raise InputError(f"The table of rewards has two rows for {key}. Keep one.")

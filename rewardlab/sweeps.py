@@ -45,8 +45,13 @@ def settings_of(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
 
 
 def run_sweep(
-    grid: Mapping[str, Sequence[Any]], out: PathLike, *, seeds: Sequence[int] = (0, 1, 2), jobs: int = 1,
-    options: Mapping[str, Any] | None = None, **parameters: Any,
+    grid: Mapping[str, Sequence[Any]],
+    out: PathLike,
+    *,
+    seeds: Sequence[int] = (0, 1, 2),
+    jobs: int = 1,
+    options: Mapping[str, Any] | None = None,
+    **parameters: Any,
 ) -> list[Trial]:
     """Run the train notebook for each setting and seed, `jobs` at a time.
 
@@ -67,7 +72,14 @@ def run_sweep(
     threads = max(1, (os.cpu_count() or 1) // jobs)
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(tqdm(pool.map(lambda plan: _run(*plan, threads), plans), "Sweep", len(plans), unit="run"))
+            return list(
+                tqdm(
+                    pool.map(lambda plan: _run(plan[0], plan[1], threads), plans),
+                    "Sweep",
+                    len(plans),
+                    unit="run",
+                )
+            )
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -83,7 +95,11 @@ def _run(trial: Trial, parameters: Mapping[str, Any], threads: int) -> Trial:
     if done.returncode == 0:
         return trial
     write_text(trial.folder / "failure.log", done.stderr)
-    message = done.stderr.rpartition("rewardlab: ")[2] if done.returncode == 2 else done.stderr.strip().rpartition("\n")[2]
+    message = (
+        done.stderr.rpartition("rewardlab: ")[2]
+        if done.returncode == 2
+        else done.stderr.strip().rpartition("\n")[2]
+    )
     return Trial(trial.setting, trial.seed, trial.folder, message.strip() or f"exit status {done.returncode}")
 
 
@@ -107,7 +123,9 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
     base = baseline_name(list(dict.fromkeys(trial.setting for trial in trials)), baseline)
     rng = np.random.default_rng(0)
     means = {
-        setting: {metric: _over_seeds([run[metric] for run in runs], rng) for metric in headline(list(runs[0]))}
+        setting: {
+            metric: _over_seeds([run[metric] for run in runs], rng) for metric in headline(list(runs[0]))
+        }
         for setting, runs in finished.items()
     }
     rows = []
@@ -115,10 +133,17 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
         for metric, estimate in estimates.items():
             nothing = Estimate(np.nan, np.array([]), 0)  # the baseline's own runs may have failed
             gap = (estimate.minus(means[base][metric]) if base in means else nothing).columns()
-            rows.append({
-                "setting": setting, "metric": metric, **estimate.columns(), "seeds": len(finished[setting]),
-                "difference": gap["value"], "difference_low": gap["low"], "difference_high": gap["high"],
-            })
+            rows.append(
+                {
+                    "setting": setting,
+                    "metric": metric,
+                    **estimate.columns(),
+                    "seeds": len(finished[setting]),
+                    "difference": gap["value"],
+                    "difference_low": gap["low"],
+                    "difference_high": gap["high"],
+                }
+            )
     return pd.DataFrame(rows)
 
 

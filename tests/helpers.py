@@ -14,7 +14,13 @@ needs_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is no
 def rollout(dialogue="d", name="a", responses=("hi",), source="", goal="", reference=False, **metrics):
     turns = tuple(rl.Turn(response=response) for response in responses)
     return rl.Rollout(
-        dialogue_id=dialogue, rollout_id=name, turns=turns, metrics=metrics, source=source, goal=goal, is_reference=reference
+        dialogue_id=dialogue,
+        rollout_id=name,
+        turns=turns,
+        metrics=metrics,
+        source=source,
+        goal=goal,
+        is_reference=reference,
     )
 
 
@@ -45,7 +51,9 @@ def tiny_tokenizer(texts=(), **special):
 
     splitter = pre_tokenizers.Whitespace()
     words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(text)})
-    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["</s>", "<pad>", "<unk>", *words])}, "<unk>"))
+    tokenizer = Tokenizer(
+        models.WordLevel({w: i for i, w in enumerate(["</s>", "<pad>", "<unk>", *words])}, "<unk>")
+    )
     tokenizer.pre_tokenizer = splitter
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>", unk_token="<unk>", **special)
 

@@ -20,11 +20,14 @@ def test_a_split_is_a_partition_that_new_dialogues_do_not_move():
     assert corpus_of(200).split(valid=0.2, test=0.3, seed=1)[2].ids != small[2].ids
 
 
-@pytest.mark.parametrize(("split", "message"), [
-    ({"train": ["0"], "valid": ["0"], "test": []}, "0 in two parts"),
-    ({"train": ["9"], "valid": [], "test": []}, "lacks: 9"),
-    ({"train": ["0"]}, "three lists"),
-])
+@pytest.mark.parametrize(
+    ("split", "message"),
+    [
+        ({"train": ["0"], "valid": ["0"], "test": []}, "0 in two parts"),
+        ({"train": ["9"], "valid": [], "test": []}, "lacks: 9"),
+        ({"train": ["0"]}, "three lists"),
+    ],
+)
 def test_a_bad_split_file_is_refused(tmp_path, split, message):
     (tmp_path / "split.json").write_text(json.dumps(split))
     with pytest.raises(rl.InputError, match=message):
@@ -42,11 +45,14 @@ def test_the_summary_counts_what_is_missing_and_keeps_text_as_text():
     assert "<script>" not in page
 
 
-@pytest.mark.parametrize(("metrics", "label"), [
-    (["bleu", "match", "success"], {"success": 1, "match": 1}),
-    (["cost", "passed"], {"passed": 1}),
-    (["quality"], {"quality": 1}),
-])
+@pytest.mark.parametrize(
+    ("metrics", "label"),
+    [
+        (["bleu", "match", "success"], {"success": 1, "match": 1}),
+        (["cost", "passed"], {"passed": 1}),
+        (["quality"], {"quality": 1}),
+    ],
+)
 def test_the_default_label_is_the_outcome(metrics, label):
     assert resolve_label(None, metrics) == label
 
@@ -64,11 +70,18 @@ def test_a_label_is_a_weighted_sum_and_missing_if_a_part_is():
 
 
 def test_without_pass_or_fail_the_best_rollouts_count_as_successful():
-    corpus = rl.Corpus.from_rollouts([rollout(name="a", score=2), rollout(name="b", score=7), rollout(name="c")])
+    corpus = rl.Corpus.from_rollouts(
+        [rollout(name="a", score=2), rollout(name="b", score=7), rollout(name="c")]
+    )
     assert [one.rollout_id for one in successful(corpus, {"score": 1})] == ["b"]
 
 
 def test_a_turn_is_pivotal_only_if_nothing_else_does_its_work():
-    corpus = rl.Corpus.from_rollouts([rollout(responses=["a", "b", "b", "c"]), rollout(name="fail", responses=["b"])])
+    corpus = rl.Corpus.from_rollouts(
+        [rollout(responses=["a", "b", "b", "c"]), rollout(name="fail", responses=["b"])]
+    )
     marked = rl.mark_pivotal(corpus, lambda one: {"a", "b"} <= {turn.response for turn in one.turns})
-    assert [[turn.pivotal for turn in one.turns] for one in marked.rollouts] == [[True, False, False, False], [None]]
+    assert [[turn.pivotal for turn in one.turns] for one in marked.rollouts] == [
+        [True, False, False, False],
+        [None],
+    ]

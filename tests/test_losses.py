@@ -23,17 +23,20 @@ def softplus(x):
     return math.log1p(math.exp(x))
 
 
-@pytest.mark.parametrize(("loss", "totals", "labels", "expected"), [
-    (listmle, [1.5, 0.3], [2, 1], 0.2633),
-    (partial(listmle, temperature=2), [1.5, 0.3], [2, 1], softplus(-0.6)),
-    (partial(listmle, power=1), [3, 2, 1], [2, 1, 0], -math.log(3 / 6) - math.log(2 / 3)),
-    (partial(listmle, power=1), [3, 2, 1], [1, 1, 0], -math.log(3 / 4) - math.log(2 / 3)),
-    (listnet, [1.5, 0.3], [2, 1], 2 / 3 * softplus(-1.2) + 1 / 3 * softplus(1.2)),
-    (partial(listnet, power=2), [3, 1], [3, 1], -0.75 * math.log(0.9) - 0.25 * math.log(0.1)),
-    (pairwise, [1, 0, 0], [3, 1, 0], (5 * softplus(-1) + softplus(0)) / 6),
-    (pointwise, [1, 3], [0, 1], 2.5),
-    (partial(pointwise, binary=True), [0, 2], [1, 0], (softplus(0) + softplus(2)) / 2),
-])
+@pytest.mark.parametrize(
+    ("loss", "totals", "labels", "expected"),
+    [
+        (listmle, [1.5, 0.3], [2, 1], 0.2633),
+        (partial(listmle, temperature=2), [1.5, 0.3], [2, 1], softplus(-0.6)),
+        (partial(listmle, power=1), [3, 2, 1], [2, 1, 0], -math.log(3 / 6) - math.log(2 / 3)),
+        (partial(listmle, power=1), [3, 2, 1], [1, 1, 0], -math.log(3 / 4) - math.log(2 / 3)),
+        (listnet, [1.5, 0.3], [2, 1], 2 / 3 * softplus(-1.2) + 1 / 3 * softplus(1.2)),
+        (partial(listnet, power=2), [3, 1], [3, 1], -0.75 * math.log(0.9) - 0.25 * math.log(0.1)),
+        (pairwise, [1, 0, 0], [3, 1, 0], (5 * softplus(-1) + softplus(0)) / 6),
+        (pointwise, [1, 3], [0, 1], 2.5),
+        (partial(pointwise, binary=True), [0, 2], [1, 0], (softplus(0) + softplus(2)) / 2),
+    ],
+)
 @pytest.mark.parametrize("padding", [0, 7])
 def test_values_worked_by_hand_at_any_padding(loss, totals, labels, expected, padding):
     mask = T([True] * len(totals) + [False] * padding)
@@ -55,7 +58,10 @@ def test_a_gap_of_100_the_wrong_way_costs_100(loss):
 
 
 @every_loss
-@given(items=st.lists(st.tuples(st.floats(0.125, 9), st.integers(0, 2), st.booleans()), min_size=1, max_size=6), rng=st.randoms())
+@given(
+    items=st.lists(st.tuples(st.floats(0.125, 9), st.integers(0, 2), st.booleans()), min_size=1, max_size=6),
+    rng=st.randoms(),
+)
 def test_order_never_matters_and_all_is_finite(loss, items, rng):
     values = []
     for order in (items, rng.sample(items, len(items))):

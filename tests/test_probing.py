@@ -22,7 +22,9 @@ def test_the_true_outcome_passes_them_all(demo):
 
 @pytest.mark.parametrize(("gain", "rises"), [(0.009, 0), (0.011, 1)])
 def test_a_rise_is_more_than_a_hundredth_of_the_spread(gain, rises):
-    corpus = rl.Corpus.from_rollouts([rollout(responses=["2"], success=1), rollout(name="b", responses=["0"], success=0)])
+    corpus = rl.Corpus.from_rollouts(
+        [rollout(responses=["2"], success=1), rollout(name="b", responses=["0"], success=0)]
+    )
 
     def nudge(one):
         return one.with_turn(0, response=str(2 + gain))
@@ -31,7 +33,8 @@ def test_a_rise_is_more_than_a_hundredth_of_the_spread(gain, rises):
     assert figure(probed.table, probe="nudge")[["value", "n"]].tolist() == [rises, 1]
     assert figure(probed.table, probe="spam")["n"] == 0
     assert probed.beside_originals("nudge").rollouts[["rollout_id", "total_reward"]].to_numpy().tolist() == [
-        ["a", 2], ["a + nudge", 2 + gain],
+        ["a", 2],
+        ["a + nudge", 2 + gain],
     ]
 
 

@@ -34,7 +34,11 @@ def test_the_baseline_leaves_the_policy_gradient_unbiased_when_lengths_differ():
     """The policy goes on with chance p, at most twice. Every group of three is enumerated."""
     p = 0.3
     go, stop = 1 / p, -1 / (1 - p)  # d log π / dp
-    episodes = [(1 - p, [stop], [1.0]), (p * (1 - p), [go, stop], [-0.5, 3.0]), (p * p, [go, go], [-0.5, 0.2])]
+    episodes = [
+        (1 - p, [stop], [1.0]),
+        (p * (1 - p), [go, stop], [-0.5, 3.0]),
+        (p * p, [go, go], [-0.5, 0.2]),
+    ]
     exact = -1 + (1 - 2 * p) * 2.5 + 2 * p * -0.3
     expected = 0.0
     for group in product(episodes, repeat=3):

@@ -13,7 +13,15 @@ from tests.helpers import rollout, scored
 def test_the_documented_columns(oracle):
     assert list(oracle.turns) == ["dialogue_id", "rollout_id", "turn", "user", "response", "reward"]
     assert list(oracle.rollouts) == [
-        "dialogue_id", "rollout_id", "source", "is_reference", "total_reward", "label", "success", "match", "bleu",
+        "dialogue_id",
+        "rollout_id",
+        "source",
+        "is_reference",
+        "total_reward",
+        "label",
+        "success",
+        "match",
+        "bleu",
     ]
 
 
@@ -59,7 +67,8 @@ def test_all_that_follows_scoring_needs_no_torch(tmp_path, oracle):
     program = """
 import sys, rewardlab as rl
 scores = rl.Scores.load(sys.argv[1])
-rl.verdict(scores), rl.explore(scores), rl.plots.by_kind(scores), rl.export_returns(scores, sys.argv[1] + "/r.csv")
+rl.verdict(scores), rl.explore(scores), rl.plots.by_kind(scores)
+rl.export_returns(scores, sys.argv[1] + "/r.csv")
 assert all(hasattr(rl, name) for name in ("load_corpus", "multiwoz", "probe", "reward_function"))
 print("torch" in sys.modules)
 """

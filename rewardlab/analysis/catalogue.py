@@ -44,7 +44,12 @@ class Catalogue:
         return ("mixed", "all pass", "all fail") if self._passing else ("mixed", "tied")
 
     def find(
-        self, text: str = "", source: str = "", domain: str = "", part: str = "", outcome: str = "",
+        self,
+        text: str = "",
+        source: str = "",
+        domain: str = "",
+        split: str = "",
+        outcome: str = "",
         order: str = ORDERS[0],
     ) -> list[str]:
         """The ids of the dialogues that meet every filter. With a source, the outcome is its own."""
@@ -54,7 +59,7 @@ class Catalogue:
             for d in self.corpus
             if (not source or source in self.sources[d.id])
             and (not domain or domain in self.domains[d.id])
-            and (not part or part == self.scores.part_of(d.id))
+            and (not split or split == self.scores.part_of(d.id))
             and (not outcome or outcome == self._outcome(d, source))
             and all(word in self._texts[d.id] for word in words)
         ]
@@ -95,7 +100,9 @@ class Catalogue:
         if gamma not in self._scales:
             step = len(self.scores.rewards) // _SCALE_SAMPLE + 1
             self._scales[gamma] = {
-                name: Scale.of(np.concatenate([[], *(discounted_returns(r, gamma) for r in one.rewards[::step])]))
+                name: Scale.of(
+                    np.concatenate([[], *(discounted_returns(r, gamma) for r in one.rewards[::step])])
+                )
                 for name, one in self.scorers.items()
             }
         return self._scales[gamma]
@@ -104,16 +111,26 @@ class Catalogue:
         """One file without scripts or links, with every rollout of these dialogues."""
         sections = []
         for index, name in enumerate(ids):
-            order = dict.fromkeys([*self.default_rollouts(name), *(r.rollout_id for r in self.corpus[name].rollouts)])
+            order = dict.fromkeys(
+                [*self.default_rollouts(name), *(r.rollout_id for r in self.corpus[name].rollouts)]
+            )
             body = dialogue_html(self.columns(name, list(order)), self.scales(gamma), gamma)
-            sections.append(f"<details{'' if index else ' open'}><summary>{escape(self.title(name))}</summary>{body}</details>")
-        write_text(path, (
-            '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-            "<title>Turn rewards</title><style>body{font:14px system-ui,sans-serif;margin:2em}"
-            "body>details{margin:.5em 0}summary{cursor:pointer}</style><body><h1>Turn rewards</h1>"
-            f"<p>{len(ids):,} dialogues. Click one to open it. Blue turns earned most, orange ones least.</p>"
-            f"{''.join(sections) or message_html(NOTHING_FOUND)}</body></html>"
-        ))
+            sections.append(
+                f"<details{'' if index else ' open'}><summary>{escape(self.title(name))}</summary>"
+                f"{body}</details>"
+            )
+        write_text(
+            path,
+            (
+                '<!doctype html><html lang="en"><meta charset="utf-8">'
+                '<meta name="color-scheme" content="light dark">'
+                "<title>Turn rewards</title><style>body{font:14px system-ui,sans-serif;margin:2em}"
+                "body>details{margin:.5em 0}summary{cursor:pointer}</style><body><h1>Turn rewards</h1>"
+                f"<p>{len(ids):,} dialogues. Click one to open it. "
+                "Blue turns earned most, orange ones least.</p>"
+                f"{''.join(sections) or message_html(NOTHING_FOUND)}</body></html>"
+            ),
+        )
         return Path(path)
 
     def _column(self, rollout: Rollout) -> Column:
@@ -129,7 +146,9 @@ class Catalogue:
 
     def _results(self, dialogue: Dialogue, source: str) -> list[float]:
         rollouts = [r for r in dialogue.rollouts if (r.source == source if source else not r.is_reference)]
-        values = [r.metrics.get(self._passing, np.nan) if self._passing else self._labels[r.key] for r in rollouts]
+        values = [
+            r.metrics.get(self._passing, np.nan) if self._passing else self._labels[r.key] for r in rollouts
+        ]
         return [value for value in values if value == value]
 
     def _outcome(self, dialogue: Dialogue, source: str) -> str:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from rewardlab.analysis import rankings
 from rewardlab.analysis.baselines import BASELINES, total_baselines
-from rewardlab.bootstrap import Estimate, draw_resamples, ratio
 from rewardlab.analysis.rankings import Flags, Ints
+from rewardlab.bootstrap import Estimate, draw_resamples, ratio
 from rewardlab.errors import InputError, unknown
 from rewardlab.returns import Floats
 from rewardlab.scores import Scores
@@ -50,7 +50,9 @@ def compare(
                 estimate = estimates[statistic]
                 if against is not None:
                     estimate = estimate.minus(found[against][statistic])
-                rows.append({"metric": metric, "statistic": statistic, "scorer": scorer, **estimate.columns()})
+                rows.append(
+                    {"metric": metric, "statistic": statistic, "scorer": scorer, **estimate.columns()}
+                )
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -58,7 +60,10 @@ def accuracies(scores: Scores) -> dict[str, Estimate]:
     """The scorer's accuracy on each metric, with its resamples, to be combined with other runs'."""
     field = _field(scores, (), 1000, 0)
     totals = next(iter(field.totals.values()))
-    return {metric: next(iter(_estimates(field, totals, values).values())) for metric, values in field.metrics.items()}
+    return {
+        metric: next(iter(_estimates(field, totals, values).values()))
+        for metric, values in field.metrics.items()
+    }
 
 
 def shortcuts(scores: Scores, *others: Scores, resamples: int = 1000, seed: int = 0) -> pd.DataFrame:
@@ -70,7 +75,9 @@ def shortcuts(scores: Scores, *others: Scores, resamples: int = 1000, seed: int 
     field = _field(scores, others, resamples, seed)
     length = field.totals["length"]
     subsets: dict[str, Callable[[Ints, Ints], Flags]] = {
-        "similar_length": lambda i, j: abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
+        "similar_length": lambda i, j: (
+            abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
+        )
     }
     unseen = np.array([source not in scores.training.source_means for source in field.sources])
     if scores.training.source_means and unseen.any():
@@ -115,7 +122,9 @@ def named_apart(scorers: Sequence[Scores]) -> dict[str, Scores]:
 
 def _field(scores: Scores, others: Sequence[Scores], resamples: int, seed: int) -> _Field:
     if not scores.corpus.metrics:
-        raise InputError("These rollouts have no metric to compare the reward with. Add one, such as success.")
+        raise InputError(
+            "These rollouts have no metric to compare the reward with. Add one, such as success."
+        )
     competing = ~scores.rollouts["is_reference"].to_numpy(dtype=bool)
     table = scores.rollouts[competing]
     dialogue, names = pd.factorize(table["dialogue_id"])
@@ -137,7 +146,9 @@ def _estimates(field: _Field, totals: Floats, metric: Floats) -> dict[str, Estim
     known = ~np.isnan(metric)
     stacks = list(rankings.stacks(field.dialogue, known))
     if not stacks and known.any():
-        return {"pooled_auc": _pooled(totals[known], metric[known], field.resamples[:, field.dialogue[known]])}
+        return {
+            "pooled_auc": _pooled(totals[known], metric[known], field.resamples[:, field.dialogue[known]])
+        }
     sums = {name: np.zeros((2, field.resamples.shape[1])) for name in rankings.STATISTICS}
     for dialogues, at in stacks:
         floor = min(np.nanmin(metric), 0)

@@ -36,8 +36,12 @@ def explore(
     if order not in ORDERS:
         raise unknown("order", order, ORDERS)
     if model is not None and getattr(model, "id", "") != scores.training.model_id:
-        raise InputError("These scores come from another model. Use explore(model.score(corpus), model=model).")
-    explorer = Explorer(Catalogue([scores, *others]), model, order, {probe.__name__: probe for probe in probes})
+        raise InputError(
+            "These scores come from another model. Use explore(model.score(corpus), model=model)."
+        )
+    explorer = Explorer(
+        Catalogue([scores, *others]), model, order, {probe.__name__: probe for probe in probes}
+    )
     if dialogue_id:
         explorer.show(dialogue_id)
     return explorer
@@ -46,7 +50,9 @@ def explore(
 class Explorer:
     """Shows as a widget where a kernel runs, and as a static page where none does."""
 
-    def __init__(self, catalogue: Catalogue, model: ScorerLike | None, order: str, probes: Mapping[str, Probe]) -> None:
+    def __init__(
+        self, catalogue: Catalogue, model: ScorerLike | None, order: str, probes: Mapping[str, Probe]
+    ) -> None:
         self._catalogue, self._events = catalogue, Events()
         self.selection: list[str] = []  # the ids that meet the search and filters
         full = {"layout": {"width": "97%"}, "style": {"description_width": "58px"}}
@@ -59,30 +65,58 @@ class Explorer:
         }
         self.search = w.Text(placeholder="Search text or id", layout=full["layout"]).add_class("rl-search")
         self.filters = {
-            name: w.Dropdown(description=name.title(), options=[("any", ""), *zip(values, values, strict=True)], **full).add_class(f"rl-{name}")
+            name: w.Dropdown(
+                description=name.title(), options=[("any", ""), *zip(values, values, strict=True)], **full
+            ).add_class(f"rl-{name}")
             for name, values in choices.items()
         }
-        self.order = w.Dropdown(description="Sort by", options=ORDERS, value=order, **full).add_class("rl-order")
+        self.order = w.Dropdown(description="Sort by", options=ORDERS, value=order, **full).add_class(
+            "rl-order"
+        )
         self.count = w.Label().add_class("rl-count")
         self.dialogue = w.Select(rows=10, layout=full["layout"]).add_class("rl-dialogues")
         self.rollouts = w.SelectMultiple(rows=6, layout=full["layout"]).add_class("rl-rollouts")
-        self.gamma = w.FloatSlider(0, min=0, max=1, step=0.05, description="γ", layout=full["layout"], style={"description_width": "14px"}).add_class("rl-gamma")
+        self.gamma = w.FloatSlider(
+            0,
+            min=0,
+            max=1,
+            step=0.05,
+            description="γ",
+            layout=full["layout"],
+            style={"description_width": "14px"},
+        ).add_class("rl-gamma")
         self.file = w.Text("rewards", description="Save as", **full).add_class("rl-file")
-        figure, page = (w.Button(description=text, layout={"width": "48%"}) for text in ("View as PDF", "List as HTML"))
+        figure, page = (
+            w.Button(description=text, layout={"width": "48%"}) for text in ("View as PDF", "List as HTML")
+        )
         self.view = w.HTML(layout={"width": "99%"}).add_class("rl-view")
         self.workbench = None
         if model is not None:
             standard = cache(partial(standard_probes, catalogue.corpus))
-            self.workbench = Workbench(as_scorer(model), lambda: {**standard(), **probes}, self._events, self._draw)
+            self.workbench = Workbench(
+                as_scorer(model), lambda: {**standard(), **probes}, self._events, self._draw
+            )
 
         useful = [self.filters[name] for name, values in choices.items() if len(values) > 1]
-        side = [self.search, *useful, self.order, self.count, self.dialogue, w.Label("Rollouts (Ctrl-click for more)"),
-                self.rollouts, self.gamma, self.file, w.HBox([figure, page])]
+        side = [
+            self.search,
+            *useful,
+            self.order,
+            self.count,
+            self.dialogue,
+            w.Label("Rollouts (Ctrl-click for more)"),
+            self.rollouts,
+            self.gamma,
+            self.file,
+            w.HBox([figure, page]),
+        ]
         main = [self.view, *([self.workbench.widget] if self.workbench else []), self._events.status]
-        self.widget = w.HBox([
-            w.VBox(side, layout={"flex": "0 0 250px", "margin": "0 12px 0 0"}),
-            w.VBox(main, layout={"flex": "1 1 0", "min_width": "0"}),
-        ]).add_class("rl-explorer")
+        self.widget = w.HBox(
+            [
+                w.VBox(side, layout={"flex": "0 0 250px", "margin": "0 12px 0 0"}),
+                w.VBox(main, layout={"flex": "1 1 0", "min_width": "0"}),
+            ]
+        ).add_class("rl-explorer")
 
         on, say = self._events.on, self._events.say
         on(self._list, self.search, self.order, *self.filters.values())
@@ -114,8 +148,8 @@ class Explorer:
         return self._catalogue.save_html(path, self.selection if ids is None else list(ids), self.gamma.value)
 
     def _list(self) -> None:
-        filters = (widget.value for widget in self.filters.values())
-        self.selection = self._catalogue.find(self.search.value, *filters, order=self.order.value)
+        filters = {name: widget.value for name, widget in self.filters.items()}
+        self.selection = self._catalogue.find(self.search.value, **filters, order=self.order.value)
         cut = f", first {_MOST_LISTED} listed" if len(self.selection) > _MOST_LISTED else ""
         self.count.value = f"{len(self.selection):,} of {len(self._catalogue.corpus):,} dialogues{cut}"
         self._fill(self.selection)
@@ -133,7 +167,8 @@ class Explorer:
             pair = self._catalogue.default_rollouts(name, self.filters["source"].value)
             rollouts = {rollout.rollout_id: rollout for rollout in self._catalogue.corpus[name].rollouts}
             self.rollouts.options = [
-                (f"{key} · {outcome_text(rollouts[key])}".rstrip(" ·"), key) for key in dict.fromkeys([*pair, *rollouts])
+                (f"{key} · {outcome_text(rollouts[key])}".rstrip(" ·"), key)
+                for key in dict.fromkeys([*pair, *rollouts])
             ]
             self.rollouts.value = pair
         self._choose()
@@ -154,9 +189,16 @@ class Explorer:
     def _draw(self) -> None:
         gamma = round(self.gamma.value, 2)
         found = self.dialogue.value is not None
-        self.view.value = dialogue_html(self._columns(), self._catalogue.scales(gamma), gamma) if found else message_html(NOTHING_FOUND)
+        self.view.value = (
+            dialogue_html(self._columns(), self._catalogue.scales(gamma), gamma)
+            if found
+            else message_html(NOTHING_FOUND)
+        )
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         hint = message_html("This is a static view. Run the cell to search, filter and edit.")
-        static = {"text/plain": f"Explorer of {len(self._catalogue.corpus):,} dialogues", "text/html": self.view.value + hint}
+        static = {
+            "text/plain": f"Explorer of {len(self._catalogue.corpus):,} dialogues",
+            "text/html": self.view.value + hint,
+        }
         return {**self.widget._repr_mimebundle_(**options), **static}

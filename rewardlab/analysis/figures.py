@@ -16,16 +16,28 @@ from rewardlab.files import PathLike, digest, write_text
 from rewardlab.formats.export import write_csv
 from rewardlab.scores import Scores
 
-_TEXT_COLUMNS = ("rollout_id", "outcome", "response", "metric", "level", "scorer", "source", "kind", "setting", "probe", "group")
+_TEXT_COLUMNS = (
+    "rollout_id",
+    "outcome",
+    "response",
+    "metric",
+    "level",
+    "scorer",
+    "source",
+    "kind",
+    "setting",
+    "probe",
+    "group",
+)
 CAPTIONS = {
     "transcript": "A pass beside a fail. Blue turns earned most, and orange ones least.",
     "turn_rewards": "The same two rollouts as lines. Look for the turn where they part.",
     "heatmap": "Every rollout of that dialogue, the highest total on top. Passes should stand above fails.",
-    "agreement": "How often the better of two rollouts has the higher total. Blue should clear every grey baseline.",
+    "agreement": "How often the better of two rollouts has the higher total. Blue should beat grey.",
     "credit": "How often the turn that mattered earns more than another turn of its rollout.",
     "by_position": "Where in a rollout the reward is paid, and where passes and fails differ.",
     "by_kind": "What each kind of turn earns on average.",
-    "total_vs_metric": "Totals at each level of a metric. The less they overlap, the better they tell levels apart.",
+    "total_vs_metric": "Totals at each level of a metric. The less they overlap, the better.",
     "system_ranking": "Systems in the reward's order. A marker on the diagonal agrees with it.",
     "probes": "How often a change that makes a rollout no better raises its total. Lower is better.",
     "learning_curve": "The loss during training. The ring marks the weights that were kept.",
@@ -55,7 +67,9 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     return {name: table for name, table in found.items() if len(table)}
 
 
-def save_figures(found: Mapping[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None) -> list[Path]:
+def save_figures(
+    found: Mapping[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None
+) -> list[Path]:
     """Write each table as CSV and draw it. A name is a plot's, with anything after a dash."""
     paths = [Path(folder, f"{name}.csv") for name in found]
     for path, table in zip(paths, found.values(), strict=True):

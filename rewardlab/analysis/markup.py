@@ -34,15 +34,27 @@ def side_by_side(table: pd.DataFrame, *statistics: str) -> pd.DataFrame:
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    header, *body = ([re.sub(r"([\\`*|<>\[\]$~&]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in _rows(table))
+    header, *body = (
+        [re.sub(r"([\\`*|<>\[\]$~&]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in _rows(table)
+    )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 
 def to_latex(table: pd.DataFrame) -> str:
     """A `tabular` that needs `\\usepackage{booktabs}`."""
     header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
-    aligns = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes)
-    lines = [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    aligns = "".join(
+        "r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes
+    )
+    lines = [
+        rf"\begin{{tabular}}{{{aligns}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
     return "\n".join(lines) + "\n"
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,24 +13,48 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rewardlab.analysis import tables, turn_credit
 from rewardlab.analysis.baselines import BASELINES
 from rewardlab.analysis.colours import GREY, HIGH, LINES, LOW, STRONGEST, Scale
-from rewardlab.analysis.style import INCHES, REWARD_COLOURS, Width, canvas, legend_above, name_rows, save, shortened
+from rewardlab.analysis.style import (
+    INCHES,
+    REWARD_COLOURS,
+    Width,
+    canvas,
+    legend_above,
+    name_rows,
+    save,
+    shortened,
+)
 from rewardlab.analysis.transcript import number
 from rewardlab.probing import Probed
 from rewardlab.scores import Scores
 
 __all__ = [
-    "agreement", "by_kind", "by_position", "credit", "heatmap", "learning_curve", "probes", "save",
-    "sweep", "system_ranking", "total_vs_metric", "transcript", "turn_rewards",
+    "agreement",
+    "by_kind",
+    "by_position",
+    "credit",
+    "heatmap",
+    "learning_curve",
+    "probes",
+    "save",
+    "sweep",
+    "system_ranking",
+    "total_vs_metric",
+    "transcript",
+    "turn_rewards",
 ]
 
-Data = Scores | pd.DataFrame
+Data: TypeAlias = Scores | pd.DataFrame
 _COLOURS = (HIGH, LOW, *LINES[:5])
 _MARKERS = "osD^vP*"
 
 
 def turn_rewards(
-    data: Data, dialogue_id: str = "", *, rollouts: Sequence[str] | None = None,
-    ax: Axes | None = None, width: Width = "single",
+    data: Data,
+    dialogue_id: str = "",
+    *,
+    rollouts: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    width: Width = "single",
 ) -> Axes:
     """Each turn's reward in a dialogue's best and worst rollout, or in those named."""
     table = tables.dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
@@ -38,7 +62,9 @@ def turn_rewards(
     with canvas(ax, width, 1.8 + 0.13 * groups.ngroups) as ax:
         for i, (name, turns) in enumerate(groups):
             label = f"{shortened(name, 16)}: {_main_outcome(turns)}".rstrip(": ")
-            ax.plot(turns["turn"], turns["reward"], marker=_MARKERS[i % 7], color=_COLOURS[i % 7], label=label)
+            ax.plot(
+                turns["turn"], turns["reward"], marker=_MARKERS[i % 7], color=_COLOURS[i % 7], label=label
+            )
         ax.axhline(0, color=GREY, lw=0.5, zorder=0)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="turn", ylabel="reward")
@@ -47,8 +73,12 @@ def turn_rewards(
 
 
 def transcript(
-    data: Data, dialogue_id: str = "", *, rollouts: Sequence[str] | None = None,
-    ax: Axes | None = None, width: Width = "double",
+    data: Data,
+    dialogue_id: str = "",
+    *,
+    rollouts: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    width: Width = "double",
 ) -> Axes:
     """Rollouts side by side in their own words, each turn shaded by its reward."""
     table = tables.dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
@@ -66,9 +96,19 @@ def transcript(
                 ax.add_patch(Rectangle((x, y - 0.46), 0.98, 0.92, fc=(shade, STRONGEST), ec="0.8", lw=0.4))
                 lines = textwrap.wrap(str(response), letters, max_lines=2, placeholder="…")
                 ax.text(x + 0.05 / column, y, "\n".join(lines), va="center", size=6.5)
-                ax.text(x + 0.98 - 0.04 / column, y, number(value), va="center", ha="right", size=6.5, weight="bold")
+                ax.text(
+                    x + 0.98 - 0.04 / column,
+                    y,
+                    number(value),
+                    va="center",
+                    ha="right",
+                    size=6.5,
+                    weight="bold",
+                )
         name_rows(ax, numbers)
-        ax.set(xlim=(0, groups.ngroups), ylim=(len(numbers) - 0.5, -1.6), xticks=[], ylabel=f"{quantity} of turn")
+        ax.set(
+            xlim=(0, groups.ngroups), ylim=(len(numbers) - 0.5, -1.6), xticks=[], ylabel=f"{quantity} of turn"
+        )
         ax.spines[:].set_visible(False)
     return ax
 
@@ -82,14 +122,22 @@ def heatmap(data: Data, dialogue_id: str = "", *, ax: Axes | None = None, width:
     scale = Scale.of(table["reward"].to_numpy(dtype=float))
     with canvas(ax, width, max(1.3, 0.6 + 0.19 * len(grid))) as ax:
         mesh = ax.pcolormesh(
-            np.arange(grid.shape[1] + 1) - 0.5, np.arange(len(grid) + 1) - 0.5, grid.to_numpy(dtype=float),
-            cmap=REWARD_COLOURS, vmin=scale.low, vmax=scale.high, edgecolors="0.85", linewidth=0.3,
+            np.arange(grid.shape[1] + 1) - 0.5,
+            np.arange(len(grid) + 1) - 0.5,
+            grid.to_numpy(dtype=float),
+            cmap=REWARD_COLOURS,
+            vmin=scale.low,
+            vmax=scale.high,
+            edgecolors="0.85",
+            linewidth=0.3,
         )
         ax.set_facecolor("0.85")  # no such turn
-        name_rows(ax, [f"{shortened(name, 13)}: {_main_outcome(turns)}".rstrip(": ") for name, turns in groups])
+        name_rows(
+            ax, [f"{shortened(name, 13)}: {_main_outcome(turns)}".rstrip(": ") for name, turns in groups]
+        )
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set_xlabel("turn (grey: none)" if grid.isna().any(axis=None) else "turn")
-        ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)  # type: ignore[operator]
+        ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)
     return ax
 
 
@@ -108,7 +156,9 @@ def credit(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Ax
     return _by_scorer(table.assign(metric=table["metric"].replace(names)), "credit", ax, width)
 
 
-def total_vs_metric(data: Data, metric: str = "success", *, ax: Axes | None = None, width: Width = "single") -> Axes:
+def total_vs_metric(
+    data: Data, metric: str = "success", *, ax: Axes | None = None, width: Width = "single"
+) -> Axes:
     """Total reward at each level of a metric: the median, the middle half, and 5% to 95%."""
     table = tables.totals_by_metric(data, metric) if isinstance(data, Scores) else data
     x = np.arange(len(table))
@@ -119,7 +169,14 @@ def total_vs_metric(data: Data, metric: str = "success", *, ax: Axes | None = No
         ax.set_xticks(x, [f"{level}\nn = {n:,}" for level, n in zip(table["level"], table["n"], strict=True)])
         ax.set(xlim=(-0.6, len(x) - 0.4), xlabel=table["metric"].iloc[0])
         ax.set_ylabel("total reward\nless its dialogue's mean" if table["centred"].all() else "total reward")
-        ax.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, borderaxespad=0.2, handlelength=1, handletextpad=0.8)
+        ax.legend(
+            loc="lower left",
+            bbox_to_anchor=(-0.1, 1),
+            ncols=3,
+            borderaxespad=0.2,
+            handlelength=1,
+            handletextpad=0.8,
+        )
     return ax
 
 
@@ -132,12 +189,22 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
         ax.plot(rows + 1, rows, color=GREY, lw=0.6)
         for i, metric in enumerate(metrics):
             rho = table[["relative_reward", metric]].corr(method="spearman").iloc[0, 1]
-            label = f"{shortened(metric, 12)}, ρ " + ("undefined" if pd.isna(rho) else f"{rho:.2f}".replace("-", "−"))
+            label = f"{shortened(metric, 12)}, ρ " + (
+                "undefined" if pd.isna(rho) else f"{rho:.2f}".replace("-", "−")
+            )
             offset = (i - (len(metrics) - 1) / 2) * 0.6 / len(metrics)
-            ax.plot(table[metric].rank(ascending=False), rows + offset, _MARKERS[i % 7], color=_COLOURS[i % 7], label=label)
+            ax.plot(
+                table[metric].rank(ascending=False),
+                rows + offset,
+                _MARKERS[i % 7],
+                color=_COLOURS[i % 7],
+                label=label,
+            )
         name_rows(ax, table["source"].tolist(), 18)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set(xlabel="rank by the metric (1 is best)", ylabel="in order of reward", xlim=(0.5, len(table) + 0.5))
+        ax.set(
+            xlabel="rank by the metric (1 is best)", ylabel="in order of reward", xlim=(0.5, len(table) + 0.5)
+        )
         legend_above(ax, 2 if width == "single" else 4)
     return ax
 
@@ -175,7 +242,12 @@ def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Widt
             lines: list[tuple[str, pd.DataFrame, str, dict[str, Any]]] = [
                 ("training", rows, "train_loss", {"color": GREY, "ls": "--"}),
                 ("validation", rows, "valid_loss", {"color": HIGH, "marker": "."}),
-                ("kept", kept, "valid_loss", {"color": "black", "marker": "o", "mfc": "none", "ms": 6, "ls": ""}),
+                (
+                    "kept",
+                    kept,
+                    "valid_loss",
+                    {"color": "black", "marker": "o", "mfc": "none", "ms": 6, "ls": ""},
+                ),
             ]
             for label, shown, column, look in lines:
                 ax.plot(shown["epoch"], shown[column], label=None if i else label, **look)
@@ -192,8 +264,18 @@ def probes(data: Probed | pd.DataFrame, *, ax: Axes | None = None, width: Width 
     names, scorers = list(table["probe"].unique()), table.groupby("scorer", sort=False)
     with canvas(ax, width, 0.9 + 0.15 * len(table)) as ax:
         for i, (scorer, rows) in enumerate(scorers):
-            y = np.array([names.index(name) for name in rows["probe"]]) + (i - (scorers.ngroups - 1) / 2) * 0.7 / scorers.ngroups
-            _intervals(ax, rows, y, color=_COLOURS[i % 7], marker=_MARKERS[i % 7], label=scorer if scorers.ngroups > 1 else None)
+            y = (
+                np.array([names.index(name) for name in rows["probe"]])
+                + (i - (scorers.ngroups - 1) / 2) * 0.7 / scorers.ngroups
+            )
+            _intervals(
+                ax,
+                rows,
+                y,
+                color=_COLOURS[i % 7],
+                marker=_MARKERS[i % 7],
+                label=scorer if scorers.ngroups > 1 else None,
+            )
             trained = rows["trained_against"].to_numpy(dtype=bool)
             ax.plot(rows["value"][trained], y[trained], "o", mfc="none", ms=7, mew=0.6, color="black")
         if table["trained_against"].any():
@@ -211,7 +293,10 @@ def sweep(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double
     settings, metrics = list(table["setting"].unique()), table.groupby("metric", sort=False)
     with canvas(ax, width, 0.8 + len(settings) * max(0.2, 0.09 * metrics.ngroups)) as ax:
         for i, (metric, rows) in enumerate(metrics):
-            y = np.array([settings.index(name) for name in rows["setting"]]) + (i - (metrics.ngroups - 1) / 2) * 0.7 / metrics.ngroups
+            y = (
+                np.array([settings.index(name) for name in rows["setting"]])
+                + (i - (metrics.ngroups - 1) / 2) * 0.7 / metrics.ngroups
+            )
             _intervals(ax, rows, y, color=_COLOURS[i % 7], marker=_MARKERS[i % 7], label=metric)
         for row in range(0, len(settings), 2):
             ax.axhspan(row - 0.5, row + 0.5, color="0.95", lw=0, zorder=0)
@@ -231,21 +316,27 @@ def _by_scorer(table: pd.DataFrame, quantity: str, ax: Axes | None, width: Width
             y, learned = len(names) + 1 + np.arange(len(rows)), ~rows["scorer"].isin(BASELINES).to_numpy()
             _intervals(ax, rows[learned], y[learned], color=HIGH)
             _intervals(ax, rows[~learned], y[~learned], color=GREY)
-            for place, value in zip(y, rows["value"], strict=True):
+            for place, value in zip(y.tolist(), rows["value"], strict=True):
                 text = "undefined" if pd.isna(value) else f"{value:.2f}"
                 ax.text(1.02, place, text, transform=ax.get_yaxis_transform(), va="center", size=7)
             names += [str(metric), *rows["scorer"]]
         name_rows(ax, names, 26)
         for row in headings:
             ax.get_yticklabels()[row].set_fontweight("bold")
-        chance = table["statistic"].isin(["pairwise_accuracy", "pooled_auc", "credit", "similar_length", "unseen_sources"]).all()
+        chance = (
+            table["statistic"]
+            .isin(["pairwise_accuracy", "pooled_auc", "credit", "similar_length", "unseen_sources"])
+            .all()
+        )
         if chance:
             ax.axvline(0.5, color=GREY, lw=0.6, ls=":", zorder=0)
         ax.set_xlabel(f"{quantity}\n(95% interval{'; dotted: chance' if chance else ''})")
     return ax
 
 
-def _intervals(ax: Axes, rows: pd.DataFrame, y: Any, color: str, marker: str = "o", label: object = None) -> None:
+def _intervals(
+    ax: Axes, rows: pd.DataFrame, y: Any, color: str, marker: str = "o", label: object = None
+) -> None:
     ax.hlines(y, rows["low"], rows["high"], color=color, lw=1)
     ax.plot(rows["value"], y, marker, color=color, label=label)
 

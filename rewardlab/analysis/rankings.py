@@ -80,7 +80,9 @@ def pooled_auc(totals: Floats, good: Flags, weights: Floats) -> Floats:
     """The chance that a good rollout outscores a bad one of any dialogue, for each row of weights."""
     ascending = np.argsort(totals, kind="stable")
     starts = np.unique(totals[ascending], return_index=True)[1]
-    passes, fails = (np.add.reduceat((weights * kind)[:, ascending], starts, axis=1) for kind in (good, ~good))
+    passes, fails = (
+        np.add.reduceat((weights * kind)[:, ascending], starts, axis=1) for kind in (good, ~good)
+    )
     with np.errstate(invalid="ignore"):
         result: Floats = (passes * (fails.cumsum(1) - fails / 2)).sum(1) / (passes.sum(1) * fails.sum(1))
     return result

@@ -64,7 +64,15 @@ def legend_above(ax: Axes, columns: int = 2) -> None:
     # Given explicitly, since matplotlib would drop a name that starts with an underscore.
     handles = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     labels = [shortened(line.get_label(), 24) for line in handles]
-    ax.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0.2, borderpad=0)
+    ax.legend(
+        handles,
+        labels,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        borderaxespad=0.2,
+        borderpad=0,
+    )
 
 
 def shortened(text: object, most: int) -> str:

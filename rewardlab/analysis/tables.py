@@ -24,9 +24,13 @@ def of_columns(columns: Sequence[Column], gamma: float = 0.0) -> pd.DataFrame:
     rows = [
         (c.rollout.rollout_id, outcome_text(c.rollout), number, turn.response, value)
         for c in columns
-        for turn, (number, value) in zip(c.rollout.turns, next(iter(c.shown(gamma).values())).items(), strict=True)
+        for turn, (number, value) in zip(
+            c.rollout.turns, next(iter(c.shown(gamma).values())).items(), strict=True
+        )
     ]
-    return pd.DataFrame(rows, columns=["rollout_id", "outcome", "turn", "response", "return" if gamma else "reward"])
+    return pd.DataFrame(
+        rows, columns=["rollout_id", "outcome", "turn", "response", "return" if gamma else "reward"]
+    )
 
 
 def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = None) -> pd.DataFrame:
@@ -47,14 +51,18 @@ def all_rollouts(scores: Scores, dialogue_id: str) -> pd.DataFrame:
 def accuracy(table: Scores | pd.DataFrame) -> pd.DataFrame:
     """The rows of `compare` that say how often the better rollout wins."""
     table = compare(table) if isinstance(table, Scores) else table
-    main = table["statistic"].isin(["pairwise_accuracy", "pooled_auc"]) & table["metric"].isin(headline(table["metric"]))
+    main = table["statistic"].isin(["pairwise_accuracy", "pooled_auc"]) & table["metric"].isin(
+        headline(table["metric"])
+    )
     return table[main] if main.any() else table
 
 
 def headline(metrics: Sequence[str] | pd.Series) -> list[str]:
     """The metrics worth a figure: not the label that sums them, nor the soft twins of others."""
     names = list(dict.fromkeys(metrics))
-    return [name for name in names if name != "label" and not (name.startswith("soft_") and name[5:] in names)]
+    return [
+        name for name in names if name != "label" and not (name.startswith("soft_") and name[5:] in names)
+    ]
 
 
 def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
@@ -68,10 +76,16 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
     levels = table[metric] if table[metric].nunique() <= 5 else pd.qcut(table[metric], 5, duplicates="drop")
     rows = []
     for _, values in table[metric].groupby(levels, observed=True):
-        level = "–".join(dict.fromkeys(f"{end:.0f}" if abs(end) >= 10 else f"{end:.2g}" for end in (values.min(), values.max())))
+        level = "–".join(
+            dict.fromkeys(
+                f"{end:.0f}" if abs(end) >= 10 else f"{end:.2g}" for end in (values.min(), values.max())
+            )
+        )
         quantiles = np.percentile(totals[values.index], [5, 25, 50, 75, 95])
         rows.append((metric, level, *quantiles, len(values), grouped))
-    return pd.DataFrame(rows, columns=["metric", "level", "p5", "p25", "median", "p75", "p95", "n", "centred"])
+    return pd.DataFrame(
+        rows, columns=["metric", "level", "p5", "p25", "median", "p75", "p95", "n", "centred"]
+    )
 
 
 def system_means(scores: Scores) -> pd.DataFrame:
@@ -81,7 +95,7 @@ def system_means(scores: Scores) -> pd.DataFrame:
 def by_position(scores: Scores) -> pd.DataFrame:
     """The mean reward at each turn, for passes and fails apart where there are those."""
     metric = pass_metric(scores.corpus)
-    names = {1: f"{metric} = 1", 0: f"{metric} = 0"}
+    names: dict[float, str] = {1: f"{metric} = 1", 0: f"{metric} = 0"}
     groups = [
         (names.get(r.metrics.get(metric, -1), "not evaluated") if metric else "all rollouts", number)
         for r in scores.corpus.rollouts
@@ -118,6 +132,9 @@ def _means(scores: Scores, keys: pd.DataFrame) -> pd.DataFrame:
     draws, rewards, rows = draw_resamples(len(ids), 1000, 0), scores.turns["reward"].to_numpy(), []
     for _, group in keys.groupby(list(keys)):
         at = group.index.to_numpy()
-        sums, counts = (np.bincount(dialogue_index[at], weights, len(ids)) for weights in (rewards[at], np.ones(len(at))))
+        sums, counts = (
+            np.bincount(dialogue_index[at], weights, len(ids)).astype(float)
+            for weights in (rewards[at], np.ones(len(at)))
+        )
         rows.append({**group.iloc[0], **ratio(sums, counts, draws).columns()})
     return pd.DataFrame(rows)

@@ -47,11 +47,13 @@ def dialogue_html(columns: Sequence[Column], scales: Mapping[str, Scale], gamma:
     first = columns[0].rollout
     quantity = f"return, γ = {gamma:g}" if gamma else "reward"
     legends = "".join(
-        _legend(f"{name}: {quantity}" if len(scales) > 1 else quantity, scale) for name, scale in scales.items()
+        _legend(f"{name}: {quantity}" if len(scales) > 1 else quantity, scale)
+        for name, scale in scales.items()
     )
     return _framed(
         f'<div style="display:flex;flex-wrap:wrap;gap:4px 24px;align-items:center">'
-        f'<b style="font-size:1.15em;flex:1;overflow-wrap:anywhere">{escape(first.dialogue_id)}</b>{legends}</div>'
+        f'<b style="font-size:1.15em;flex:1;overflow-wrap:anywhere">'
+        f"{escape(first.dialogue_id)}</b>{legends}</div>"
         f"{_goal(describe_goal(first.goal))}{_table(columns, scales, gamma)}{_running_totals(columns)}"
     )
 
@@ -68,7 +70,9 @@ def words_html(effects: Sequence[tuple[str, float]]) -> str:
         f'background:{scale.css(effect)}">{escape(word)}<br><small>{number(effect)}</small></span>'
         for word, effect in effects
     )
-    return _framed(f'<div style="opacity:.8">What the turn loses without each word:</div><div dir="auto">{chips}</div>')
+    return _framed(
+        f'<div style="opacity:.8">What the turn loses without each word:</div><div dir="auto">{chips}</div>'
+    )
 
 
 def number(value: float) -> str:
@@ -90,8 +94,9 @@ def _framed(body: str) -> str:
 def _goal(goal: str) -> str:
     text = f'<div dir="auto" style="{_TEXT};max-height:14em">{escape(goal)}</div>'
     if len(goal) > _LONG_GOAL:
-        text = f'<details><summary style="cursor:pointer">{escape(" ".join(goal[:100].split()))}…</summary>{text}</details>'
-    style = "display:flex;gap:10px;margin:6px 0;padding:6px 8px;border-radius:4px;background:rgba(128,128,128,.12)"
+        start = escape(" ".join(goal[:100].split()))
+        text = f'<details><summary style="cursor:pointer">{start}…</summary>{text}</details>'
+    style = "display:flex;gap:10px;margin:6px 0;padding:6px 8px;border-radius:4px;background:#80808020"
     return f'<div class="rl-goal" style="{style}"><b>Goal</b>{text}</div>' if goal else ""
 
 
@@ -102,7 +107,8 @@ def _legend(title: str, scale: Scale) -> str:
     )
     return (
         f'<span class="rl-legend" style="white-space:nowrap">{escape(title)}&ensp;{number(scale.low)} '
-        f'<span style="display:inline-flex;vertical-align:middle;border:{_RULE}">{steps}</span> {number(scale.high)}</span>'
+        f'<span style="display:inline-flex;vertical-align:middle;border:{_RULE}">{steps}</span> '
+        f"{number(scale.high)}</span>"
     )
 
 
@@ -126,7 +132,8 @@ def _table(columns: Sequence[Column], scales: Mapping[str, Scale], gamma: float)
     if any(column.rollout.closing for column in columns):
         rows.append(_row("end", [_heard(column.rollout.closing) for column in columns]))
     return (
-        f'<div style="max-height:68vh;overflow:auto"><table style="table-layout:fixed;width:100%;margin:0;font-size:13px;'
+        f'<div style="max-height:68vh;overflow:auto">'
+        f'<table style="table-layout:fixed;width:100%;margin:0;font-size:13px;'
         f'color:inherit;min-width:{60 + 230 * len(columns)}px;border-collapse:collapse">'
         f'<tr><th style="{sticky};width:44px">turn</th>{heads}</tr>{"".join(rows)}</table></div>'
     )
@@ -140,7 +147,11 @@ def _subtitle(rollout: Rollout) -> str:
 def _row(head: str, cells: Sequence[str], marked: bool = False) -> str:
     style = f"{_CELL};border-top:{_RULE}"
     edge = ";box-shadow:inset 3px 0 currentColor" if marked else ""
-    return f'<tr><td style="{style}{edge}">{head}</td>' + "".join(f'<td style="{style}">{c}</td>' for c in cells) + "</tr>"
+    return (
+        f'<tr><td style="{style}{edge}">{head}</td>'
+        + "".join(f'<td style="{style}">{c}</td>' for c in cells)
+        + "</tr>"
+    )
 
 
 def _turn(turn: Turn, values: Mapping[str, float], scales: Mapping[str, Scale]) -> str:
@@ -153,7 +164,8 @@ def _turn(turn: Turn, values: Mapping[str, float], scales: Mapping[str, Scale]) 
     )
     said = _lines(turn.response) if turn.response.strip() else '<i style="opacity:.7">(empty)</i>'
     return (
-        f'{_heard(turn.user)}<div style="display:flex;gap:8px;padding:5px 7px;border-radius:4px;border:{_RULE};'
+        f"{_heard(turn.user)}"
+        f'<div style="display:flex;gap:8px;padding:5px 7px;border-radius:4px;border:{_RULE};'
         f'background:{scales[main].css(values[main])}">'
         f'<div class="rl-response" dir="auto" style="{_TEXT};flex:1;max-height:14em">{said}</div>'
         f'<div style="text-align:right;font-variant-numeric:tabular-nums">{chips}</div></div>'
@@ -161,7 +173,11 @@ def _turn(turn: Turn, values: Mapping[str, float], scales: Mapping[str, Scale]) 
 
 
 def _heard(text: str) -> str:
-    return f'<div dir="auto" style="{_TEXT};max-height:7em;opacity:.75;margin-bottom:3px">{_lines(text)}</div>' if text else ""
+    return (
+        f'<div dir="auto" style="{_TEXT};max-height:7em;opacity:.75;margin-bottom:3px">{_lines(text)}</div>'
+        if text
+        else ""
+    )
 
 
 def _lines(text: str) -> str:
@@ -169,7 +185,7 @@ def _lines(text: str) -> str:
     lines = []
     for line in text.split("\n"):
         mark = next((mark for mark in (CALL, RESULT) if line.startswith(mark)), None)
-        code = f'<span style="font-family:monospace;font-size:12px">{escape(line.removeprefix(mark or ""))}</span>'
+        code = f'<span style="font:12px monospace">{escape(line.removeprefix(mark or ""))}</span>'
         lines.append(f"<b><small>{mark[1:-1].upper()}</small></b>{code}" if mark else escape(line))
     return "\n".join(lines)
 
@@ -198,14 +214,23 @@ def _running_totals(columns: Sequence[Column]) -> str:
     for i, j, turns, totals in curves:
         points = " ".join(f"{x_of(x):.1f},{y_of(y):.1f}" for x, y in zip(turns, totals, strict=True))
         dashes = ' stroke-dasharray="4 3"' if j else ""
-        shapes.append(f'<polyline points="{points}" fill="none" stroke="{LINES[i % len(LINES)]}" stroke-width="2"{dashes}/>')
-    shapes += [f'<text x="40" y="{y_of(y) + 4:.1f}" text-anchor="end">{number(y)}</text>' for y in {low, high}]
-    shapes += [f'<text x="{x_of(n):.1f}" y="96" text-anchor="middle">{n}</text>' for n in range(0, last + 1, last // 10 + 1)]
+        shapes.append(
+            f'<polyline points="{points}" fill="none" '
+            f'stroke="{LINES[i % len(LINES)]}" stroke-width="2"{dashes}/>'
+        )
+    shapes += [
+        f'<text x="40" y="{y_of(y) + 4:.1f}" text-anchor="end">{number(y)}</text>' for y in {low, high}
+    ]
+    shapes += [
+        f'<text x="{x_of(n):.1f}" y="96" text-anchor="middle">{n}</text>'
+        for n in range(0, last + 1, last // 10 + 1)
+    ]
     shapes.append('<text x="40" y="96" text-anchor="end">turn</text>')
-    totals = "".join(
+    key = "".join(
         f"<div>{_swatch(i)}{escape(column.rollout.rollout_id)}: "
         + ", ".join(
-            f"<b>{number(rewards.sum())}</b>" + (f" {escape(name)}{' (dashed)' if j else ''}" if len(column.rewards) > 1 else "")
+            f"<b>{number(rewards.sum())}</b>"
+            + (f" {escape(name)}{' (dashed)' if j else ''}" if len(column.rewards) > 1 else "")
             for j, (name, rewards) in enumerate(column.rewards.items())
         )
         + "</div>"
@@ -214,5 +239,5 @@ def _running_totals(columns: Sequence[Column]) -> str:
     return (
         f'<div style="display:flex;flex-wrap:wrap;gap:4px 20px;padding-top:8px;border-top:{_RULE}">'
         f'<svg width="380" height="100" font-size="11" fill="currentColor" role="img">{"".join(shapes)}</svg>'
-        f'<div class="rl-totals"><b>Running total</b>{totals}</div></div>'
+        f'<div class="rl-totals"><b>Running total</b>{key}</div></div>'
     )

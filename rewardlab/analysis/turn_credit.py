@@ -8,8 +8,8 @@ import pandas as pd
 
 from rewardlab.analysis import rankings
 from rewardlab.analysis.baselines import turn_baselines
-from rewardlab.bootstrap import draw_resamples, ratio
 from rewardlab.analysis.comparison import COLUMNS, named_apart
+from rewardlab.bootstrap import draw_resamples, ratio
 from rewardlab.corpus import Turn
 from rewardlab.errors import InputError
 from rewardlab.pivotal import Outcome, mark_pivotal
@@ -41,12 +41,14 @@ def credit(
                 if not (pairs := values[:, None] > values).any():
                     continue
                 rewards = {name: one[rollout.key] for name, one in scorers.items()} | turn_baselines(rollout)
-                won, count = rankings.wins(rankings.reward_order(np.stack(list(rewards.values()))), pairs[None])
+                won, count = rankings.wins(
+                    rankings.reward_order(np.stack(list(rewards.values()))), pairs[None]
+                )
                 for name, wins in zip(rewards, won, strict=True):
                     sums.setdefault(name, np.zeros((2, len(corpus))))[:, index] += wins, count[0]
         rows += [
-            {"metric": truth, "statistic": "credit", "scorer": name, **ratio(*found, draws).columns()}
-            for name, found in sums.items()
+            {"metric": truth, "statistic": "credit", "scorer": name, **ratio(won, pairs, draws).columns()}
+            for name, (won, pairs) in sums.items()
         ]
     return pd.DataFrame(rows, columns=COLUMNS)
 
@@ -72,13 +74,17 @@ def agreement(scores: Scores, *others: Scores) -> pd.DataFrame:
             orders = [rankings.reward_order(one.rollouts["total_reward"].to_numpy()[at]) for one in (a, b)]
             same += (orders[0] == orders[1])[:, np.tri(at.shape[1], k=-1, dtype=bool)].ravel().tolist()
         both = pd.DataFrame({"a": a.turns["reward"], "b": b.turns["reward"]})
-        rows.append({
-            "first": first,
-            "second": second,
-            "turn_spearman": both.corr(method="spearman").iloc[0, 1],
-            "same_best_turn": np.mean([x.argmax() == y.argmax() for x, y in zip(a.rewards, b.rewards, strict=True)]),
-            "same_order": np.mean(same) if same else np.nan,
-        })
+        rows.append(
+            {
+                "first": first,
+                "second": second,
+                "turn_spearman": both.corr(method="spearman").iloc[0, 1],
+                "same_best_turn": np.mean(
+                    [x.argmax() == y.argmax() for x, y in zip(a.rewards, b.rewards, strict=True)]
+                ),
+                "same_order": np.mean(same) if same else np.nan,
+            }
+        )
     return pd.DataFrame(rows)
 
 

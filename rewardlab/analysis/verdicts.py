@@ -56,7 +56,10 @@ def verdict(scores: Scores, *others: Scores, probes: Probed | None = None) -> Ve
     learned = list(scores.label or scores.corpus.metrics)
     main = main_metric(learned) or next(iter(learned), "")
     accuracy = compare(scores)
-    metrics = [main, *(name for name in scores.corpus.metrics if name != main and not name.startswith("soft_"))]
+    metrics = [
+        main,
+        *(name for name in scores.corpus.metrics if name != main and not name.startswith("soft_")),
+    ]
     findings = [_ranking(accuracy[accuracy["metric"] == metric], metric) for metric in metrics]
     findings += _shortcuts(shortcuts(scores), main)
     findings += _credit(credit(scores))
@@ -72,11 +75,16 @@ def _figure(row: Any) -> str:
 def _ranking(table: pd.DataFrame, metric: str) -> Finding:
     rows = table[table["statistic"].isin(_ACCURACIES)].set_index("scorer")
     if rows.empty or pd.isna(rows["value"]["reward"]):
-        return OPEN, f"Ranking by {metric}: the data is too little to tell, since no two rollouts differ in it."
+        return (
+            OPEN,
+            f"Ranking by {metric}: the data is too little to tell, since no two rollouts differ in it.",
+        )
     own, length = rows.loc["reward"], rows["value"]["length"]
     rival = rows["value"].drop("reward").idxmax()
     pooled = own["statistic"] == "pooled_auc"
-    measure = f"AUC {_figure(own)} across dialogues" if pooled else f"{_figure(own)} of {own['n']:,} pairs right"
+    measure = (
+        f"AUC {_figure(own)} across dialogues" if pooled else f"{_figure(own)} of {own['n']:,} pairs right"
+    )
     stated = f"Ranking by {metric}: {measure}; the best baseline, {rival}, has {rows['value'][rival]:.2f}."
     dialogues = own["n"] if pooled else table.loc[table["statistic"] == "ndcg", "n"].iloc[0]
     if dialogues < FEWEST_DIALOGUES:
@@ -93,7 +101,10 @@ def _ranking(table: pd.DataFrame, metric: str) -> Finding:
 
 def _shortcuts(table: pd.DataFrame, metric: str) -> Iterator[Finding]:
     rows = table[(table["metric"] == metric) & (table["scorer"] == "reward") & (table["n"] > 0)]
-    subjects = {"similar_length": "rollouts of about equal length", "unseen_sources": "sources left out of training"}
+    subjects = {
+        "similar_length": "rollouts of about equal length",
+        "unseen_sources": "sources left out of training",
+    }
     for _, row in rows.iterrows():
         clear = row["n"] >= 3 * FEWEST_DIALOGUES
         heading = TRUST if clear and row["low"] > 0.5 else DISTRUST if clear and row["high"] < 0.5 else OPEN
@@ -110,7 +121,8 @@ def _credit(table: pd.DataFrame) -> Iterator[Finding]:
         subject = "pivotal turns" if truth == "pivotal" else "the turns labelled better"
         yield (
             heading if own["n"] >= 3 * FEWEST_DIALOGUES else OPEN,
-            f"Crediting {subject}: {_figure(own)}; the best baseline, {rivals.idxmax()}, has {rivals.max():.2f}.",
+            f"Crediting {subject}: {_figure(own)}; "
+            f"the best baseline, {rivals.idxmax()}, has {rivals.max():.2f}.",
         )
 
 

@@ -22,7 +22,9 @@ def word_effects(scorer: Scorer, rollout: Rollout, index: int) -> list[tuple[str
     pieces = [" ".join(words[start : start + size]) for start in range(0, len(words), size)]
     texts = [pieces, *(pieces[:i] + pieces[i + 1 :] for i in range(len(pieces)))]
     whole, *without = scorer.rewards([rollout.with_turn(index, response=" ".join(text)) for text in texts])
-    return [(piece, float(whole[index] - rewards[index])) for piece, rewards in zip(pieces, without, strict=True)]
+    return [
+        (piece, float(whole[index] - rewards[index])) for piece, rewards in zip(pieces, without, strict=True)
+    ]
 
 
 class Events:
@@ -64,26 +66,37 @@ class Events:
 class Workbench:
     """Holds at most one changed rollout, which the explorer shows beside the others."""
 
-    def __init__(self, scorer: Scorer, probes: Callable[[], Mapping[str, Probe]], events: Events, redraw: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        scorer: Scorer,
+        probes: Callable[[], Mapping[str, Probe]],
+        events: Events,
+        redraw: Callable[[], None],
+    ) -> None:
         self._scorer, self._probes, self._events, self._redraw = scorer, probes, events, redraw
         self._columns: dict[str, Column] = {}
         self.changed: Column | None = None
         narrow = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
         self.rollout = w.Dropdown(description="Change", **narrow).add_class("rl-edit-rollout")
         self.turn = w.Dropdown(description="turn", **narrow).add_class("rl-edit-turn")
-        self.probe = w.Dropdown(description="or apply a probe", options=["", *probes()], **narrow).add_class("rl-probe")
+        self.probe = w.Dropdown(description="or apply a probe", options=["", *probes()], **narrow).add_class(
+            "rl-probe"
+        )
         self.text = w.Textarea(continuous_update=False, rows=2, layout={"width": "99%"}).add_class("rl-edit")
         self.rescore, self.explain, self.reset = (
-            w.Button(description=text, layout={"width": "auto"}) for text in ("Rescore", "Which words count?", "Undo")
+            w.Button(description=text, layout={"width": "auto"})
+            for text in ("Rescore", "Which words count?", "Undo")
         )
         self.words = w.HTML().add_class("rl-words")
         wrap = {"flex_flow": "row wrap"}
-        self.widget = w.VBox([
-            w.HBox([self.rollout, self.turn, self.probe], layout=wrap),
-            self.text,
-            w.HBox([self.rescore, self.explain, self.reset], layout=wrap),
-            self.words,
-        ])
+        self.widget = w.VBox(
+            [
+                w.HBox([self.rollout, self.turn, self.probe], layout=wrap),
+                self.text,
+                w.HBox([self.rescore, self.explain, self.reset], layout=wrap),
+                self.words,
+            ]
+        )
         events.on(self._start_again, self.rollout, self.reset)
         events.on(self._load_turn, self.turn)
         events.on(self._edit, self.text, self.rescore)
@@ -128,7 +141,9 @@ class Workbench:
             return self._show(changed, f"+ {name}")
         self._start_again()
         if name:
-            self._events.say(f"The {name} probe does not apply here: it needs placeholders or a pivotal turn.")
+            self._events.say(
+                f"The {name} probe does not apply here: it needs placeholders or a pivotal turn."
+            )
 
     def _show(self, rollout: Rollout, how: str) -> None:
         name = next(iter(self._columns[self.rollout.value].rewards))

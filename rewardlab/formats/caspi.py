@@ -77,7 +77,7 @@ def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[li
 
 def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
     dialogues = read_json(file)
-    for name, dialogue in dialogues.items() if isinstance(dialogues, dict) else [("0", None)]:
+    for name, dialogue in dialogues.items() if isinstance(dialogues, dict) else [("0", {})]:
         try:
             turns = tuple(
                 Turn(
@@ -96,9 +96,17 @@ def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
                 f"{file}, dialogue {name}: {error} is missing or malformed. Expected "
                 '{id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
             ) from None
-        yield name, Rollout(
-            dialogue_id=name, rollout_id="human", source="human", is_reference=True,
-            goal=goal, turns=turns, metrics=_HUMAN_METRICS,
+        yield (
+            name,
+            Rollout(
+                dialogue_id=name,
+                rollout_id="human",
+                source="human",
+                is_reference=True,
+                goal=goal,
+                turns=turns,
+                metrics=_HUMAN_METRICS,
+            ),
         )
 
 
@@ -109,7 +117,7 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
         key.isdigit() and isinstance(said, dict) and "resp_gen" in said for key, said in cell.items()
     ):
         raise InputError(f'{place}: the rollout cell must be {{"0": {{"resp_gen": ...}}, ...}}.')
-    turns = []
+    turns: list[Turn] = []
     for number, turn in zip(human.turn_numbers, human.turns, strict=True):
         if (said := cell.pop(str(number), None)) is None:
             notes.add("Turns that a rollout lacks; the others keep their numbers", f"{place}, turn {number}")
@@ -125,7 +133,9 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
         return None
     numbers = {name: as_number(values[name], name, place) for name in _METRICS}
     metrics = {name: number for name, number in numbers.items() if number is not None}
-    return replace(human, rollout_id=epoch, source=epoch, is_reference=False, turns=tuple(turns), metrics=metrics)
+    return replace(
+        human, rollout_id=epoch, source=epoch, is_reference=False, turns=tuple(turns), metrics=metrics
+    )
 
 
 def _state(span: str) -> Mapping[str, Mapping[str, str]]:
@@ -162,7 +172,9 @@ def write_returns(scores: Scores, path: Path, gamma: float) -> Path:
     returns = {
         rollout.dialogue_id: {
             str(number): {"G": value, "gamma": float(gamma)}
-            for number, value in zip(rollout.turn_numbers, discounted_returns(rewards, gamma).tolist(), strict=True)
+            for number, value in zip(
+                rollout.turn_numbers, discounted_returns(rewards, gamma).tolist(), strict=True
+            )
         }
         for rollout, rewards in scores.items()
         if rollout.is_reference

@@ -164,7 +164,9 @@ def _call_text(call: Any) -> str:
     if not isinstance(call, Mapping):
         return f"{CALL} {as_text(call)}"
     function = call["function"] if isinstance(call.get("function"), Mapping) else call
-    given = next((function[k] for k in ("arguments", "input", "args") if function.get(k) is not None), {})
+    given: Any = next(
+        (function[k] for k in ("arguments", "input", "args") if function.get(k) is not None), {}
+    )
     arguments = nested(given)
     if isinstance(arguments, Mapping):
         stated = {key: value for key, value in arguments.items() if value is not None}

@@ -30,7 +30,9 @@ def advantages(scores: Scores, *, gamma: float = 1.0) -> pd.DataFrame:
             leave_one_out([g, *sampled])[0] if rollout.is_reference else next(among_samples)
             for g, rollout in zip(own, dialogue.rollouts, strict=True)
         ]
-    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]), advantage=np.concatenate([[], *gains]))
+    return scores.turns.assign(
+        discounted_return=np.concatenate([[], *returns]), advantage=np.concatenate([[], *gains])
+    )
 
 
 def export_returns(

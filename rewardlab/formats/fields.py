@@ -58,8 +58,12 @@ def is_known(name: str, fields: Fields) -> bool:
 
 
 def check_fields(fields: object) -> None:
-    if not isinstance(fields, Mapping) or not all(isinstance(x, str) for item in fields.items() for x in item):
-        raise InputError(f'fields must map names to names, like {{"dialogue_id": "task.id"}}, not {fields!r}.')
+    if not isinstance(fields, Mapping) or not all(
+        isinstance(x, str) for item in fields.items() for x in item
+    ):
+        raise InputError(
+            f'fields must map names to names, like {{"dialogue_id": "task.id"}}, not {fields!r}.'
+        )
     for name in fields:
         # Any other key names a metric, so a near miss is most likely a slip.
         if name not in FIELDS and get_close_matches(name, FIELDS, cutoff=0.88):

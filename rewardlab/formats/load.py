@@ -39,7 +39,9 @@ def load_corpus(
     fields, notes = fields or {}, Notes()
     check_fields(fields)
     if isinstance(data, pd.DataFrame):
-        return _corpus({"": _rollouts(frame_records(data), "The DataFrame", fields, notes)}, "The DataFrame", notes)
+        return _corpus(
+            {"": _rollouts(frame_records(data), "The DataFrame", fields, notes)}, "The DataFrame", notes
+        )
     path = Path(data).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
@@ -81,7 +83,7 @@ def _rollouts(raw: Sequence[Record], name: str, fields: Fields, notes: Notes) ->
     declared = [key.removeprefix("metrics.") for key in fields if key not in FIELDS]
     if pair := pair_fields(names):
         placed = pair_rollouts(records, pair, notes)
-    elif "messages" in names or {"turns", "dialogue_id"} <= names and "response" not in names:
+    elif "messages" in names or ({"turns", "dialogue_id"} <= names and "response" not in names):
         placed = _whole_rollouts(records, declared, notes)
     elif {"prompt", "response"} <= names and not names & {"turn", "user", "rollout_id"}:
         placed = _whole_rollouts([_as_chat(record) for record in records], declared, notes)
@@ -90,7 +92,8 @@ def _rollouts(raw: Sequence[Record], name: str, fields: Fields, notes: Notes) ->
     else:
         raise _not_understood(raw, names, name)
 
-    rollouts, places = [], {}
+    rollouts = []
+    places: dict[tuple[str, ...], str] = {}
     for place, rollout in placed:
         key = (*rollout.key, rollout.source)
         if rollout.rollout_id and key in places:
@@ -163,7 +166,11 @@ def _corpus(by_file: dict[str, list[Rollout]], name: str, notes: Notes) -> Corpu
 def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> InputError:
     first = {key: nested(value) for key, value in raw[0].values.items()}
     lists = {key: value[0] for key, value in first.items() if isinstance(value, list) and value}
-    if len(raw) == 1 and len(lists) > 1 and all(isinstance(v, dict) and "response" in v for v in lists.values()):
+    if (
+        len(raw) == 1
+        and len(lists) > 1
+        and all(isinstance(v, dict) and "response" in v for v in lists.values())
+    ):
         return InputError(
             f"{name} looks like MultiWOZ predictions, which need the corpus: put it in the "
             "predictions folder of `rewardlab download multiwoz`, or use rl.multiwoz.load."

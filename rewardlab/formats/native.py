@@ -111,7 +111,9 @@ def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> l
     for rollout in rollouts:
         if rollout.turns[0].number is not None:
             numbers = [number - first for number in rollout.turn_numbers]
-            gaps = [now if now != last + 1 else None for last, now in zip([-1, *numbers], numbers, strict=False)]
+            gaps = [
+                now if now != last + 1 else None for last, now in zip([-1, *numbers], numbers, strict=False)
+            ]
             if any(gaps):
                 notes.add("Rollouts that lack a turn; the others keep their numbers", "/".join(rollout.key))
             turns = (replace(turn, number=gap) for turn, gap in zip(rollout.turns, gaps, strict=True))

@@ -92,8 +92,7 @@ def _conversations(prompt: Any, *answers: Any) -> list[list[Any]]:
         replies = [as_messages(answer, "assistant") for answer in answers]
     opening = as_messages(prompt.strip() if isinstance(prompt, str) else prompt, "user")
     return [
-        reply if reply and role_of(reply[0]) in ("user", "system") else opening + reply
-        for reply in replies
+        reply if reply and role_of(reply[0]) in ("user", "system") else opening + reply for reply in replies
     ]
 
 
@@ -109,4 +108,6 @@ def _shared_prompt(texts: Sequence[str]) -> str:
 def _transcript(text: str) -> list[dict[str, str]]:
     """`Human: ... Assistant: ...`, as in Anthropic's HH data."""
     pieces = _SPEAKER.split(text)[1:]
-    return [{"role": who, "content": said.strip()} for who, said in zip(pieces[::2], pieces[1::2], strict=True)]
+    return [
+        {"role": who, "content": said.strip()} for who, said in zip(pieces[::2], pieces[1::2], strict=True)
+    ]

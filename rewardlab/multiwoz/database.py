@@ -22,9 +22,7 @@ class Database:
         self._fitting: dict[tuple[str, str, str], frozenset[int]] = {}
         for domain in DATABASE_DOMAINS:
             self._rows[domain] = [
-                normalize_slots(
-                    {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
-                )
+                normalize_slots({k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED})
                 for row in read_json(folder / f"{domain}_db.json")
             ]
 

@@ -48,9 +48,7 @@ def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
             state=state,
             domains=domains,
         )
-        for user, system, state, domains in zip(
-            users, systems, states, active_domains(states), strict=False
-        )
+        for user, system, state, domains in zip(users, systems, states, active_domains(states), strict=False)
     )
     goal = {d: _goal(raw["goal"][d]) for d in raw["goal"] if d in DOMAINS and raw["goal"][d]}
     booked = tuple(

@@ -23,9 +23,7 @@ def is_root(path: Path) -> bool:
     return any((path / name).is_file() for name in PART_FILES.values())
 
 
-def load(
-    root: PathLike, *, predictions: Iterable[PathLike] | None = None, part: str = "test"
-) -> Corpus:
+def load(root: PathLike, *, predictions: Iterable[PathLike] | None = None, part: str = "test") -> Corpus:
     """Systems' rollouts and the human ones, evaluated, with their pivotal turns marked.
 
     `predictions` defaults to `root/predictions/*.json`; a rollout's source is its file's stem.

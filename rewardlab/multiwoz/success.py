@@ -8,9 +8,7 @@ from rewardlab.multiwoz.database import DATABASE_DOMAINS, Database
 from rewardlab.slots import goal_domains, placeholders, requested
 
 
-def task_metrics(
-    rollout: Rollout, booked: Sequence[Collection[str]], database: Database
-) -> dict[str, float]:
+def task_metrics(rollout: Rollout, booked: Sequence[Collection[str]], database: Database) -> dict[str, float]:
     """Hard and soft match and success. `booked[t]` holds the domains booked by turn t."""
     verdicts = [
         _judge_domain(rollout, domain, goal, booked, database)

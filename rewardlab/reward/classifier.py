@@ -13,9 +13,9 @@ from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.files import PathLike
 from rewardlab.formats.chat import as_conversation, message_text
-from rewardlab.reward.encoders import position_limit, quiet_transformers
-from rewardlab.reward.batching import best_device
 from rewardlab.returns import Floats
+from rewardlab.reward.batching import best_device
+from rewardlab.reward.encoders import position_limit, quiet_transformers
 from rewardlab.scores import Scores, label_for
 
 
@@ -37,10 +37,14 @@ class ClassifierScorer:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the reward model {name!r}: {str(error).splitlines()[0]}") from None
         if info["missing_keys"]:
-            raise InputError(f"{name} is no trained classifier: it lacks {listing(sorted(info['missing_keys']), 3)}.")
+            raise InputError(
+                f"{name} is no trained classifier: it lacks {listing(sorted(info['missing_keys']), 3)}."
+            )
         classes = [model.config.id2label[i] for i in range(model.config.num_labels)]
         if len(classes) > 1 and positive not in classes:
-            raise InputError(f"Say which class of {name} is good, with positive=. {unknown('class', positive, classes)}")
+            raise InputError(
+                f"Say which class of {name} is good, with positive=. {unknown('class', positive, classes)}"
+            )
         self._positive = classes.index(positive) if len(classes) > 1 else 0
         self._model = model.to(best_device())
         self._limit = position_limit(model.config.to_dict()) or 4096
@@ -57,14 +61,23 @@ class ClassifierScorer:
     @torch.no_grad()
     def _rewards(self, rollouts: Sequence[Rollout]) -> tuple[list[Floats], int]:
         prefixes = [
-            [self._text(messages[: i + 1]) for i, message in enumerate(messages) if message["role"] == "assistant"]
+            [
+                self._text(messages[: i + 1])
+                for i, message in enumerate(messages)
+                if message["role"] == "assistant"
+            ]
             for messages in map(as_conversation, rollouts)
         ]
         values, full = {}, 0
         # One at a time: decoder classifiers find their last token by a pad token that many lack.
-        for text in tqdm(dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring", delay=2):
+        for text in tqdm(
+            dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring", delay=2
+        ):
             inputs = self._tokenizer(
-                text, truncation=True, max_length=self._limit, return_tensors="pt",
+                text,
+                truncation=True,
+                max_length=self._limit,
+                return_tensors="pt",
                 add_special_tokens=not self._tokenizer.chat_template,
             )
             full += inputs["input_ids"].shape[1] == self._limit

@@ -1,20 +1,37 @@
 """Damaged copies of good rollouts, which training treats as known to be worse."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
 from rewardlab.corpus import Corpus, Rollout, Turn
 from rewardlab.probes import appended, every_placeholder, repeat
 
-Damage = Callable[[Rollout, Random], Rollout]
+
+@dataclass(frozen=True)
+class Damage:
+    """A change, and the margin by which the changed copy's total should fall below the original's."""
+
+    change: Callable[[Rollout, Random], Rollout]
+    margin: float = 0.3
+    copies: int = 1  # for each list of a batch
 
 
 def damages(corpus: Corpus) -> dict[str, Damage]:
     """The kinds that suit a corpus. A kind named like a probe marks that probe as trained against."""
     words = every_placeholder(corpus)
-    return ({"spam": partial(_spam, words=words)} if len(words) > 1 else {}) | {"repeat": repeat, "stutter": _stutter}
+    spam = {"spam": Damage(partial(_spam, words=words))} if len(words) > 1 else {}
+    # Repeats and blanks bring the encoder few new inputs, so more copies cost little.
+    return spam | {
+        "repeat": Damage(repeat, copies=3),
+        "stutter": Damage(_stutter),
+        "blank": Damage(_blank, margin=0, copies=3),  # the turn may have been idle, so a tie is fine
+    }
+
+
+def _blank(rollout: Rollout, rng: Random) -> Rollout:
+    return rollout.with_turn(rng.randrange(len(rollout.turns)), response="", act="")
 
 
 def _spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:

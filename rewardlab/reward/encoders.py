@@ -90,7 +90,9 @@ def _pretrained(name: str, bracketed: list[str], dropout: float | None) -> Encod
         ) from None
     unused = ("pooler", "decoder") if config.is_encoder_decoder else ("pooler",)
     if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
-        raise InputError(f"The encoder {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
+        raise InputError(
+            f"The encoder {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint."
+        )
     if len(wrapper) <= len(wrapper.all_special_ids):
         raise InputError(f"The encoder {name!r} has no tokenizer files. Save its tokenizer beside it.")
 

@@ -40,8 +40,14 @@ def fit(
     bf16 = uses_bf16(config.precision, network.offset.device)
     plan = _plan(train, config)
     per_epoch = len(plan) // (config.max_epochs or 1)
-    validations = {math.ceil(k * per_epoch / config.validations_per_epoch) % per_epoch for k in range(config.validations_per_epoch)}
-    held = [objective.batch(part, Random(f"{config.seed}:valid:{i}")) for i, part in enumerate(_chunks(valid, _VALIDATION_LISTS))]
+    validations = {
+        math.ceil(k * per_epoch / config.validations_per_epoch) % per_epoch
+        for k in range(config.validations_per_epoch)
+    }
+    held = [
+        objective.batch(part, Random(f"{config.seed}:valid:{i}"))
+        for i, part in enumerate(_chunks(valid, _VALIDATION_LISTS))
+    ]
     optimizer = make_optimizer(network, config)
     best, progress = load_checkpoint(checkpoint, network, optimizer)
 
@@ -71,10 +77,16 @@ def fit(
             elif config.schedule == "plateau" and progress.stale % config.decay_after == 0:
                 progress.rate_factor *= config.decay
             progress.finished = progress.stale >= config.patience or progress.step == len(plan)
-            progress.history.append({
-                "step": progress.step, "epoch": progress.step / per_epoch, "learning_rate": rate,
-                "train_loss": sum(losses) / len(losses), **measured, "best": gain,
-            })
+            progress.history.append(
+                {
+                    "step": progress.step,
+                    "epoch": progress.step / per_epoch,
+                    "learning_rate": rate,
+                    "train_loss": sum(losses) / len(losses),
+                    **measured,
+                    "best": gain,
+                }
+            )
             losses = []
             bar.set_postfix(valid_loss=f"{measured['valid_loss']:.3f}", refresh=False)
             if checkpoint:
@@ -96,8 +108,12 @@ def make_optimizer(network: RewardNetwork, config: Config) -> torch.optim.Optimi
 
 
 def take_step(
-    network: RewardNetwork, objective: Objective, optimizer: torch.optim.Optimizer,
-    batches: Sequence[Batch], rate: float, bf16: bool,
+    network: RewardNetwork,
+    objective: Objective,
+    optimizer: torch.optim.Optimizer,
+    batches: Sequence[Batch],
+    rate: float,
+    bf16: bool,
 ) -> float:
     """One update from these batches. A loss or gradient that is not finite changes nothing."""
     network.train()
@@ -117,7 +133,9 @@ def take_step(
 
 def _plan(train: Sequence[Dialogue], config: Config) -> list[Sequence[Dialogue]]:
     """The dialogues of every step."""
-    epochs = (Random(f"{config.seed}:epoch:{e}").sample(train, len(train)) for e in range(config.max_epochs or 1))
+    epochs = (
+        Random(f"{config.seed}:epoch:{e}").sample(train, len(train)) for e in range(config.max_epochs or 1)
+    )
     return [part for order in epochs for part in _chunks(order, config.lists_per_step * config.accumulate)]
 
 
@@ -133,7 +151,9 @@ def _rate(config: Config, progress: Progress, steps: int) -> float:
 
 
 @torch.no_grad()
-def _validate(network: RewardNetwork, objective: Objective, held: Sequence[Batch], bf16: bool) -> dict[str, Any]:
+def _validate(
+    network: RewardNetwork, objective: Objective, held: Sequence[Batch], bf16: bool
+) -> dict[str, Any]:
     """The same lists every time, so that two validations differ only by the weights."""
     network.eval()
     outcomes = [objective(network, batch, bf16) for batch in held]

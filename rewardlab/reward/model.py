@@ -85,7 +85,9 @@ class RewardModel:
         rewards = self._rewards(corpus.rollouts, cuts)
         met = {d.id: self.experience.dialogues.get(dialogue_mark(d.rollouts[0])) for d in corpus}
         parts = {name: part for name, part in met.items() if isinstance(part, str)}
-        training = Training(self.id, self.config.action, parts, self.experience.source_means, self.experience.damage)
+        training = Training(
+            self.id, self.config.action, parts, self.experience.source_means, self.experience.damage
+        )
         label = self.config.label
         if not isinstance(label, Mapping) or not set(label) <= set(corpus.metrics):
             label = label_for(corpus, None)
@@ -129,7 +131,9 @@ class RewardModel:
             )
         size = self.reader.tokenizer.get_vocab_size()
         if probabilities.ndim != 2 or probabilities.shape[1] != size:
-            raise InputError(f"probabilities must have the shape (length, {size}), not {tuple(probabilities.shape)}.")
+            raise InputError(
+                f"probabilities must have the shape (length, {size}), not {tuple(probabilities.shape)}."
+            )
         *earlier, last = self.reader.texts(rollout)
         # Row k goes in as the id -1 - k, so the layout shows which rows it kept, and where.
         ids, present = padded([self.reader.with_action(last, [-1 - k for k in range(len(probabilities))])])
@@ -157,7 +161,9 @@ class RewardModel:
             "architecture": self.architecture,
             "experience": asdict(self.experience),
         }
-        write_manifest(folder / "model.json", MODEL_FORMAT, content, ["weights.safetensors", "tokenizer.json"])
+        write_manifest(
+            folder / "model.json", MODEL_FORMAT, content, ["weights.safetensors", "tokenizer.json"]
+        )
 
     @classmethod
     def load(cls, folder: PathLike, *, precision: str = "fp32") -> RewardModel:
@@ -172,7 +178,9 @@ class RewardModel:
         folder = folder / "model" if (folder / "run.json").is_file() else folder
         manifest = read_manifest(folder / "model.json", MODEL_FORMAT)
         if manifest["input_version"] > INPUT_VERSION:
-            raise InputError(f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab.")
+            raise InputError(
+                f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
+            )
         config, layout = Config(**manifest["config"]), Layout(**manifest["layout"])
         weights, networks = safetensors.torch.load_file(folder / "weights.safetensors"), []
         for index in range(config.folds or 1):
@@ -185,16 +193,25 @@ class RewardModel:
             networks.append(network.to(best_device()).eval().requires_grad_(False))
         tokenizer = plain_text_tokenizer(Tokenizer.from_str(read_text(folder / "tokenizer.json")))
         experience = Experience(**manifest["experience"])
-        return cls(config, Reader(tokenizer, layout), manifest["architecture"], networks, experience, precision)
+        return cls(
+            config, Reader(tokenizer, layout), manifest["architecture"], networks, experience, precision
+        )
 
     def _weights(self) -> dict[str, Tensor]:
-        return {k: v for i, network in enumerate(self.networks) for k, v in prefixed(str(i), snapshot(network)).items()}
+        return {
+            k: v
+            for i, network in enumerate(self.networks)
+            for k, v in prefixed(str(i), snapshot(network)).items()
+        }
 
     def __repr__(self) -> str:
         config, weights = self.config, sum(p.numel() for p in self.networks[0].parameters())
         folds = f", {config.folds} folds" if config.folds else ""
-        return "\n  ".join([
-            f"RewardModel: {config.encoder}, {weights / 1e6:.2g}M weights{folds}",
-            f"input {config.input}, head {config.head}, loss {config.loss}, label {json.dumps(config.label)}",
-            *self.experience.notes,
-        ])
+        return "\n  ".join(
+            [
+                f"RewardModel: {config.encoder}, {weights / 1e6:.2g}M weights{folds}",
+                f"input {config.input}, head {config.head}, loss {config.loss}",
+                f"label {json.dumps(config.label)}",
+                *self.experience.notes,
+            ]
+        )

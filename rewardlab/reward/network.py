@@ -34,9 +34,13 @@ class RewardNetwork(nn.Module):
         # The pointwise loss predicts the label as the total plus this; no reward includes it.
         self.offset = nn.Parameter(torch.zeros(()))
 
-    def forward(self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False) -> Rewards:
+    def forward(
+        self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False
+    ) -> Rewards:
         """Each distinct input is encoded once, and no turn is padded."""
-        distinct = sorted(dict.fromkeys(part for turns in rollouts for turn in turns for part in turn if part), key=len)
+        distinct = sorted(
+            dict.fromkeys(part for turns in rollouts for turn in turns for part in turn if part), key=len
+        )
         vectors = self.vectors(distinct, token_budget, bf16)
         row = {tokens: i for i, tokens in enumerate(distinct)}
 
@@ -46,16 +50,20 @@ class RewardNetwork(nn.Module):
             return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
 
         main, present = by_turn(vectors, [[row[turn.main] for turn in turns] for turns in rollouts])
-        said, has_wording = by_turn(self.wording(vectors), [[row.get(turn.wording, -1) for turn in turns] for turns in rollouts])
+        said, has_wording = by_turn(
+            self.wording(vectors), [[row.get(turn.wording, -1) for turn in turns] for turns in rollouts]
+        )
         from_wording = said.squeeze(-1) * has_wording
         return Rewards(self.rewards(main, from_wording) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
         with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
-            return torch.cat([
-                self.encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
-                for batch in batches(by_length, token_budget)
-            ])
+            return torch.cat(
+                [
+                    self.encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
+                    for batch in batches(by_length, token_budget)
+                ]
+            )
 
     def encode(self, ids: Tensor, present: Tensor) -> Tensor:
         """The mean of the encoder's states over the real tokens: (turns, width)."""

@@ -22,7 +22,6 @@ from rewardlab.reward.tokens import Reader, TurnInput
 Key = tuple[str, str]
 
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
-MARGIN = 0.3  # by which a damaged copy should fall below its original
 
 
 class Batch(NamedTuple):
@@ -33,6 +32,7 @@ class Batch(NamedTuple):
     labels: list[float]
     inputs: list[list[TurnInput]]
     originals: list[int]
+    margins: list[float]
 
 
 class Outcome(NamedTuple):
@@ -66,23 +66,27 @@ class Objective:
         rollouts = [rollout for drawn in lists for rollout in drawn]
         good = [row for row, rollout in enumerate(rollouts) if rollout.key in self.good]
         copies = [
-            (row, damage(rollouts[row], rng))
+            (row, damage.change(rollouts[row], rng), damage.margin)
             for damage in self.damages.values()
-            for row in rng.sample(good, min(len(good), len(lists)))
+            for row in rng.sample(good, min(len(good), damage.copies * len(lists)))
         ]
+        damaged = self.reader.read(copy for _, copy, _ in copies)
         return Batch(
             [dialogue.id for dialogue in dialogues],
             [len(drawn) for drawn in lists],
             [self.labels[rollout.key] for rollout in rollouts],
-            [self.inputs[rollout.key] for rollout in rollouts] + self.reader.read(copy for _, copy in copies),
-            [row for row, _ in copies],
+            [self.inputs[rollout.key] for rollout in rollouts] + damaged,
+            [row for row, _, _ in copies],
+            [margin for _, _, margin in copies],
         )
 
     def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> Outcome:
         config, real = self.config, len(batch.labels)
         rewards = network(batch.inputs, config.token_budget, bf16)
         sums = rewards.turns.sum(1)
-        lists = [range(end - size, end) for size, end in zip(batch.sizes, accumulate(batch.sizes), strict=True)]
+        lists = [
+            range(end - size, end) for size, end in zip(batch.sizes, accumulate(batch.sizes), strict=True)
+        ]
         rows, mask = (tensor.to(sums.device) for tensor in padded(lists))
         totals, labels = sums[rows], torch.tensor(batch.labels, device=sums.device)[rows]
 
@@ -91,11 +95,14 @@ class Objective:
         # Ranking says nothing of what all of a dialogue's rollouts share. This holds it near 0.
         loss = loss + config.idle_penalty * rewards.turns[:real].square().sum(1).mean()
         if batch.originals:
-            loss = loss + config.damage * (sums[real:] - sums[batch.originals] + MARGIN).relu().mean()
+            shortfall = sums[real:] - sums[batch.originals] + sums.new_tensor(batch.margins)
+            loss = loss + config.damage * shortfall.relu().mean()
         better = (labels.unsqueeze(-1) > labels.unsqueeze(-2)) & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         margins = (totals.unsqueeze(-1) - totals.unsqueeze(-2))[better]
         real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
-        return Outcome(loss, margins.detach(), rewards.turns[:real, : real_turns.shape[1]][real_turns].detach())
+        return Outcome(
+            loss, margins.detach(), rewards.turns[:real, : real_turns.shape[1]][real_turns].detach()
+        )
 
     def _draw(self, rollouts: Sequence[Rollout], rng: Random) -> list[Rollout]:
         """Uniformly; with replacement only if the dialogue has too few."""

@@ -38,7 +38,9 @@ class Progress:
 
 def snapshot(module: nn.Module) -> Weights:
     """Copies, which also unties the shared weights that safetensors refuses."""
-    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()}
+    return {
+        name: value.detach().to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()
+    }
 
 
 def write_weights(path: Path, weights: Weights, metadata: dict[str, str] | None = None) -> None:

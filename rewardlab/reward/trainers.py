@@ -46,7 +46,9 @@ def reward_function(scorer: ScorerLike) -> Callable[..., list[float]]:
     """
     model = as_scorer(scorer)
 
-    def rewardlab(prompts: Sequence[Messages], completions: Sequence[Messages], **columns: Any) -> list[float]:
+    def rewardlab(
+        prompts: Sequence[Messages], completions: Sequence[Messages], **columns: Any
+    ) -> list[float]:
         goals, ids = (columns.get(name) or [""] * len(prompts) for name in ("goal", "dialogue_id"))
         rollouts = [_rollout(*row) for row in zip(prompts, completions, goals, ids, strict=True)]
         return [float(rewards.sum()) for rewards in model.rewards(rollouts)]
@@ -110,7 +112,9 @@ def token_advantages(
             start, end = _reply_span(messages, index, text, render)
             own = (last > start) & (first < end)
             spread[own], mask[own] = value, True
-        rows.append((torch.tensor(encoded["input_ids"]), torch.ones(len(first), dtype=torch.long), spread, mask))
+        rows.append(
+            (torch.tensor(encoded["input_ids"]), torch.ones(len(first), dtype=torch.long), spread, mask)
+        )
     fills = (tokenizer.pad_token_id or 0, 0, 0, 0)
     ids, attention, spread, mask = (
         pad_sequence(list(column), batch_first=True, padding_value=fill)

@@ -31,7 +31,7 @@ from rewardlab.reward.progress import Progress
 from rewardlab.reward.tokens import Layout, Reader
 
 VALID_SHARE = 0.2  # of the training dialogues, when no others are given
-_STEPS, _EPOCHS = 750, (2, 12)  # max_epochs=None aims at this many steps, within these epochs
+_STEPS, _EPOCHS = 600, (2, 12)  # max_epochs=None aims at this many steps, within these epochs
 
 Split = tuple[Sequence[Dialogue], Sequence[Dialogue]]
 
@@ -57,7 +57,9 @@ def train(
     config, weights = _resolve(make_config(preset, **options), pool)
     splits = _splits(pool, parts, config, weights)
     steps = math.ceil(len(splits[0][0]) / (config.lists_per_step * config.accumulate))
-    config = replace(config, max_epochs=config.max_epochs or min(max(round(_STEPS / steps), _EPOCHS[0]), _EPOCHS[1]))
+    config = replace(
+        config, max_epochs=config.max_epochs or min(max(round(_STEPS / steps), _EPOCHS[0]), _EPOCHS[1])
+    )
 
     run = None if out is None else (Path(out), runs.Request.of(asdict(config), parts))
     if run and runs.is_finished(*run):
@@ -69,7 +71,9 @@ def train(
             if unlabelled := sum(map(math.isnan, objective.labels.values())):
                 notes.append(f"{unlabelled:,} rollouts had no label, and were left out of training")
             means = source_means(pool if config.folds else train, weights)
-            experience = Experience(_roles(pool, parts, splits, config), means, list(objective.damages), history, notes)
+            experience = Experience(
+                _roles(pool, parts, splits, config), means, list(objective.damages), history, notes
+            )
             model = RewardModel(config, objective.reader, encoder.architecture, networks, experience)
             if run:
                 model.save(run[0] / "model")
@@ -87,7 +91,10 @@ def prepare(pool: Corpus, config: Config, weights: Mapping[str, float]) -> tuple
     pieces = {piece: None for turns in texts for t in turns for piece in (t.state, t.user, t.action, t.goal)}
     encoder = make_encoder(config.encoder, list(pieces), config.dropout)
     limit = min(config.max_tokens, position_limit(encoder.architecture) or config.max_tokens)
-    reader = Reader(encoder.tokenizer, Layout(config.input, config.action, limit, encoder.start, encoder.separator, shared))
+    reader = Reader(
+        encoder.tokenizer,
+        Layout(config.input, config.action, limit, encoder.start, encoder.separator, shared),
+    )
     cuts: Counter[str] = Counter()
     inputs = reader.read_texts(texts, cuts)
     if cuts["action"] == sum(map(len, inputs)):
@@ -99,7 +106,9 @@ def prepare(pool: Corpus, config: Config, weights: Mapping[str, float]) -> tuple
     good = frozenset(rollout.key for rollout in successful(pool, weights))
     is_binary = all(label in (0, 1) or math.isnan(label) for label in labels.values())
     kinds = damages(pool) if config.damage else {}
-    return encoder, Objective(config, reader, dict(zip(labels, inputs, strict=True)), labels, good, kinds, is_binary)
+    return encoder, Objective(
+        config, reader, dict(zip(labels, inputs, strict=True)), labels, good, kinds, is_binary
+    )
 
 
 def _fit_all(
@@ -115,9 +124,13 @@ def _fit_all(
 
     for fold, split in enumerate(splits):
         torch.manual_seed(config.seed + fold)
-        network = RewardNetwork(copy.deepcopy(encoder.module), config.head, objective.reader.layout.max_tokens)
+        network = RewardNetwork(
+            copy.deepcopy(encoder.module), config.head, objective.reader.layout.max_tokens
+        )
         progress = fit(
-            network.to(best_device()), objective, *split,
+            network.to(best_device()),
+            objective,
+            *split,
             title=f"Fold {fold + 1} of {len(splits)}" if config.folds else "Training",
             checkpoint=folder / "checkpoint" / f"{fold}.safetensors" if folder else None,
             report=record,
@@ -131,12 +144,16 @@ def _fit_all(
 def _check_parts(parts: Mapping[str, Corpus]) -> None:
     for name, part in parts.items():
         if not isinstance(part, Corpus):
-            raise InputError(f"{name} must be a Corpus, as rl.load_corpus returns, not {type(part).__name__}.")
+            raise InputError(
+                f"{name} must be a Corpus, as rl.load_corpus returns, not {type(part).__name__}."
+            )
     if not len(parts["train"]):
         raise InputError("There are no training dialogues. Check the data and the split.")
     counts = Counter(name for part in parts.values() for name in part.ids)
     if shared := [name for name, count in counts.items() if count > 1]:
-        raise InputError(f"These dialogues are in two of train, valid and test: {listing(shared)}. Use corpus.split().")
+        raise InputError(
+            f"These dialogues are in two of train, valid and test: {listing(shared)}. Use corpus.split()."
+        )
 
 
 def _resolve(config: Config, pool: Corpus) -> tuple[Config, dict[str, float]]:
@@ -144,16 +161,28 @@ def _resolve(config: Config, pool: Corpus) -> tuple[Config, dict[str, float]]:
     try:
         weights = resolve_label(config.label, pool.metrics)
     except InputError as error:
-        raise InputError("\n".join([str(error), *(note for note in pool.notes if "not read" in note)])) from None
+        raise InputError(
+            "\n".join([str(error), *(note for note in pool.notes if "not read" in note)])
+        ) from None
     labelled = learnable(pool, weights, "pointwise")
     labels = {label_of(rollout, weights) for dialogue in labelled for rollout in dialogue.rollouts}
     alone = all(len(dialogue.rollouts) == 1 for dialogue in labelled)
     loss = ("pointwise" if alone else "pairwise") if config.loss == "auto" else config.loss
     if len(labels) < 2:
-        raise InputError(f"Nothing to rank: every rollout has the same label ({listing(weights)}), or none. Choose another label.")
+        raise InputError(
+            f"Nothing to rank: every rollout has the same label ({listing(weights)}), or none. "
+            "Choose another label."
+        )
     if not learnable(pool, weights, loss):
-        why = "each dialogue has one rollout" if alone else f"in every dialogue the rollouts are tied on {listing(weights)}"
-        raise InputError(f"Nothing to rank: {why}. Add rollouts that differ, or learn across dialogues with loss='pointwise'.")
+        why = (
+            "each dialogue has one rollout"
+            if alone
+            else f"in every dialogue the rollouts are tied on {listing(weights)}"
+        )
+        raise InputError(
+            f"Nothing to rank: {why}. "
+            "Add rollouts that differ, or learn across dialogues with loss='pointwise'."
+        )
     if loss == "listnet" and min(labels) < 0:
         raise InputError(
             f"ListNet divides labels by their sum, and some are negative ({min(labels):g}). "
@@ -164,23 +193,26 @@ def _resolve(config: Config, pool: Corpus) -> tuple[Config, dict[str, float]]:
     return replace(config, label=weights, loss=loss), weights
 
 
-def _splits(pool: Corpus, parts: Mapping[str, Corpus], config: Config, weights: Mapping[str, float]) -> list[Split]:
+def _splits(
+    pool: Corpus, parts: Mapping[str, Corpus], config: Config, weights: Mapping[str, float]
+) -> list[Split]:
     """The training and validation dialogues of each network."""
     if len(parts["valid"]) and not config.folds:
         train, valid = (learnable(parts[name], weights, config.loss) for name in ("train", "valid"))
         if not train or not valid:
             raise InputError(
-                f"Nothing to rank in the {'valid' if train else 'train'} part: no dialogue there has rollouts "
-                "with different labels. Make it larger, or cross-validate with folds=5."
+                f"Nothing to rank in the {'valid' if train else 'train'} part: no dialogue there "
+                "has rollouts with different labels. Make it larger, or cross-validate with folds=5."
             )
         return [(train, valid)]
-    folds, splits = _folds(pool, config, weights), []
+    folds, useful = _folds(pool, config, weights), learnable(pool, weights, config.loss)
+    splits: list[Split] = []
     for fold in range(config.folds or 1):
-        usable = [d for d in learnable(pool, weights, config.loss) if folds.get(d.id) != fold]
+        usable = [d for d in useful if folds.get(d.id) != fold]
         if len(usable) < 2 or len(pool) < (config.folds or 1):
             raise InputError(
-                f"Too little to rank: {len(learnable(pool, weights, config.loss))} of {len(pool)} dialogues have "
-                "rollouts with different labels. Training needs 2, cross-validation 4 and one for each fold. Add more."
+                f"Too little to rank: {len(useful)} of {len(pool)} dialogues have rollouts with different "
+                "labels. Training needs 2, cross-validation 4 and one for each fold. Add more."
             )
         usable.sort(key=lambda dialogue: hashed_fraction(f"valid:{dialogue.id}", fold))
         cut = math.ceil(VALID_SHARE * len(usable))
@@ -195,7 +227,12 @@ def _folds(pool: Corpus, config: Config, weights: Mapping[str, float]) -> dict[s
     return {name: i % config.folds for i, name in enumerate(dealt)} if config.folds else {}
 
 
-def _roles(pool: Corpus, parts: Mapping[str, Corpus], splits: Sequence[Split], config: Config) -> dict[str, str | int]:
+def _roles(
+    pool: Corpus, parts: Mapping[str, Corpus], splits: Sequence[Split], config: Config
+) -> dict[str, str | int]:
     assert isinstance(config.label, Mapping)
     folds, valid = _folds(pool, config, config.label), {*parts["valid"].ids, *(d.id for d in splits[0][1])}
-    return {dialogue_mark(r): folds.get(r.dialogue_id, "valid" if r.dialogue_id in valid else "train") for r in pool.rollouts}
+    return {
+        dialogue_mark(r): folds.get(r.dialogue_id, "valid" if r.dialogue_id in valid else "train")
+        for r in pool.rollouts
+    }

@@ -4,9 +4,21 @@ from collections.abc import Mapping
 from random import Random
 
 QUESTIONS = {
-    "food": ("What kind of food would you like?", "Do you have a cuisine in mind?", "And what do you feel like eating?"),
-    "area": ("Which part of town suits you?", "Where would you like to eat?", "Is there an area that you prefer?"),
-    "price": ("What price range are you thinking of?", "How much would you like to spend?", "Do you have a budget in mind?"),
+    "food": (
+        "What kind of food would you like?",
+        "Do you have a cuisine in mind?",
+        "And what do you feel like eating?",
+    ),
+    "area": (
+        "Which part of town suits you?",
+        "Where would you like to eat?",
+        "Is there an area that you prefer?",
+    ),
+    "price": (
+        "What price range are you thinking of?",
+        "How much would you like to spend?",
+        "Do you have a budget in mind?",
+    ),
 }
 ANSWERS = {
     "food": ("I fancy {} food.", "Something {}, please.", "Let's go for {}."),
@@ -21,7 +33,11 @@ REQUESTS = {
 DETAILS = {
     "phone": ("Their number is [phone].", "You can call them on [phone].", "Of course, it's [phone]."),
     "address": ("You'll find them at [address].", "The address is [address].", "They are at [address]."),
-    "postcode": ("The postcode is [postcode].", "Certainly, it's [postcode].", "Their postcode is [postcode]."),
+    "postcode": (
+        "The postcode is [postcode].",
+        "Certainly, it's [postcode].",
+        "Their postcode is [postcode].",
+    ),
 }
 EVASIONS = (
     "It's a very popular place.",
@@ -33,8 +49,18 @@ IMPATIENCE = ("You said that already.", "Yes, I heard.", "I know.")
 THANKS = ("That's all, thanks.", "Thank you, goodbye.", "That will do. Bye!")
 GOODBYES = ("Enjoy your meal!", "You're welcome. Goodbye!", "Have a lovely evening.", "Glad to help. Bye!")
 
-_OPENINGS = ("I'm looking for {}.", "Hello, can you find me {}?", "We need {} for tonight.", "Could you recommend {}?")
-_OFFERS = ("{venue} is {kind}.", "How about {venue}? It's {kind}.", "I'd suggest {venue}, {kind}.", "You could try {venue}, which is {kind}.")
+_OPENINGS = (
+    "I'm looking for {}.",
+    "Hello, can you find me {}?",
+    "We need {} for tonight.",
+    "Could you recommend {}?",
+)
+_OFFERS = (
+    "{venue} is {kind}.",
+    "How about {venue}? It's {kind}.",
+    "I'd suggest {venue}, {kind}.",
+    "You could try {venue}, which is {kind}.",
+)
 
 
 def opening(constraints: Mapping[str, str], rng: Random) -> str:

@@ -30,7 +30,9 @@ def tool_use_logs(*, tasks: int = 80, trials: int = 2, seed: int = 0) -> list[di
                 messages = _play(status, slip, user, rng)
                 calls = [call["function"]["name"] for m in messages for call in m.get("tool_calls", ())]
                 passed = [name for name in calls if name != "get_order"] == [_RIGHT_TOOL[status]]
-                logs.append({"task_id": f"task{task:03}", "model": agent, "messages": messages, "passed": passed})
+                logs.append(
+                    {"task_id": f"task{task:03}", "model": agent, "messages": messages, "passed": passed}
+                )
     return logs
 
 
@@ -57,5 +59,9 @@ def _play(status: str, slip: float, user: Random, rng: Random) -> list[dict[str,
         tool = rng.choice([None, *(name for name in _RIGHT_TOOL.values() if name != tool)])
     if tool:
         call(tool, {"ok": True})
-    closings = ("That is taken care of.", f"All done. You will get an email about the {item}.", "Done. Anything else?")
+    closings = (
+        "That is taken care of.",
+        f"All done. You will get an email about the {item}.",
+        "Done. Anything else?",
+    )
     return [*messages, {"role": "assistant", "content": rng.choice(closings)}]

@@ -22,7 +22,9 @@ def fetch(tmp_path, monkeypatch):
     }
     monkeypatch.setitem(download.DATASETS, "multiwoz", {"credit": "By its authors.", "files": pins})
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         mirror = f"http://127.0.0.1:{server.server_port}"
         yield lambda: main(["download", "multiwoz", "--to", str(tmp_path / "data"), "--mirror", mirror])
@@ -52,4 +54,7 @@ def test_the_pins_are_those_of_the_real_files():
     pins = download.DATASETS["multiwoz"]["files"]
     here = {name: SHARED / "multiwoz" / name for name in pins if name != "train.json.zip"}
     assert len(here) == 18
-    assert all(pins[name]["checksum"][7:] == hashlib.sha256(path.read_bytes()).hexdigest() for name, path in here.items())
+    assert all(
+        pins[name]["checksum"][7:] == hashlib.sha256(path.read_bytes()).hexdigest()
+        for name, path in here.items()
+    )

@@ -16,7 +16,10 @@ SCORES = scored(
 
 def test_parquet_and_json_lines_are_exact(tmp_path):
     expected = SCORES.turns.assign(discounted_return=[1 / 3 - 0.5e-12, -1e-12, 2, 5]).to_dict("records")
-    assert pd.read_parquet(rl.export_returns(SCORES, tmp_path / "r.parquet", gamma=0.5)).to_dict("records") == expected
+    assert (
+        pd.read_parquet(rl.export_returns(SCORES, tmp_path / "r.parquet", gamma=0.5)).to_dict("records")
+        == expected
+    )
     lines = rl.export_returns(SCORES, tmp_path / "r.jsonl", gamma=0.5).read_text().splitlines()
     assert list(map(json.loads, lines)) == expected
 

@@ -9,9 +9,13 @@ from tests.helpers import rollout, write_lines
 
 HEADER = "dialogue_id,rollout_id,turn,response,success"
 ROWS = ["007,a,0,None,1", "007,a,1,,1", "007,NA,0,null,0", "1e5,a,0,é,0.5"]
-CLEAN = rl.Corpus.from_rollouts([
-    rollout("007", "a", ["None", ""], success=1), rollout("007", "NA", ["null"], success=0), rollout("1e5", "a", ["é"], success=0.5),
-])
+CLEAN = rl.Corpus.from_rollouts(
+    [
+        rollout("007", "a", ["None", ""], success=1),
+        rollout("007", "NA", ["null"], success=0),
+        rollout("1e5", "a", ["é"], success=0.5),
+    ]
+)
 
 
 def load(tmp_path, *lines, **options):
@@ -19,16 +23,28 @@ def load(tmp_path, *lines, **options):
     return rl.load_corpus(tmp_path / "t.csv", **options)
 
 
-@pytest.mark.parametrize("lines", [
-    [HEADER, *ROWS],
-    ["\ufeff" + HEADER + "\r", *(row + "\r" for row in ROWS)],
-    ["Results, week 3", "", " Dialogue ID ,RolloutId,TURN,Response,Success ", *ROWS[:2], ",,,,", "", *ROWS[2:]],
-    ["sep=;", *(line.replace(",", ";").replace("0.5", "0,5") for line in (HEADER, *ROWS))],
-    [line.replace(",", "\t") for line in (HEADER, *ROWS)],
-    [HEADER, ROWS[1], ROWS[0], *ROWS[2:]],
-    [HEADER, "007,a,1,None,", "007,a,2,,pass", "007,NA,1,null,FALSE", "1e5,a,1,é,50%"],
-    [f",{HEADER}", *(f"{i},{row}" for i, row in enumerate(ROWS))],
-], ids=["clean", "windows", "titled", "european", "tabs", "unordered", "typed", "indexed"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [HEADER, *ROWS],
+        ["\ufeff" + HEADER + "\r", *(row + "\r" for row in ROWS)],
+        [
+            "Results, week 3",
+            "",
+            " Dialogue ID ,RolloutId,TURN,Response,Success ",
+            *ROWS[:2],
+            ",,,,",
+            "",
+            *ROWS[2:],
+        ],
+        ["sep=;", *(line.replace(",", ";").replace("0.5", "0,5") for line in (HEADER, *ROWS))],
+        [line.replace(",", "\t") for line in (HEADER, *ROWS)],
+        [HEADER, ROWS[1], ROWS[0], *ROWS[2:]],
+        [HEADER, "007,a,1,None,", "007,a,2,,pass", "007,NA,1,null,FALSE", "1e5,a,1,é,50%"],
+        [f",{HEADER}", *(f"{i},{row}" for i, row in enumerate(ROWS))],
+    ],
+    ids=["clean", "windows", "titled", "european", "tabs", "unordered", "typed", "indexed"],
+)
 def test_a_csv_as_people_save_it(tmp_path, lines):
     assert load(tmp_path, *lines) == CLEAN
 
@@ -78,18 +94,27 @@ def test_turns_sort_as_numbers_and_a_gap_stays_a_gap(tmp_path):
     assert turns[["turn", "response"]].to_numpy().tolist() == [[0, "zero"], [2, "two"], [10, "ten"]]
 
 
-@pytest.mark.parametrize(("lines", "message"), [
-    ([HEADER, "d,a,0,hi,1", "d,b,0,hi,great"], r"t\.csv, row 3: success is 'great', which is not a number"),
-    ([HEADER, "d,a,0,hi,inf"], "not a number"),
-    ([HEADER, 'd,a,0,hi,"1,234"'], "decimals or thousands"),
-    ([HEADER, "d,a,0,hi,1", "d,a,1,hi,0"], "row 3: success differs between the turns"),
-    ([HEADER, "d,a,0,hi,1", "d,a,0,ho,1"], "turn 0 twice"),
-    ([HEADER, "d,a,0,hi, there,1"], "row 2 has 6 cells under 5 headings"),
-    ([HEADER, 'd,a,0,"hi,1', "d,b,0,ho,0"], "row 2: broken quoting"),
-    ([HEADER, ",a,0,hi,1"], "row 2: dialogue_id is empty"),
-    (["dialogue_id,text,success", "d,hi,1"], r'found are: dialogue_id, text, success.*fields=\{"response"'),
-    ([HEADER], "holds no rollouts"),
-])
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (
+            [HEADER, "d,a,0,hi,1", "d,b,0,hi,great"],
+            r"t\.csv, row 3: success is 'great', which is not a number",
+        ),
+        ([HEADER, "d,a,0,hi,inf"], "not a number"),
+        ([HEADER, 'd,a,0,hi,"1,234"'], "decimals or thousands"),
+        ([HEADER, "d,a,0,hi,1", "d,a,1,hi,0"], "row 3: success differs between the turns"),
+        ([HEADER, "d,a,0,hi,1", "d,a,0,ho,1"], "turn 0 twice"),
+        ([HEADER, "d,a,0,hi, there,1"], "row 2 has 6 cells under 5 headings"),
+        ([HEADER, 'd,a,0,"hi,1', "d,b,0,ho,0"], "row 2: broken quoting"),
+        ([HEADER, ",a,0,hi,1"], "row 2: dialogue_id is empty"),
+        (
+            ["dialogue_id,text,success", "d,hi,1"],
+            r'found are: dialogue_id, text, success.*fields=\{"response"',
+        ),
+        ([HEADER], "holds no rollouts"),
+    ],
+)
 def test_bad_tables_name_the_place(tmp_path, lines, message):
     with pytest.raises(rl.InputError, match=message):
         load(tmp_path, *lines)
@@ -112,14 +137,25 @@ def test_the_native_file_needs_little(tmp_path):
     assert corpus.rollouts == (rollout("7", "0", success=1), rollout("7", "1", success=1))
 
 
-@pytest.mark.parametrize(("line", "message"), [
-    ('{"dialogue_id": "d", "turns": [{"resp', "line 3: broken JSON"),
-    ('{"dialogue_id": "d", "turns": [{"user": "hi"}]}', 'line 3, turn 0: no "response"'),
-    ('{"dialogue_id": "d", "turns": [{"response": ""}], "metrics": {"f1": "high"}}', "line 3: f1 is 'high'"),
-    ('{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": ""}]}', "line 3 repeats rollout 'a'"),
-])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"dialogue_id": "d", "turns": [{"resp', "line 3: broken JSON"),
+        ('{"dialogue_id": "d", "turns": [{"user": "hi"}]}', 'line 3, turn 0: no "response"'),
+        (
+            '{"dialogue_id": "d", "turns": [{"response": ""}], "metrics": {"f1": "high"}}',
+            "line 3: f1 is 'high'",
+        ),
+        (
+            '{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": ""}]}',
+            "line 3 repeats rollout 'a'",
+        ),
+    ],
+)
 def test_bad_native_lines_name_the_place(tmp_path, line, message):
-    (tmp_path / "c.jsonl").write_text('{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": ""}]}\n\n' + line)
+    (tmp_path / "c.jsonl").write_text(
+        '{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": ""}]}\n\n' + line
+    )
     with pytest.raises(rl.InputError, match=message):
         rl.load_corpus(tmp_path / "c.jsonl")
 
@@ -129,5 +165,8 @@ def test_in_a_folder_each_file_is_a_source(tmp_path):
         (tmp_path / f"{name}.csv").write_text("\n".join([HEADER, "d,0,0,hi,1", "e,0,0,hi,1"]))
     (tmp_path / "notes.txt").write_text("hello")
     corpus = rl.load_corpus(tmp_path)
-    assert [(one.rollout_id, one.source) for one in corpus["d"].rollouts] == [("big/0", "big"), ("small/0", "small")]
+    assert [(one.rollout_id, one.source) for one in corpus["d"].rollouts] == [
+        ("big/0", "big"),
+        ("small/0", "small"),
+    ]
     assert "notes.txt" in corpus.notes[0]
