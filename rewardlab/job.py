@@ -92,7 +92,7 @@ def split(
 def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """The parameters that were set, as keywords of `rl.train`. The demo needs no download."""
     chosen = {name: value for name, value in parameters.items() if value not in (None, "")}
-    return ({"encoder": "scratch"} if demo else {}) | chosen | dict(options)
+    return ({"encoder": "scratch", "max_epochs": 6} if demo else {}) | chosen | dict(options)
 
 
 def function(name: str) -> Callable[..., Any]:

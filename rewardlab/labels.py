@@ -48,7 +48,9 @@ def resolve_label(label: Label, metrics: Sequence[str]) -> dict[str, float]:
         weights[RANK_METRIC] = weights.pop("rank")
     for name, weight in weights.items():
         if name not in metrics:
-            raise InputError(f"The label needs a metric that the data lacks. {unknown('metric', name, metrics)}")
+            raise InputError(
+                f"The label needs a metric that the data lacks. {unknown('metric', name, metrics)}"
+            )
         if not isinstance(weight, int | float) or not math.isfinite(weight):
             raise InputError(f"The label's weight for {name!r} must be a number, not {weight!r}.")
     return {name: float(weight) for name, weight in weights.items()}

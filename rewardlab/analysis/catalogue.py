@@ -84,9 +84,13 @@ class Catalogue:
         judged = [r for r in rollouts if not np.isnan(self._labels[r.key])]
         if len(judged) < 2:
             return [rollout.rollout_id for rollout in every[:2]]
-        # Among equal outcomes, show the pair that the reward gets least right.
-        ranked = sorted(judged, key=lambda r: (-self._labels[r.key], self.scores[r.key].sum()))
-        pair = [ranked[0], ranked[-1]]
+        # Rewards play no part in the choice. Among equals, the turns should line up.
+        worst = min(reversed(judged), key=lambda r: self._labels[r.key])
+        judged.remove(worst)
+        pair = [
+            min(judged, key=lambda r: (-self._labels[r.key], abs(len(r.turns) - len(worst.turns)))),
+            worst,
+        ]
         if (own := [r for r in every if r.source == source]) and not any(r in own for r in pair):
             pair[self._labels[own[0].key] < self._labels[pair[0].key]] = own[0]
         return [rollout.rollout_id for rollout in pair]

@@ -167,7 +167,7 @@ class Explorer:
             pair = self._catalogue.default_rollouts(name, self.filters["source"].value)
             rollouts = {rollout.rollout_id: rollout for rollout in self._catalogue.corpus[name].rollouts}
             self.rollouts.options = [
-                (f"{key} · {outcome_text(rollouts[key])}".rstrip(" ·"), key)
+                (f"{key} · {outcome_text(rollouts[key]).partition(',')[0]}".rstrip(" ·"), key)
                 for key in dict.fromkeys([*pair, *rollouts])
             ]
             self.rollouts.value = pair

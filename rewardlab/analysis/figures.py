@@ -17,6 +17,7 @@ from rewardlab.formats.export import write_csv
 from rewardlab.scores import Scores
 
 _TEXT_COLUMNS = (
+    "goal",
     "rollout_id",
     "outcome",
     "response",
@@ -52,8 +53,8 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     competing = held.on(held.corpus.filter(lambda rollout: not rollout.is_reference))
     found = {
         "transcript": tables.dialogue(scores, dialogue_id),
-        "turn_rewards": tables.dialogue(scores, dialogue_id).drop(columns="response"),
-        "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns="response"),
+        "turn_rewards": tables.dialogue(scores, dialogue_id).drop(columns=["goal", "response"]),
+        "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns=["goal", "response"]),
         "agreement": tables.accuracy(held),
         "credit": credit(held),
         "by_position": tables.by_position(competing),

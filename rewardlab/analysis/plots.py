@@ -86,7 +86,15 @@ def transcript(
     numbers, scale = sorted(set(table["turn"])), Scale.of(table[quantity].to_numpy(dtype=float))
     column = (INCHES.get(width, 0) - 0.45) / groups.ngroups
     letters = max(int((column - 0.52) * 16.5), 6)
-    with canvas(ax, width, 0.45 + 0.31 * len(numbers)) as ax:
+    goal = textwrap.wrap(
+        table["goal"].iloc[0],
+        int(column * groups.ngroups * 16),
+        initial_indent="Goal: ",
+        max_lines=2,
+        placeholder="…",
+    )
+    with canvas(ax, width, 0.45 + 0.13 * len(goal) + 0.31 * len(numbers)) as ax:
+        ax.set_title("\n".join(goal), size=7, pad=2)
         for x, (name, turns) in enumerate(groups):
             title = [shortened(text, int(column * 15)) for text in (name, turns["outcome"].iloc[0])]
             ax.text(x + 0.01, -1.1, title[0], weight="bold", va="bottom", size=7)

@@ -13,23 +13,30 @@ from rewardlab.corpus import Turn
 from rewardlab.errors import unknown
 from rewardlab.labels import pass_metric
 from rewardlab.scores import Scores
-from rewardlab.slots import placeholders
+from rewardlab.slots import describe_goal, placeholders
 
 _MOST_POSITIONS = 30
 _MOST_KINDS = 12
 
 
 def of_columns(columns: Sequence[Column], gamma: float = 0.0) -> pd.DataFrame:
-    """rollout_id, outcome, turn, response, and the reward or (for γ > 0) the return."""
+    """goal, rollout_id, outcome, turn, response, and the reward or (for γ > 0) the return."""
     rows = [
-        (c.rollout.rollout_id, outcome_text(c.rollout), number, turn.response, value)
+        (
+            describe_goal(c.rollout.goal)[:300],
+            c.rollout.rollout_id,
+            outcome_text(c.rollout),
+            number,
+            turn.response,
+            value,
+        )
         for c in columns
         for turn, (number, value) in zip(
             c.rollout.turns, next(iter(c.shown(gamma).values())).items(), strict=True
         )
     ]
     return pd.DataFrame(
-        rows, columns=["rollout_id", "outcome", "turn", "response", "return" if gamma else "reward"]
+        rows, columns=["goal", "rollout_id", "outcome", "turn", "response", "return" if gamma else "reward"]
     )
 
 

@@ -8,6 +8,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from rewardlab.errors import InputError, unknown
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
+SCRATCH = "scratch"
+_RATES = {SCRATCH: 2e-3, DEFAULT_ENCODER: 5e-4}
+_LARGER_ENCODERS_RATE = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,7 @@ class Config:
     input: Literal["ledger", "memory", "published"] = "ledger"
     action: Literal["response", "act"] = "response"
     head: Literal["causal", "signed", "sigmoid"] = "causal"
+    zero_point: Literal["silence", "learned"] = "silence"
     max_tokens: int = 512
     dropout: float | None = 0.0
 
@@ -34,7 +38,7 @@ class Config:
     idle_penalty: float = 0.003
 
     # The optimizer and its schedule.
-    learning_rate: float = 5e-4
+    learning_rate: float | None = None
     lists_per_step: int = 4
     accumulate: int = 1
     clip: float = 1.0
@@ -65,6 +69,11 @@ class Config:
             raise InputError("transform='power' needs loss='listnet' or loss='listmle'.")
         if self.transform == "power" and self.head != "sigmoid":
             raise InputError("transform='power' needs positive rewards: add head='sigmoid'.")
+
+    @property
+    def rate(self) -> float:
+        """`learning_rate`, or the one that suits the encoder."""
+        return self.learning_rate or _RATES.get(self.encoder, _LARGER_ENCODERS_RATE)
 
 
 _RANGES: dict[str, tuple[float, float]] = {
@@ -98,6 +107,7 @@ _PUBLISHED: dict[str, Any] = {
     "input": "published",
     "action": "response",
     "head": "sigmoid",
+    "zero_point": "learned",
     "max_tokens": 150,
     "dropout": None,
     "label": {"success": 1.0, "match": 1.0, "bleu": 0.02},

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig
 
 from rewardlab.errors import InputError, listing
+from rewardlab.reward.config import SCRATCH
 from rewardlab.slots import PLACEHOLDER
 
-SCRATCH = "scratch"
 _MOST_NEW_WORDS = 300
 _SCRATCH_VOCABULARY = 8000
 

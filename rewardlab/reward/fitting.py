@@ -104,7 +104,7 @@ def make_optimizer(network: RewardNetwork, config: Config) -> torch.optim.Optimi
     if table.weight.is_cpu and isinstance(table, torch.nn.Embedding):
         # Each batch then adds only its own rows to one dense gradient, which lives across steps.
         table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
-    return torch.optim.AdamW(network.parameters(), config.learning_rate, weight_decay=0, fused=True)
+    return torch.optim.AdamW(network.parameters(), config.rate, weight_decay=0, fused=True)
 
 
 def take_step(
@@ -147,7 +147,7 @@ def _rate(config: Config, progress: Progress, steps: int) -> float:
     factor = progress.rate_factor
     if config.schedule == "linear":
         factor = min((progress.step + 1) / math.ceil(_WARM_UP * steps), 1 - progress.step / steps)
-    return max(config.learning_rate * factor, min(config.min_learning_rate, config.learning_rate))
+    return max(config.rate * factor, min(config.min_learning_rate, config.rate))
 
 
 @torch.no_grad()

@@ -5,12 +5,13 @@ the old way for old models. A turn's text never depends on later turns, and neve
 an annotation, the source's name or another rollout's words.
 """
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rewardlab.corpus import Rollout, Turn
+from rewardlab.corpus import Corpus, Rollout, Turn
 from rewardlab.slots import (
     NO_VALUE,
     PLACEHOLDER,
@@ -26,6 +27,7 @@ INPUT_VERSION = 1
 _OFFERS = frozenset(("name", "trainid"))
 _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer
 _WORD = re.compile(r"[^][\s,.!?]+")
+_TELLING_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
 
 Fit = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
 
@@ -33,14 +35,15 @@ Fit = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", 
 class TurnText(NamedTuple):
     """The parts of a turn's input, in the order in which the encoder reads them.
 
-    With `is_ledger`, the state says what the action achieves, and the two are read apart.
+    In a ledger, the state says what the action achieves, and the two are read apart.
+    `silence` is then the state as it would be had the turn said nothing.
     """
 
     state: str
     user: str
     action: str
     goal: str
-    is_ledger: bool = False
+    silence: str | None = None
 
 
 @dataclass
@@ -51,33 +54,60 @@ class _Memory:
     offer: Fit | None = None  # how the state stood at the last offer
 
 
-def turn_texts(rollout: Rollout, style: str, action: str, shared_goal: str = "") -> Iterator[TurnText]:
-    """The text of each turn. `shared_goal` is a start that all goals have, and is left out."""
+@dataclass(frozen=True)
+class Style:
+    """How one model writes its turns, with what it took from the training goals. Stored with it."""
+
+    input: str
+    action: str = "response"
+    shared_goal: str = ""  # a start that all goals have, which is left out
+    values: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "hotel area": ["east", ...]
+
+    @classmethod
+    def of(cls, corpus: Corpus, input: str, action: str) -> "Style":
+        goals = list({goal_text(rollout) for rollout in corpus.rollouts} - {""})
+        shared = os.path.commonprefix(goals)
+        if len(goals) > 1:
+            shared = shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
+        values: dict[str, set[str]] = {}
+        for dialogue in corpus:
+            for domain, part in goal_domains(dialogue.goal).items():
+                for slot, value in part.get("info", {}).items():
+                    if _TELLING_VALUE.fullmatch(word := str(value).lower()):
+                        values.setdefault(f"{domain} {slot}", set()).add(word)
+        return cls(input, action, shared, {name: sorted(words) for name, words in values.items()})
+
+
+def turn_texts(rollout: Rollout, style: Style) -> Iterator[TurnText]:
+    by_act = style.action == "act"
     parts, goal = goal_domains(rollout.goal), goal_text(rollout)
     memories: dict[str, _Memory] = {}
     for turn in rollout.turns:
-        said = turn.act if action == "act" else turn.response
-        if style == "published":
+        said = turn.act if by_act else turn.response
+        if style.input == "published":
             yield TurnText(_slot_names(turn.state), "", said, goal)
             continue
-        given = _act_slots(said) if action == "act" else placeholders(said)
+        given = _act_slots(said) if by_act else placeholders(said)
         state = [] if parts and isinstance(turn.state, Mapping) else [flat_text(turn.state)]
+        silence = list(state)
         for domain in (parts or [""]) if turn.domains is None else turn.domains:
             memory, part = memories.setdefault(domain, _Memory()), parts.get(domain, {})
             fit = _fit(turn, domain, part)
-            state += [f"{domain} [unasked]" if parts and not part else domain]
-            state += [f"[{how}] {slot}" for how, slot in fit] + _recall(memory, part)
-            if style == "ledger":
-                state += _news(memory, part, given, said)
+            standing = [f"{domain} [unasked]" if parts and not part else domain]
+            standing += [f"[{how}] {slot}" for how, slot in fit] + _recall(memory, part)
+            silence += standing
+            state += standing
+            if style.input == "ledger":
+                state += _gifts(memory, part, given) + _claims(said, domain, part, style)
             memory.said.update(given)
             if _OFFERS.intersection(given):
                 memory.offer = fit
         summary = " ".join(filter(None, state))
         if not parts:
-            yield TurnText(summary, turn.user, said, goal.removeprefix(shared_goal).strip())
-        elif style == "ledger":
+            yield TurnText(summary, turn.user, said, goal.removeprefix(style.shared_goal).strip())
+        elif style.input == "ledger":
             plain = PLACEHOLDER.sub(lambda found: f"[{slot_kind(found[1])}]", _SPLIT_ENDING.sub("", said))
-            yield TurnText(summary, "", plain, "", is_ledger=True)
+            yield TurnText(summary, "", plain, "", " ".join(filter(None, silence)))
         else:
             yield TurnText(summary, "", said, "")
 
@@ -95,16 +125,25 @@ def _recall(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _news(memory: _Memory, part: Mapping[str, Any], given: list[str], said: str) -> list[str]:
-    """What this turn gives, asked for or not, and which of the goal's values it spells out."""
+def _gifts(memory: _Memory, part: Mapping[str, Any], given: list[str]) -> list[str]:
+    """What this turn gives, asked for or not."""
     asked = requested(part)
-    words = [
+    return [
         f"[{'repeats' if kind in memory.said else 'answers' if kind in asked else 'adds'}] {kind}"
         for kind in sorted(set(given))
     ]
-    plain = f" {' '.join(_WORD.findall(PLACEHOLDER.sub('', said).lower()))} "
-    stated = [slot for slot, value in part.get("info", {}).items() if f" {str(value).lower()} " in plain]
-    return words + [f"[states] {slot}" for slot in sorted(stated)]
+
+
+def _claims(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
+    """Which of the goal's values the turn spells out, and for which it names another goal's."""
+    words = _WORD.findall(PLACEHOLDER.sub("", said).lower())
+    plain, distinct, claims = f" {' '.join(words)} ", set(words), []
+    for slot, value in sorted(part.get("info", {}).items()):
+        if f" {str(value).lower()} " in plain:
+            claims.append(f"[states] {slot}")
+        elif not distinct.isdisjoint(style.values.get(f"{domain} {slot}", ())):
+            claims.append(f"[contradicts] {slot}")
+    return claims
 
 
 def _fit(turn: Turn, domain: str, part: Mapping[str, Any]) -> Fit:

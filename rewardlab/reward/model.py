@@ -26,7 +26,7 @@ from rewardlab.returns import Floats
 from rewardlab.reward.batching import best_device, padded, uses_bf16
 from rewardlab.reward.config import Config
 from rewardlab.reward.encoders import plain_text_tokenizer, rebuild
-from rewardlab.reward.inputs import INPUT_VERSION
+from rewardlab.reward.inputs import INPUT_VERSION, Style
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.progress import prefixed, snapshot, under, write_weights
 from rewardlab.reward.tokens import Layout, Reader, cut_notes
@@ -157,6 +157,7 @@ class RewardModel:
             "id": self.id,
             "config": asdict(self.config),
             "input_version": INPUT_VERSION,
+            "style": asdict(self.reader.style),
             "layout": asdict(self.reader.layout),
             "architecture": self.architecture,
             "experience": asdict(self.experience),
@@ -185,17 +186,16 @@ class RewardModel:
         weights, networks = safetensors.torch.load_file(folder / "weights.safetensors"), []
         for index in range(config.folds or 1):
             with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
-                network = RewardNetwork(rebuild(manifest["architecture"]), config.head, layout.max_tokens)
+                network = RewardNetwork(rebuild(manifest["architecture"]), config, layout.max_tokens)
             try:
                 network.load_state_dict(under(str(index), weights))
             except RuntimeError as error:
                 raise InputError(f"{folder} does not fit its own architecture. {error!s:.400}") from None
             networks.append(network.to(best_device()).eval().requires_grad_(False))
         tokenizer = plain_text_tokenizer(Tokenizer.from_str(read_text(folder / "tokenizer.json")))
+        reader = Reader(tokenizer, Style(**manifest["style"]), layout)
         experience = Experience(**manifest["experience"])
-        return cls(
-            config, Reader(tokenizer, layout), manifest["architecture"], networks, experience, precision
-        )
+        return cls(config, reader, manifest["architecture"], networks, experience, precision)
 
     def _weights(self) -> dict[str, Tensor]:
         return {

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardlab.reward.batching import batches, padded, padded_batch
+from rewardlab.reward.config import Config
 from rewardlab.reward.tokens import Tokens, TurnInput
 
 
@@ -19,13 +20,18 @@ class Rewards(NamedTuple):
 
 
 class RewardNetwork(nn.Module):
-    """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU."""
+    """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU.
 
-    def __init__(self, encoder: Any, head: str, max_tokens: int) -> None:
+    A ledger's turn earns what it is worth more than silence. A turn that achieves nothing thus earns
+    nothing, and the blame for a mistake cannot spread to the idle turns after it.
+    """
+
+    def __init__(self, encoder: Any, config: Config, max_tokens: int) -> None:
         super().__init__()
-        self.encoder, self.is_bounded, self.max_tokens = encoder, head == "sigmoid", max_tokens
+        self.encoder, self.is_bounded, self.max_tokens = encoder, config.head == "sigmoid", max_tokens
+        self.silence_is_zero = config.zero_point == "silence"
         width = encoder.config.hidden_size
-        self.memory = nn.GRU(width, width, batch_first=True) if head == "causal" else None
+        self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
         self.head, self.wording = (
             nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)) for _ in range(2)
         )
@@ -38,23 +44,24 @@ class RewardNetwork(nn.Module):
         self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False
     ) -> Rewards:
         """Each distinct input is encoded once, and no turn is padded."""
-        distinct = sorted(
-            dict.fromkeys(part for turns in rollouts for turn in turns for part in turn if part), key=len
-        )
+        parts = (part for turns in rollouts for turn in turns for part in turn if part)
+        distinct = sorted(dict.fromkeys(parts), key=len)
         vectors = self.vectors(distinct, token_budget, bf16)
         row = {tokens: i for i, tokens in enumerate(distinct)}
 
-        def by_turn(values: Tensor, rows: list[list[int]]) -> tuple[Tensor, Tensor]:
+        def by_turn(values: Tensor, part: str) -> tuple[Tensor, Tensor]:
+            rows = [[row.get(getattr(turn, part), -1) for turn in turns] for turns in rollouts]
             at, present = (tensor.to(values.device) for tensor in padded(rows))
             # Unlike indexing, an embedding look-up has a deterministic gradient.
             return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
 
-        main, present = by_turn(vectors, [[row[turn.main] for turn in turns] for turns in rollouts])
-        said, has_wording = by_turn(
-            self.wording(vectors), [[row.get(turn.wording, -1) for turn in turns] for turns in rollouts]
-        )
-        from_wording = said.squeeze(-1) * has_wording
-        return Rewards(self.rewards(main, from_wording) * present, from_wording)
+        main, present = by_turn(vectors, "main")
+        said, is_ledger = by_turn(self.wording(vectors), "wording")
+        shift = from_wording = said.squeeze(-1) * is_ledger
+        remembered = self._remember(main)
+        if self.silence_is_zero and is_ledger.any():
+            shift = shift - self._instead(by_turn(vectors, "silence")[0], remembered) * is_ledger
+        return Rewards(self._reward(main + remembered, shift) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
         with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
@@ -79,9 +86,22 @@ class RewardNetwork(nn.Module):
         with table.register_forward_hook(lambda _, __, hard: hard.index_put((soft.to(hard.device),), mixed)):
             return self.encode(ids, present)
 
-    def rewards(self, vectors: Tensor, from_wording: Tensor | float = 0.0) -> Tensor:
-        """From (rollouts, turns, width) to (rollouts, turns), looking only backwards in time."""
+    def rewards(self, vectors: Tensor) -> Tensor:
+        """From (rollouts, turns, width) to (rollouts, turns), for inputs other than a ledger."""
+        return self._reward(vectors + self._remember(vectors), 0.0)
+
+    def _remember(self, vectors: Tensor) -> Tensor:
+        """The memory after each turn. It looks only backwards in time."""
+        return torch.zeros_like(vectors) if self.memory is None else self.memory(vectors)[0]
+
+    def _instead(self, vectors: Tensor, remembered: Tensor) -> Tensor:
+        """What the head would give each turn for these vectors, after the same earlier turns."""
         if self.memory is not None:
-            vectors = vectors + self.memory(vectors)[0]
-        raw: Tensor = self.head(vectors).squeeze(-1) + from_wording
+            before = functional.pad(remembered, (0, 0, 1, -1)).flatten(0, 1).unsqueeze(0)
+            vectors = vectors + self.memory(vectors.flatten(0, 1).unsqueeze(1), before)[0].view_as(vectors)
+        worth: Tensor = self.head(vectors).squeeze(-1)
+        return worth
+
+    def _reward(self, vectors: Tensor, shift: Tensor | float) -> Tensor:
+        raw: Tensor = self.head(vectors).squeeze(-1) + shift
         return raw.sigmoid() if self.is_bounded else raw

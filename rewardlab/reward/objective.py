@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from random import Random
 from typing import NamedTuple
 
@@ -24,15 +24,22 @@ Key = tuple[str, str]
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
 
 
-class Batch(NamedTuple):
-    """Lists of rollouts, then damaged copies. `originals` has the row that each copy came from."""
+class Copy(NamedTuple):
+    """How a damaged copy relates to its original."""
 
-    dialogue_ids: list[str]
+    original: int  # its row in the batch
+    turn: int  # the first turn that differs
+    replaces: bool  # False if that turn is an extra one
+    margin: float
+
+
+class Batch(NamedTuple):
+    """`inputs` holds the lists' rollouts, then the damaged copies."""
+
     sizes: list[int]
     labels: list[float]
     inputs: list[list[TurnInput]]
-    originals: list[int]
-    margins: list[float]
+    copies: list[Copy]
 
 
 class Outcome(NamedTuple):
@@ -65,19 +72,21 @@ class Objective:
         lists = [self._draw(dialogue.rollouts, rng) for dialogue in dialogues]
         rollouts = [rollout for drawn in lists for rollout in drawn]
         good = [row for row, rollout in enumerate(rollouts) if rollout.key in self.good]
-        copies = [
-            (row, damage.change(rollouts[row], rng), damage.margin)
-            for damage in self.damages.values()
-            for row in rng.sample(good, min(len(good), damage.copies * len(lists)))
-        ]
-        damaged = self.reader.read(copy for _, copy, _ in copies)
+        damaged, copies = [], []
+        for damage in self.damages.values():
+            for row in rng.sample(good, min(len(good), damage.copies * len(lists))):
+                changed = damage.change(rollouts[row], rng)
+                same = [a == b for a, b in zip_longest(changed.turns, rollouts[row].turns)]
+                if not all(same):
+                    damaged.append(changed)
+                    copies.append(
+                        Copy(row, same.index(False), len(same) == len(rollouts[row].turns), damage.margin)
+                    )
         return Batch(
-            [dialogue.id for dialogue in dialogues],
             [len(drawn) for drawn in lists],
             [self.labels[rollout.key] for rollout in rollouts],
-            [self.inputs[rollout.key] for rollout in rollouts] + damaged,
-            [row for row, _, _ in copies],
-            [margin for _, _, margin in copies],
+            [self.inputs[rollout.key] for rollout in rollouts] + self.reader.read(damaged),
+            copies,
         )
 
     def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> Outcome:
@@ -92,11 +101,10 @@ class Objective:
 
         loss = self._ranking_loss(totals, labels, mask, network.offset)
         loss = loss + config.wording_penalty * rewards.from_wording[:real].abs().sum(1).mean()
-        # Ranking says nothing of what all of a dialogue's rollouts share. This holds it near 0.
+        # Ranking says nothing of what all of a dialogue's rollouts share, or of the scale. This does.
         loss = loss + config.idle_penalty * rewards.turns[:real].square().sum(1).mean()
-        if batch.originals:
-            shortfall = sums[real:] - sums[batch.originals] + sums.new_tensor(batch.margins)
-            loss = loss + config.damage * shortfall.relu().mean()
+        if batch.copies:
+            loss = loss + config.damage * _damage_loss(rewards.turns, batch.copies)
         better = (labels.unsqueeze(-1) > labels.unsqueeze(-2)) & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         margins = (totals.unsqueeze(-1) - totals.unsqueeze(-2))[better]
         real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
@@ -119,3 +127,17 @@ class Objective:
         if config.loss == "pointwise":
             return losses.pointwise(totals + offset, labels, mask, binary=self.is_binary)
         return losses.pairwise(totals, labels, mask)
+
+
+def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
+    """A copy should earn less in total, and already at its first damaged turn.
+
+    Without the second, the model pays for the damage at once and takes it back later.
+    """
+    original, turn, replaces, margin = (
+        torch.tensor(column, device=rewards.device) for column in zip(*copies, strict=True)
+    )
+    before, after, at = rewards.index_select(0, original), rewards[-len(copies) :], turn.unsqueeze(1)
+    in_total = after.sum(1) - before.sum(1)
+    at_once = after.gather(1, at).squeeze(1) - before.gather(1, at).squeeze(1) * replaces
+    return ((in_total + margin).relu() + (at_once + margin).relu()).mean()

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,7 +22,7 @@ from rewardlab.reward.config import Config, make_config
 from rewardlab.reward.damage import damages
 from rewardlab.reward.encoders import Encoder, make_encoder, position_limit
 from rewardlab.reward.fitting import fit
-from rewardlab.reward.inputs import goal_text, turn_texts
+from rewardlab.reward.inputs import Style, turn_texts
 from rewardlab.reward.model import Experience, RewardModel, dialogue_mark
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.objective import Objective, learnable
@@ -84,17 +83,12 @@ def train(
 def prepare(pool: Corpus, config: Config, weights: Mapping[str, float]) -> tuple[Encoder, Objective]:
     """Load the encoder, and tokenize every rollout once."""
     torch.manual_seed(config.seed)
-    goals = list({goal_text(rollout) for rollout in pool.rollouts} - {""})
-    shared = os.path.commonprefix(goals)
-    shared = shared if len(goals) == 1 else shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
-    texts = [list(turn_texts(rollout, config.input, config.action, shared)) for rollout in pool.rollouts]
+    style = Style.of(pool, config.input, config.action)
+    texts = [list(turn_texts(rollout, style)) for rollout in pool.rollouts]
     pieces = {piece: None for turns in texts for t in turns for piece in (t.state, t.user, t.action, t.goal)}
     encoder = make_encoder(config.encoder, list(pieces), config.dropout)
     limit = min(config.max_tokens, position_limit(encoder.architecture) or config.max_tokens)
-    reader = Reader(
-        encoder.tokenizer,
-        Layout(config.input, config.action, limit, encoder.start, encoder.separator, shared),
-    )
+    reader = Reader(encoder.tokenizer, style, Layout(limit, encoder.start, encoder.separator))
     cuts: Counter[str] = Counter()
     inputs = reader.read_texts(texts, cuts)
     if cuts["action"] == sum(map(len, inputs)):
@@ -124,9 +118,7 @@ def _fit_all(
 
     for fold, split in enumerate(splits):
         torch.manual_seed(config.seed + fold)
-        network = RewardNetwork(
-            copy.deepcopy(encoder.module), config.head, objective.reader.layout.max_tokens
-        )
+        network = RewardNetwork(copy.deepcopy(encoder.module), config, objective.reader.layout.max_tokens)
         progress = fit(
             network.to(best_device()),
             objective,
@@ -190,7 +182,7 @@ def _resolve(config: Config, pool: Corpus) -> tuple[Config, dict[str, float]]:
         )
     if config.action == "act" and not any(turn.act for rollout in pool.rollouts for turn in rollout.turns):
         raise InputError("action='act' needs turns with an act, and none has one. Use action='response'.")
-    return replace(config, label=weights, loss=loss), weights
+    return replace(config, label=weights, loss=loss, learning_rate=config.rate), weights
 
 
 def _splits(

@@ -45,6 +45,7 @@ EVASIONS = (
     "They have had some lovely reviews.",
     "Is there anything else I can do for you?",
 )
+VAGUE_OFFERS = ("I know just the place.", "There are several of those.", "That should be easy to find.")
 IMPATIENCE = ("You said that already.", "Yes, I heard.", "I know.")
 THANKS = ("That's all, thanks.", "Thank you, goodbye.", "That will do. Bye!")
 GOODBYES = ("Enjoy your meal!", "You're welcome. Goodbye!", "Have a lovely evening.", "Glad to help. Bye!")

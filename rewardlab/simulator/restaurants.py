@@ -106,7 +106,10 @@ def _play(name: str, agent: Agent, seed: int) -> Rollout:
         slot = rng.choice(order)
         offered[slot] = rng.choice([value for value in VALUES[slot] if value != wanted[slot]])
     venue = next(venue for venue, values in VENUES.items() if values == offered)
-    say(phrases.offer(venue, offered, rng), "wrong venue" if wrong else "offer", mistake=wrong)
+    if rng.random() < agent.ignored_request / 2:
+        say(rng.choice(phrases.VAGUE_OFFERS), "ignored request", mistake=True)
+    else:
+        say(phrases.offer(venue, offered, rng), "wrong venue" if wrong else "offer", mistake=wrong)
 
     for slot in requests:
         heard = user.choice(phrases.REQUESTS[slot])

@@ -5,7 +5,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.reward.encoders import make_encoder
-from rewardlab.reward.inputs import TurnText, turn_texts
+from rewardlab.reward.inputs import Style, TurnText, turn_texts
 from rewardlab.reward.tokens import Layout, Reader
 from tests.helpers import rollout
 
@@ -23,12 +23,12 @@ HOTEL = rl.Rollout(
 
 
 def texts(one, style):
-    return list(turn_texts(one, style, "response"))
+    return list(turn_texts(one, Style(style)))
 
 
 def reader(style, max_tokens, *vocabulary):
     encoder = make_encoder("scratch", vocabulary, None)
-    return Reader(encoder.tokenizer, Layout(style, "response", max_tokens, encoder.start, encoder.separator))
+    return Reader(encoder.tokenizer, Style(style), Layout(max_tokens, encoder.start, encoder.separator))
 
 
 def test_the_ledger_of_a_rollout_worked_by_hand():
@@ -39,6 +39,16 @@ def test_the_ledger_of_a_rollout_worked_by_hand():
         (f"{agrees} [open] phone {offered} [answers] phone", "call [phone] ."),
         (f"{agrees} {offered} [repeats] phone [states] area", "it is [phone] , in the north ."),
     ]
+
+
+def test_a_ledger_knows_silence_and_other_goals_values():
+    other = replace(HOTEL, dialogue_id="e", goal={"hotel": {"info": {"area": "east", "stars": "2"}}})
+    style = Style.of(rl.Corpus.from_rollouts([HOTEL, other]), "ledger", "response")
+    wrong, silent = (
+        next(turn_texts(HOTEL.with_turn(0, response=text), style)) for text in ("2 are in the east", "")
+    )
+    assert wrong.state == f"{silent.state} [contradicts] area"
+    assert wrong.silence == silent.state
 
 
 def test_the_published_input_has_slot_names_and_no_memory():

@@ -22,6 +22,13 @@ def test_a_reward_never_depends_on_later_turns(model, demo):
     np.testing.assert_allclose(whole[:3], start, atol=1e-5)
 
 
+def test_a_turn_that_achieves_nothing_earns_the_same_whatever_came_before(model, demo):
+    good, bad = demo.rollouts[5], demo.rollouts[5].with_turn(-2, response="")
+    assert model.reader.texts(good)[-1].state != model.reader.texts(bad)[-1].state
+    after_good, after_bad = model.rewards([good, bad])
+    assert after_good[-1] == pytest.approx(after_bad[-1], abs=1e-5)
+
+
 def test_every_turn_of_a_long_rollout_is_paid_and_no_other(model):
     rewards = model.rewards([rollout(responses=["hello"] * 200), rollout(responses=[""])])
     assert [len(one) for one in rewards] == [200, 1]
@@ -34,7 +41,7 @@ def test_each_distinct_input_is_encoded_once(model, demo, monkeypatch):
         network, "vectors", lambda inputs, *rest: seen.extend(inputs) or vectors(inputs, *rest)
     )
     model.rewards([demo.rollouts[0]] * 5)
-    assert 0 < len(seen) == len(set(seen)) <= 2 * len(demo.rollouts[0].turns)
+    assert 0 < len(seen) == len(set(seen)) <= 3 * len(demo.rollouts[0].turns)
 
 
 def test_batches_keep_every_input_and_stay_within_the_budget():
