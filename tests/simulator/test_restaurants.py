@@ -20,7 +20,7 @@ def test_the_outcome_comes_from_the_words():
 def test_planted_mistakes_explain_every_failure(demo):
     for one in demo.rollouts:
         kinds = {turn.kind for turn in one.turns}
-        assert one.metrics["match"] == ("wrong venue" not in kinds)
+        assert one.metrics["match"] == ("offer" in kinds)
         assert one.metrics["success"] == (not kinds & {"wrong venue", "ignored request"})
     mistakes = Counter(turn.kind for one in demo.rollouts for turn in one.turns if turn.label == 0)
     assert set(mistakes) == {"wrong venue", "ignored request", "needless repeat"}
