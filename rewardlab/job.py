@@ -162,6 +162,8 @@ def check(parameters: Mapping[str, Any]) -> None:
         if parameters.get(name) and parameters[name] not in known:
             raise unknown(name, parameters[name], known)
     scores_of(parameters.get("others", ()))
+    for name in filter(None, [parameters.get("outcome"), *parameters.get("probes", ())]):
+        function(name)
     if parameters.get("resamples", 1) < 1:
         raise InputError("resamples must be at least 1.")
 

@@ -27,6 +27,9 @@ def test_planted_mistakes_earn_visibly_less_than_the_turns_around_them(probed, m
 
 def test_it_ranks_credits_and_resists_probes(probed):
     own = {"scorer": "model"}
-    assert figure(rl.compare(probed.original), metric="success", statistic="pairwise_accuracy", **own)["value"] > 0.95
+    assert (
+        figure(rl.compare(probed.original), metric="success", statistic="pairwise_accuracy", **own)["value"]
+        > 0.95
+    )
     assert figure(rl.credit(probed.original), metric="pivotal", **own)["value"] > 0.85
     assert probed.table["value"].max() < 0.15

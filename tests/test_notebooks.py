@@ -83,7 +83,10 @@ def test_bad_input_gives_a_message_and_leaves_earlier_results_untouched(job, cap
 
 def test_the_agents_notebook_goes_from_a_chat_log_to_advantages(tmp_path, capfd):
     logs = write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=8))
-    assert run("agents", data=logs, out=tmp_path / "run", folds=2, options="{encoder: scratch, max_epochs: 1}") == 0
+    assert (
+        run("agents", data=logs, out=tmp_path / "run", folds=2, options="{encoder: scratch, max_epochs: 1}")
+        == 0
+    )
     assert "the data is too little to tell" in capfd.readouterr().out
     table = pd.read_parquet(tmp_path / "run" / "exports" / "advantages.parquet")
     starts = table[table["turn"] == 0].groupby("dialogue_id")["advantage"]

@@ -30,7 +30,11 @@ def test_text_becomes_the_defaults_kind(name, text, value):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [({"sed": "1"}, "Did you mean 'seed'"), ({"seed": "1.5"}, "whole number"), ({"flag": "2"}, "true or false")],
+    [
+        ({"sed": "1"}, "Did you mean 'seed'"),
+        ({"seed": "1.5"}, "whole number"),
+        ({"flag": "2"}, "true or false"),
+    ],
 )
 def test_a_wrong_parameter_is_refused(given, message):
     with pytest.raises(rl.InputError, match=message):

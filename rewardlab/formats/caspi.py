@@ -77,7 +77,9 @@ def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[li
 
 def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
     dialogues = read_json(file)
-    for name, dialogue in dialogues.items() if isinstance(dialogues, dict) else [("0", {})]:
+    if not isinstance(dialogues, dict):
+        raise InputError(f"{file} must be an object of dialogues by id, as DAMD's preprocessing writes it.")
+    for name, dialogue in dialogues.items():
         try:
             turns = tuple(
                 Turn(

@@ -29,6 +29,7 @@ _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the sys
 _WORD = re.compile(r"[^][\s,.!?]+")
 _TELLING_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
 
+Beliefs = dict[str, str]  # the system's own state in one domain
 Fit = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
 
 
@@ -50,7 +51,7 @@ class TurnText(NamedTuple):
 class _Memory:
     """What a rollout has said so far in one domain."""
 
-    said: set[str] = field(default_factory=set)
+    said: dict[str, Beliefs] = field(default_factory=dict)  # each kind, with the state when last given
     offer: Fit | None = None  # how the state stood at the last offer
 
 
@@ -92,14 +93,15 @@ def turn_texts(rollout: Rollout, style: Style) -> Iterator[TurnText]:
         silence = list(state)
         for domain in (parts or [""]) if turn.domains is None else turn.domains:
             memory, part = memories.setdefault(domain, _Memory()), parts.get(domain, {})
-            fit = _fit(turn, domain, part)
+            believed = _believed(turn, domain)
+            fit = _fit(believed, part) if part and isinstance(turn.state, Mapping) else []
             standing = [f"{domain} [unasked]" if parts and not part else domain]
             standing += [f"[{how}] {slot}" for how, slot in fit] + _recall(memory, part)
             silence += standing
             state += standing
             if style.input == "ledger":
-                state += _gifts(memory, part, given) + _claims(said, domain, part, style)
-            memory.said.update(given)
+                state += _gifts(memory, part, given, believed) + _claims(said, domain, part, style)
+            memory.said |= dict.fromkeys(given, believed)
             if _OFFERS.intersection(given):
                 memory.offer = fit
         summary = " ".join(filter(None, state))
@@ -125,13 +127,15 @@ def _recall(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _gifts(memory: _Memory, part: Mapping[str, Any], given: list[str]) -> list[str]:
-    """What this turn gives, asked for or not."""
-    asked = requested(part)
-    return [
-        f"[{'repeats' if kind in memory.said else 'answers' if kind in asked else 'adds'}] {kind}"
-        for kind in sorted(set(given))
-    ]
+def _gifts(memory: _Memory, part: Mapping[str, Any], given: list[str], believed: Beliefs) -> list[str]:
+    """What this turn gives. Once the state has changed, the same slot may hold something new."""
+    asked, gifts = requested(part), []
+    for kind in sorted(set(given)):
+        if kind in memory.said:
+            gifts.append(f"[{'repeats' if memory.said[kind] == believed else 'updates'}] {kind}")
+        else:
+            gifts.append(f"[{'answers' if kind in asked else 'adds'}] {kind}")
+    return gifts
 
 
 def _claims(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
@@ -146,22 +150,23 @@ def _claims(said: str, domain: str, part: Mapping[str, Any], style: Style) -> li
     return claims
 
 
-def _fit(turn: Turn, domain: str, part: Mapping[str, Any]) -> Fit:
+def _believed(turn: Turn, domain: str) -> Beliefs:
+    slots = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
+    return _filled(slots) if isinstance(slots, Mapping) else {}
+
+
+def _fit(believed: Beliefs, part: Mapping[str, Any]) -> Fit:
     """The system's own state against the goal's constraints, by comparing their words."""
-    if not isinstance(turn.state, Mapping) or not part:
-        return []
-    slots = turn.state.get(domain, {})
-    believed = _filled(slots) if isinstance(slots, Mapping) else {}
     wanted = _filled(part.get("info", {}))
     book = part["book"] if isinstance(part.get("book"), Mapping) else {}
-    booking = [slot for slot in book if "invalid" not in slot]
+    booking = {slot: value for slot, value in _filled(book).items() if "invalid" not in slot}
     fit = [
         ("lacks" if slot not in believed else "agrees" if believed[slot] == value else "differs", slot)
         for slot, value in sorted(wanted.items())
     ]
     fit += [("extra", slot) for slot in sorted(believed) if slot not in wanted and slot not in booking]
-    if booking and all(slot in believed for slot in booking):
-        fit.append(("agrees", "book"))
+    if booking and booking.keys() <= believed.keys():
+        fit.append(("agrees" if booking.items() <= believed.items() else "differs", "book"))
     return fit
 
 

@@ -11,6 +11,8 @@ from rewardlab.reward.batching import batches, padded, padded_batch
 from rewardlab.reward.config import Config
 from rewardlab.reward.tokens import Tokens, TurnInput
 
+_LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding
+
 
 class Rewards(NamedTuple):
     """Tensors of shape (rollouts, most turns), 0 past the end of a rollout."""
@@ -23,7 +25,8 @@ class RewardNetwork(nn.Module):
     """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU.
 
     A ledger's turn earns what it is worth more than silence. A turn that achieves nothing thus earns
-    nothing, and the blame for a mistake cannot spread to the idle turns after it.
+    nothing, and the blame for a mistake cannot spread to the idle turns after it. The reply's own words
+    add a small term, read as a bag: that halves a step's time, and leaves less room to learn a style.
     """
 
     def __init__(self, encoder: Any, config: Config, max_tokens: int) -> None:
@@ -33,7 +36,8 @@ class RewardNetwork(nn.Module):
         width = encoder.config.hidden_size
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
         self.head, self.wording = (
-            nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)) for _ in range(2)
+            nn.Sequential(nn.Linear(size, width), nn.Tanh(), nn.Linear(width, 1))
+            for size in (width, encoder.get_input_embeddings().weight.shape[1] + 1)
         )
         for parameter in self.wording[-1].parameters():
             nn.init.zeros_(parameter)
@@ -44,23 +48,28 @@ class RewardNetwork(nn.Module):
         self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False
     ) -> Rewards:
         """Each distinct input is encoded once, and no turn is padded."""
-        parts = (part for turns in rollouts for turn in turns for part in turn if part)
-        distinct = sorted(dict.fromkeys(parts), key=len)
-        vectors = self.vectors(distinct, token_budget, bf16)
-        row = {tokens: i for i, tokens in enumerate(distinct)}
 
-        def by_turn(values: Tensor, part: str) -> tuple[Tensor, Tensor]:
+        def distinct(*parts: str) -> list[Tokens]:
+            found = (getattr(turn, part) for turns in rollouts for turn in turns for part in parts)
+            return sorted(dict.fromkeys(filter(None, found)), key=len)
+
+        def by_turn(inputs: list[Tokens], values: Tensor, part: str) -> tuple[Tensor, Tensor]:
+            row = {tokens: i for i, tokens in enumerate(inputs)}
             rows = [[row.get(getattr(turn, part), -1) for turn in turns] for turns in rollouts]
             at, present = (tensor.to(values.device) for tensor in padded(rows))
             # Unlike indexing, an embedding look-up has a deterministic gradient.
             return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
 
-        main, present = by_turn(vectors, "main")
-        said, is_ledger = by_turn(self.wording(vectors), "wording")
-        shift = from_wording = said.squeeze(-1) * is_ledger
+        inputs = distinct("main", "silence") if self.silence_is_zero else distinct("main")
+        vectors = self.vectors(inputs, token_budget, bf16)
+        main, present = by_turn(inputs, vectors, "main")
         remembered = self._remember(main)
-        if self.silence_is_zero and is_ledger.any():
-            shift = shift - self._instead(by_turn(vectors, "silence")[0], remembered) * is_ledger
+        shift = from_wording = torch.zeros_like(present, dtype=main.dtype)
+        if replies := distinct("wording"):
+            said, is_ledger = by_turn(replies, self._worth_of_words(replies), "wording")
+            shift = from_wording = said.squeeze(-1) * is_ledger
+            if self.silence_is_zero:
+                shift = shift - self._instead(by_turn(inputs, vectors, "silence")[0], remembered) * is_ledger
         return Rewards(self._reward(main + remembered, shift) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
@@ -89,6 +98,17 @@ class RewardNetwork(nn.Module):
     def rewards(self, vectors: Tensor) -> Tensor:
         """From (rollouts, turns, width) to (rollouts, turns), for inputs other than a ledger."""
         return self._reward(vectors + self._remember(vectors), 0.0)
+
+    def _worth_of_words(self, replies: Sequence[Tokens]) -> Tensor:
+        """From each reply's mean word embedding and its length: (replies, 1)."""
+        ids, present = (tensor.to(self.offset.device) for tensor in padded(replies))
+        used, at = ids[present].unique(return_inverse=True)
+        words, lengths = self.encoder.get_input_embeddings()(used), present.sum(1)
+        means = functional.embedding_bag(
+            at, functional.layer_norm(words, words.shape[1:]), lengths.cumsum(0) - lengths
+        )
+        worth: Tensor = self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
+        return worth
 
     def _remember(self, vectors: Tensor) -> Tensor:
         """The memory after each turn. It looks only backwards in time."""

@@ -17,8 +17,7 @@ AWKWARD = r"_a $\frac{ & 5% #1 <b> ~^|"
 
 @pytest.mark.parametrize(
     "name",
-    "turn_rewards transcript heatmap agreement credit total_vs_metric system_ranking".split()
-    + ["by_position", "by_kind"],
+    [name for name in rl.plots.__all__ if name not in ("learning_curve", "probes", "sweep", "save")],
 )
 def test_a_plot_takes_and_returns_its_axes_and_has_both_widths(oracle, name):
     plot, before = getattr(rl.plots, name), dict(mpl.rcParams)

@@ -52,7 +52,9 @@ def training_step(corpus, steps=6):
         fast = seconds(take_step, network, objective, optimizer, [batch], config.rate, bf16)
         times.append((seconds(padded_step, network, optimizer, batch, bf16), fast))
     slow, fast = np.mean(times[1:], axis=0)
-    print(f"A step of 20 rollouts, bf16={bf16}: padded {slow:.2f} s, ours {fast:.2f} s, {slow / fast:.1f} times")
+    print(
+        f"A step of 20 rollouts, bf16={bf16}: padded {slow:.2f} s, ours {fast:.2f} s, {slow / fast:.1f} times"
+    )
 
 
 def explorer(corpus, small):

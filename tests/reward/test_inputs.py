@@ -51,6 +51,16 @@ def test_a_ledger_knows_silence_and_other_goals_values():
     assert wrong.silence == silent.state
 
 
+def test_a_slot_given_again_is_an_update_only_if_the_state_has_changed():
+    goal = {"hotel": {"info": {}, "book": {"stay": "2", "invalid": True}}}
+    turns = tuple(rl.Turn(response="[ref]", state={"hotel": {"stay": stay}}) for stay in "322")
+    assert [text.state for text in texts(replace(HOTEL, goal=goal, turns=turns), "ledger")] == [
+        "hotel [differs] book [open] reference [answers] reference",
+        "hotel [agrees] book [updates] reference",
+        "hotel [agrees] book [repeats] reference",
+    ]
+
+
 def test_the_published_input_has_slot_names_and_no_memory():
     second, third = texts(HOTEL, "published")[1:]
     assert second.state == third.state == "[hotel] area stars"

@@ -1,0 +1,125 @@
+"""The default recipe beside the presets, the baselines and its own ablations, on MultiWOZ's test dialogues.
+
+    python -m tests.benchmarks.recipes [NAME ...]
+
+Two runs go at a time, on a core each. Finished runs are kept in runs/benchmarks, so the command resumes.
+"""
+
+import multiprocessing
+import re
+import sys
+import time
+from typing import NamedTuple
+
+import pandas as pd
+import torch
+
+import rewardlab as rl
+from rewardlab.analysis import tables
+from rewardlab.analysis.figures import save_figures
+from rewardlab.reward.config import DEFAULT_ENCODER
+from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
+
+
+class Recipe(NamedTuple):
+    options: dict
+    seeds: int = 1
+    on_eight: bool = False  # leave every third system out of training
+
+
+# bart-base with 64 lists a step would take days here, so the presets get the default's encoder and budget.
+SMALL = {"encoder": DEFAULT_ENCODER, "learning_rate": 5e-4, "accumulate": 1, "max_epochs": 3}
+RECIPES = {
+    "default": Recipe({}, seeds=3),
+    "default, on 8 systems": Recipe({}, seeds=3, on_eight=True),
+    "rewardnet-2023": Recipe({"preset": "rewardnet-2023", **SMALL}),
+    "rewardmle-2023": Recipe({"preset": "rewardmle-2023", **SMALL}),
+    "no ledger": Recipe({"input": "memory"}),
+    "no causal layer": Recipe({"head": "signed"}),
+    "no damaged copies": Recipe({"damage": 0.0}),
+    "no wording penalty": Recipe({"wording_penalty": 0.0}),
+    "published label and loss": Recipe(
+        {"label": {"success": 1, "match": 1, "bleu": 0.02}, "loss": "listmle"}
+    ),
+}
+RANKINGS = ["success", "match", "bleu", "equal length", "unseen systems", "credit"]
+
+
+def folder(name, seed):
+    return WORK / f"{re.sub(r'[^a-z0-9]+', '-', name)}-{seed}"
+
+
+def measure(task):
+    """Train one recipe with one seed, and keep its test scores and probes."""
+    name, seed = task
+    torch.set_num_threads(1)
+    recipe, out = RECIPES[name], folder(name, seed)
+    train, valid, test = multiwoz().split_by(SPLIT)
+    if recipe.on_eight:
+        unseen = sorted(set(train.sources) - {"human"})[2::3]
+        train, valid = train.without_sources(unseen), valid.without_sources(unseen)
+    start = time.perf_counter()
+    model = rl.train(train, valid, test=test, out=out, seed=seed, **recipe.options)
+    minutes = (time.perf_counter() - start) / 60
+    probed = rl.probe(model, test)
+    probed.original.save(out / "scores")
+    probed.table.assign(minutes=minutes).to_csv(out / "probes.csv", index=False)
+
+
+def rankings(scores):
+    """A row for the model and for each baseline, with a column for each measure."""
+    compared, shortcuts = rl.compare(scores), rl.shortcuts(scores).query("metric == 'success'")
+    names = {"similar_length": "equal length", "unseen_sources": "unseen systems"}
+    rows = [
+        compared.query("statistic == 'pairwise_accuracy'"),
+        shortcuts.assign(metric=shortcuts["statistic"].map(names)),
+        rl.credit(scores).assign(metric="credit"),
+    ]
+    return pd.concat(rows).pivot_table("value", "scorer", "metric", sort=False).reindex(columns=RANKINGS)
+
+
+def report(tasks):
+    scores = {task: rl.Scores.load(folder(*task)) for task in tasks}
+    probes = {task: pd.read_csv(folder(*task) / "probes.csv") for task in tasks}
+    ranked = {task: rankings(one) for task, one in scores.items()}
+    runs = pd.DataFrame(
+        {"recipe": name, "seed": seed, **ranked[name, seed].loc["model"]}
+        | dict(zip(table["probe"], table["value"], strict=True))
+        | {"minutes": table["minutes"][0]}
+        for (name, seed), table in probes.items()
+    )
+    recipes = runs.drop(columns="seed").groupby("recipe", sort=False)
+    means = recipes.mean().assign(seeds=recipes.size())
+    baselines = ranked["default, on 8 systems", 0][["unseen systems"]].combine_first(ranked["default", 0])
+    baselines = baselines.drop("model").rename(index="baseline: {}".format)
+    columns = [*RANKINGS, *probes["default", 0]["probe"], "seeds"]
+    table = pd.concat([means, baselines])[columns].rename_axis("recipe").reset_index()
+
+    shown = ["default", "rewardnet-2023", "rewardmle-2023"]
+    default, *presets = (scores[name, 0].renamed(name) for name in shown)
+    seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(3)]
+    found = {
+        "table-recipes": table,
+        "table-runs": runs,
+        "table-doubt": rl.agreement(*seeds),
+        "agreement": tables.accuracy(rl.compare(default, *presets)),
+        "credit": rl.credit(default, *presets),
+        "probes": pd.concat(probes[name, 0].drop(columns="minutes").assign(scorer=name) for name in shown),
+        "system_ranking": tables.system_means(default),
+        "by_position": tables.by_position(default),
+        "by_kind": tables.by_kind(default),
+        "learning_curve": rl.RewardModel.load(folder("default", 0)).history,
+    } | {f"total_vs_metric-{name}": tables.totals_by_metric(default, name) for name in RANKINGS[:3]}
+    save_figures(found, FIGURES)
+    print(table.round(3).to_string(index=False, na_rep=""))
+    spread, doubt = default.turns["reward"].std(), rl.doubt(*seeds)["doubt"].mean()
+    print(f"Turn rewards have a standard deviation of {spread:.2f}; a turn's across seeds is {doubt:.2f}.")
+
+
+if __name__ == "__main__":
+    tasks = [(name, seed) for name in sys.argv[1:] or RECIPES for seed in range(RECIPES[name].seeds)]
+    multiwoz()  # evaluated once, before the workers ask for it
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        pool.map(measure, [task for task in tasks if not (folder(*task) / "probes.csv").exists()], 1)
+    if not sys.argv[1:]:
+        report(tasks)

@@ -1,0 +1,38 @@
+"""The docs say what the code does."""
+
+import ast
+import re
+from dataclasses import asdict
+
+import pytest
+
+import rewardlab as rl
+from rewardlab.execution import NOTEBOOKS
+from rewardlab.parameters import defaults_of
+from rewardlab.reward.config import Config
+from tests.helpers import ROOT
+
+REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_reference_gives_every_training_keyword_with_its_default():
+    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", REFERENCE, re.MULTILINE)
+    assert {name: ast.literal_eval(default) for name, default in rows} == asdict(Config())
+
+
+def test_the_reference_names_every_public_name_and_notebook_parameter():
+    assert [name for name in rl.__all__ if not re.search(rf"[`.]{name}[`.]", REFERENCE)] == []
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        row = re.search(rf"^\| `{path.stem}` \|.*\|(.*)\|$", REFERENCE, re.MULTILINE)[1]
+        assert {"data", "out", *re.findall(r"\w+", row)} == set(defaults_of(path))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
