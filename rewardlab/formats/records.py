@@ -139,7 +139,14 @@ def _csv(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
         rows = [line.replace('"', "").split(separator) for line in top]
         return _header(rows, is_known)[0], len(rows[0]) if rows else 0
 
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t|", key=fit), strict=True)
+    separator = max(",;\t|", key=fit)
+    # A space after each separator is layout if the header has it too, and otherwise part of the text.
+    spaced = any(
+        f"{separator} " in line and _header([line.split(separator)], is_known)[0] > 1 for line in top
+    )
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
     rows: list[list[str]] = []
     try:
         rows.extend(reader)

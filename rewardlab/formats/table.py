@@ -1,5 +1,6 @@
 """Tables with a turn in each row."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,11 +13,14 @@ from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_text, is_empty
 from rewardlab.labels import RANK_METRIC
 
+_SUBSTANCE = ("response", "user", "prompt", "act", "rollout_id")
+
 
 def table_rollouts(
     records: Sequence[Record], declared: Collection[str], notes: Notes
 ) -> Iterator[tuple[str, Rollout]]:
     """Each rollout with its place. Its metrics and goal may stand on all its rows, or on one."""
+    records = _without_asides(records, notes)
     metrics = read_metrics(records, declared, notes)
     groups: dict[tuple[str, ...], list[int]] = {}
     for i, (_, values) in enumerate(records):
@@ -57,6 +61,18 @@ def table_rollouts(
             found = {k: v for i in group for k, v in metrics[i].items() if k not in varying}
             rollout = replace(rollout, metrics=found)
         yield place, rollout
+
+
+def _without_asides(records: Sequence[Record], notes: Notes) -> list[Record]:
+    """A total or a footnote is a row with a name of its own, and with no words or attempt."""
+    names = [as_text(record.values.get("dialogue_id")).strip() for record in records]
+    counts, kept = Counter(names), []
+    for name, record in zip(names, records, strict=True):
+        if counts[name] == 1 and all(is_empty(record.values.get(field)) for field in _SUBSTANCE):
+            notes.add("Rows left out, which hold a total or a remark and no turn", record.place)
+        else:
+            kept.append(record)
+    return kept
 
 
 def _joined(groups: dict[tuple[str, ...], list[int]]) -> list[list[int]]:

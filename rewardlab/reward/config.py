@@ -35,7 +35,7 @@ class Config:
     list_size: int | None = None
     damage: float = 1.0
     wording_penalty: float = 0.05
-    idle_penalty: float = 0.003
+    idle_penalty: float = 0.002
 
     # The optimizer and its schedule.
     learning_rate: float | None = None

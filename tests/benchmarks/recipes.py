@@ -6,18 +6,18 @@ Two runs go at a time, on a core each. Finished runs are kept in runs/benchmarks
 """
 
 import multiprocessing
+import os
 import re
 import sys
 import time
 from typing import NamedTuple
 
 import pandas as pd
-import torch
 
 import rewardlab as rl
 from rewardlab.analysis import tables
 from rewardlab.analysis.figures import save_figures
-from rewardlab.reward.config import DEFAULT_ENCODER
+from rewardlab.reward.config import DEFAULT_ENCODER, PRESETS
 from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
 
 
@@ -29,17 +29,21 @@ class Recipe(NamedTuple):
 
 # bart-base with 64 lists a step would take days here, so the presets get the default's encoder and budget.
 SMALL = {"encoder": DEFAULT_ENCODER, "learning_rate": 5e-4, "accumulate": 1, "max_epochs": 3}
+SHORT = {"max_epochs": 2}  # each ingredient is taken away at half the default's budget
 RECIPES = {
     "default": Recipe({}, seeds=3),
     "default, on 8 systems": Recipe({}, seeds=3, on_eight=True),
     "rewardnet-2023": Recipe({"preset": "rewardnet-2023", **SMALL}),
     "rewardmle-2023": Recipe({"preset": "rewardmle-2023", **SMALL}),
-    "no ledger": Recipe({"input": "memory"}),
-    "no causal layer": Recipe({"head": "signed"}),
-    "no damaged copies": Recipe({"damage": 0.0}),
-    "no wording penalty": Recipe({"wording_penalty": 0.0}),
-    "published label and loss": Recipe(
-        {"label": {"success": 1, "match": 1, "bleu": 0.02}, "loss": "listmle"}
+    "2 epochs": Recipe(SHORT),
+    "2 epochs, no ledger": Recipe(SHORT | {"input": "memory"}),
+    "2 epochs, no causal layer": Recipe(SHORT | {"head": "signed"}),
+    "2 epochs, learned zero": Recipe(SHORT | {"zero_point": "learned"}),
+    "2 epochs, no damage": Recipe(SHORT | {"damage": 0.0}),
+    "2 epochs, no wording penalty": Recipe(SHORT | {"wording_penalty": 0.0}),
+    "2 epochs, no idle penalty": Recipe(SHORT | {"idle_penalty": 0.0}),
+    "2 epochs, ListMLE on S": Recipe(
+        SHORT | {"label": PRESETS["rewardmle-2023"]["label"], "loss": "listmle"}
     ),
 }
 RANKINGS = ["success", "match", "bleu", "equal length", "unseen systems", "credit"]
@@ -52,7 +56,6 @@ def folder(name, seed):
 def measure(task):
     """Train one recipe with one seed, and keep its test scores and probes."""
     name, seed = task
-    torch.set_num_threads(1)
     recipe, out = RECIPES[name], folder(name, seed)
     train, valid, test = multiwoz().split_by(SPLIT)
     if recipe.on_eight:
@@ -119,6 +122,10 @@ def report(tasks):
 if __name__ == "__main__":
     tasks = [(name, seed) for name in sys.argv[1:] or RECIPES for seed in range(RECIPES[name].seeds)]
     multiwoz()  # evaluated once, before the workers ask for it
+    # A core for each worker, and glibc keeps freed memory, which spares page faults.
+    os.environ.update(
+        OMP_NUM_THREADS="1", MALLOC_TRIM_THRESHOLD_="2000000000", MALLOC_MMAP_THRESHOLD_="1000000000"
+    )
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         pool.map(measure, [task for task in tasks if not (folder(*task) / "probes.csv").exists()], 1)
     if not sys.argv[1:]:

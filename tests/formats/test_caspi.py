@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.reward.inputs import turn_texts
+from rewardlab.reward.inputs import Style, turn_texts
 from tests.helpers import SHARED, needs_data
 
 
@@ -81,5 +81,5 @@ def test_a_model_of_acts_ignores_the_response_and_names_its_file_so(tmp_path):
 def test_the_real_corpus_gives_the_published_state():
     corpus = rl.load_corpus(SHARED / "caspi")
     raw = json.loads((SHARED / "caspi/data_for_damd.json").read_text())
-    states = [text.state for one in corpus.rollouts for text in turn_texts(one, "published", "response")]
+    states = [text.state for one in corpus.rollouts for text in turn_texts(one, Style("published"))]
     assert states == [turn["cons_delex"] for dialogue in raw.values() for turn in dialogue["log"]]

@@ -42,8 +42,21 @@ def load(tmp_path, *lines, **options):
         [HEADER, ROWS[1], ROWS[0], *ROWS[2:]],
         [HEADER, "007,a,1,None,", "007,a,2,,pass", "007,NA,1,null,FALSE", "1e5,a,1,é,50%"],
         [f",{HEADER}", *(f"{i},{row}" for i, row in enumerate(ROWS))],
+        [line.replace(",", ", ") for line in (HEADER, *ROWS)],
+        [HEADER, *ROWS, "Total,,1,,2.5", "Checked in March"],
     ],
-    ids=["clean", "windows", "titled", "european", "tabs", "unordered", "typed", "indexed"],
+    ids=[
+        "clean",
+        "windows",
+        "titled",
+        "european",
+        "tabs",
+        "unordered",
+        "typed",
+        "indexed",
+        "spaced",
+        "totalled",
+    ],
 )
 def test_a_csv_as_people_save_it(tmp_path, lines):
     assert load(tmp_path, *lines) == CLEAN

@@ -1,18 +1,23 @@
-"""The README's pictures of the explorer, from the demo's run: python -m tests.benchmarks.screenshots"""
+"""The pictures that show dialogue text, from the demo's run: python -m tests.benchmarks.pictures"""
 
 import tempfile
 from pathlib import Path
 
+from rewardlab.analysis.figures import read_table, save_figures
 from tests.analysis.lab import command, notebook_page
+from tests.benchmarks.common import FIGURES
 from tests.helpers import ROOT
 
+RUN = ROOT / "runs" / "demo"
 CELL = f"""
 import rewardlab as rl
-run = {str(ROOT / "runs" / "demo")!r}
+run = {str(RUN)!r}
 rl.explore(rl.Scores.load(run).held_out(), model=rl.RewardModel.load(run))
 """
 
 if __name__ == "__main__":
+    names = ("transcript", "turn_rewards", "heatmap")
+    save_figures({name: read_table(RUN / "figures" / f"{name}.csv") for name in names}, FIGURES)
     with (
         tempfile.TemporaryDirectory() as folder,
         notebook_page(Path(folder), CELL, size=(1300, 1300)) as page,

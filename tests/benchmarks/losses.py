@@ -1,0 +1,36 @@
+"""The paper's question, through the sweep notebook: python -m tests.benchmarks.losses"""
+
+import sys
+
+from rewardlab.analysis.figures import read_table, save_figures
+from rewardlab.cli import main
+from rewardlab.reward.config import DEFAULT_ENCODER
+from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
+
+PARAMETERS = {
+    "data": WORK / "multiwoz.jsonl",
+    "split": SPLIT,
+    "out": WORK / "sweep",
+    "grid": {"loss": ["listnet", "listmle"], "list_size": [2, 3, 5], "transform": ["power", "exp"]},
+    "baseline": {"loss": "listnet", "list_size": 2, "transform": "power"},  # CASPI's loss
+    "seeds": [0, 1],
+    # The published label and head. The ledger lets a small encoder learn enough in one epoch to compare.
+    "options": {
+        "preset": "rewardmle-2023",
+        "encoder": DEFAULT_ENCODER,
+        "input": "ledger",
+        "dropout": 0.0,
+        "learning_rate": 5e-4,
+        "schedule": "linear",
+        "accumulate": 1,
+        "max_epochs": 1,
+        "validations_per_epoch": 1,
+    },
+}
+
+if __name__ == "__main__":
+    multiwoz()
+    given = [word for name, value in PARAMETERS.items() for word in ("-p", name, str(value))]
+    if status := main(["run", "sweep", *given]):
+        sys.exit(status)
+    save_figures({"sweep": read_table(WORK / "sweep" / "figures" / "sweep.csv")}, FIGURES)
