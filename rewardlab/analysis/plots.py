@@ -61,7 +61,7 @@ def turn_rewards(
     groups = table.groupby("rollout_id", sort=False)
     with canvas(ax, width, 1.8 + 0.13 * groups.ngroups) as ax:
         for i, (name, turns) in enumerate(groups):
-            label = f"{shortened(name, 16)}: {_main_outcome(turns)}".rstrip(": ")
+            label = _with_outcome(name, turns, 16)
             ax.plot(
                 turns["turn"], turns["reward"], marker=_MARKERS[i % 7], color=_COLOURS[i % 7], label=label
             )
@@ -96,9 +96,9 @@ def transcript(
     with canvas(ax, width, 0.45 + 0.13 * len(goal) + 0.31 * len(numbers)) as ax:
         ax.set_title("\n".join(goal), size=7, pad=2)
         for x, (name, turns) in enumerate(groups):
-            title = [shortened(text, int(column * 15)) for text in (name, turns["outcome"].iloc[0])]
-            ax.text(x + 0.01, -1.1, title[0], weight="bold", va="bottom", size=7)
-            ax.text(x + 0.01, -0.6, title[1], va="bottom", size=7)
+            ax.text(x + 0.01, -1.0, _named(name, int(column * 14)), weight="bold", va="bottom", size=7)
+            ax.text(x + 0.01, -0.55, shortened(turns["outcome"].iloc[0], letters), va="bottom", size=7)
+            ax.text(x + 0.98 - 0.04 / column, -0.55, quantity, va="bottom", ha="right", size=6.5, c=GREY)
             for turn, response, value in turns[["turn", "response", quantity]].to_numpy():
                 y, shade = numbers.index(turn), REWARD_COLOURS((value - scale.low) / (scale.high - scale.low))
                 ax.add_patch(Rectangle((x, y - 0.46), 0.98, 0.92, fc=(shade, STRONGEST), ec="0.8", lw=0.4))
@@ -114,9 +114,7 @@ def transcript(
                     weight="bold",
                 )
         name_rows(ax, numbers)
-        ax.set(
-            xlim=(0, groups.ngroups), ylim=(len(numbers) - 0.5, -1.6), xticks=[], ylabel=f"{quantity} of turn"
-        )
+        ax.set(xlim=(0, groups.ngroups), ylim=(len(numbers) - 0.5, -1.6), xticks=[], ylabel="turn")
         ax.spines[:].set_visible(False)
     return ax
 
@@ -140,9 +138,7 @@ def heatmap(data: Data, dialogue_id: str = "", *, ax: Axes | None = None, width:
             linewidth=0.3,
         )
         ax.set_facecolor("0.85")  # no such turn
-        name_rows(
-            ax, [f"{shortened(name, 13)}: {_main_outcome(turns)}".rstrip(": ") for name, turns in groups]
-        )
+        name_rows(ax, [_with_outcome(name, turns, 13) for name, turns in groups])
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set_xlabel("turn (grey: none)" if grid.isna().any(axis=None) else "turn")
         ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)
@@ -349,5 +345,10 @@ def _intervals(
     ax.plot(rows["value"], y, marker, color=color, label=label)
 
 
-def _main_outcome(turns: pd.DataFrame) -> str:
-    return str(turns["outcome"].iloc[0]).split(",")[0]
+def _named(rollout_id: object, most: int) -> str:
+    return shortened(f"rollout {rollout_id}" if str(rollout_id).isdigit() else rollout_id, most)
+
+
+def _with_outcome(rollout_id: object, turns: pd.DataFrame, most: int) -> str:
+    main = str(turns["outcome"].iloc[0]).split(",")[0]
+    return f"{_named(rollout_id, most)}: {main}".rstrip(": ")

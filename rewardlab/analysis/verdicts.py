@@ -18,6 +18,7 @@ TRUST, DISTRUST, OPEN = "Trust it for", "Do not trust it for", "Not known"
 FEWEST_DIALOGUES = 10  # with fewer, a bootstrap interval means little
 PROBE_LIMITS = {True: 0.05, False: 0.15}  # by whether training saw that kind of probe
 AGREEMENT = 0.7
+_BARELY = 0.53
 _ACCURACIES = ("pairwise_accuracy", "pooled_auc")
 
 Finding = tuple[str, str]
@@ -91,7 +92,8 @@ def _ranking(table: pd.DataFrame, metric: str) -> Finding:
         return OPEN, f"{stated} With {dialogues} dialogues to judge by, the data is too little to tell."
     for name, value in (("chance", 0.5), (f"the length baseline ({length:.2f})", length)):
         if own["low"] <= value <= own["high"]:
-            return OPEN, f"{stated} The interval includes {name}: the data is too little to tell."
+            bound = " At best it is barely above chance." if own["high"] < _BARELY else ""
+            return OPEN, f"{stated} The interval includes {name}: the data is too little to tell.{bound}"
     if own["high"] < max(0.5, rows["value"][rival]):
         return DISTRUST, stated
     if own["low"] <= rows["value"][rival]:

@@ -65,11 +65,15 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
 
 
 def judge(rollout: Rollout) -> dict[str, float]:
-    """Match: the last venue named fits the goal. Success: and every request was answered."""
+    """Match: the last venue named fits the goal. Success: and every request was answered.
+
+    Soft success is the share of requests answered, whatever the venue.
+    """
     goal, said = goal_domains(rollout.goal)[DOMAIN], _said(rollout)
     last = max(VENUES, key=said.rfind)
     match = last in said and VENUES[last] == goal["info"]
-    return {"success": float(match and set(goal["reqt"]) <= set(placeholders(said))), "match": float(match)}
+    answered = len(set(goal["reqt"]).intersection(placeholders(said))) / len(goal["reqt"])
+    return {"success": float(match and answered == 1), "match": float(match), "soft_success": answered}
 
 
 def _said(rollout: Rollout) -> str:

@@ -19,7 +19,7 @@ _COMPLAINTS = (
 _RIGHT_TOOL = {"delivered": "refund_order", "in transit": "open_ticket"}
 
 
-def tool_use_logs(*, tasks: int = 80, trials: int = 2, seed: int = 0) -> list[dict[str, Any]]:
+def tool_use_logs(*, tasks: int = 240, trials: int = 2, seed: int = 0) -> list[dict[str, Any]]:
     """One record for each agent's every trial: task_id, model, messages and passed."""
     logs = []
     for task in range(tasks):

@@ -3,26 +3,27 @@
 import tempfile
 from pathlib import Path
 
-from rewardlab.analysis.figures import read_table, save_figures
+import rewardlab as rl
+from rewardlab.analysis.figures import figure_tables, save_figures
 from tests.analysis.lab import command, notebook_page
 from tests.benchmarks.common import FIGURES
 from tests.helpers import ROOT
 
-RUN = ROOT / "runs" / "demo"
+RUN, DIALOGUE = ROOT / "runs" / "demo", "demo0233"  # a test dialogue with two kinds of mistake
 CELL = f"""
 import rewardlab as rl
 run = {str(RUN)!r}
-rl.explore(rl.Scores.load(run).held_out(), model=rl.RewardModel.load(run))
+rl.explore(rl.Scores.load(run).held_out(), model=rl.RewardModel.load(run), dialogue_id={DIALOGUE!r})
 """
 
 if __name__ == "__main__":
-    names = ("transcript", "turn_rewards", "heatmap")
-    save_figures({name: read_table(RUN / "figures" / f"{name}.csv") for name in names}, FIGURES)
+    found = figure_tables(rl.Scores.load(RUN), dialogue_id=DIALOGUE)
+    save_figures({name: found[name] for name in ("transcript", "turn_rewards", "heatmap")}, FIGURES)
     with (
         tempfile.TemporaryDirectory() as folder,
         notebook_page(Path(folder), CELL, size=(1300, 1300)) as page,
     ):
-        page.locator(".rl-dialogues option").nth(2).click()
+        page.locator(".rl-edit-turn select").select_option(label="1")
         page.get_by_role("button", name="Which words count?").click()
         page.wait_for_selector(".rl-words small")
         for theme in ("Light", "Dark"):

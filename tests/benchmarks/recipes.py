@@ -103,7 +103,7 @@ def report(tasks):
     seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(3)]
     found = {
         "table-recipes": table,
-        "table-runs": runs,
+        "table-seeds": runs[runs["recipe"].duplicated(keep=False)],
         "table-doubt": rl.agreement(*seeds),
         "agreement": tables.accuracy(rl.compare(default, *presets)),
         "credit": rl.credit(default, *presets),

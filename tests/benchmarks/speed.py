@@ -1,4 +1,4 @@
-"""The training step against the published padding, and the explorer: python -m tests.benchmarks.speed"""
+"""The evaluator, a training step and the explorer, timed: python -m tests.benchmarks.speed"""
 
 import time
 from dataclasses import replace
@@ -6,6 +6,7 @@ from random import Random
 from statistics import median
 
 import numpy as np
+import pandas as pd
 import torch
 
 import rewardlab as rl
@@ -14,7 +15,7 @@ from rewardlab.reward.config import DEFAULT_ENCODER, make_config
 from rewardlab.reward.fitting import make_optimizer, take_step
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.training import prepare
-from tests.benchmarks.common import SPLIT, multiwoz
+from tests.benchmarks.common import MULTIWOZ, SPLIT, multiwoz
 
 TURNS, TOKENS = 20, 150  # to which the published code pads every rollout
 
@@ -23,6 +24,17 @@ def seconds(action, *arguments):
     start = time.perf_counter()
     action(*arguments)
     return time.perf_counter() - start
+
+
+def evaluator(corpus):
+    ours = rl.score(lambda rollout: 0, corpus).rollouts.set_index(["source", "dialogue_id"])
+    theirs = pd.read_csv(MULTIWOZ / "expected" / "per_dialogue.csv", index_col=["system", "dialogue_id"])
+    metrics = ["match", "success"]
+    agrees = (ours[metrics] == theirs.loc[ours.index.tolist(), metrics].to_numpy()).groupby("source").mean()
+    took = seconds(lambda: rl.multiwoz.evaluate("ubar.json", root=MULTIWOZ))
+    print(
+        f"The evaluator takes {took:.1f} s, and agrees on at least {agrees.min(axis=None):.1%} for each system"
+    )
 
 
 def padded_step(network, optimizer, batch, bf16):
@@ -81,6 +93,7 @@ def explorer(corpus, small):
 
 
 if __name__ == "__main__":
+    evaluator(multiwoz())
     train = multiwoz().split_by(SPLIT)[0]
     training_step(train.select(train.ids[::7]))
     explorer(multiwoz(), train.select(train.ids[:8]))

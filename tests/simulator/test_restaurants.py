@@ -8,13 +8,14 @@ from tests.helpers import rollout
 def test_the_outcome_comes_from_the_words():
     right, wrong = list(VENUES)[:2]
     goal = {"restaurant": {"info": VENUES[right], "reqt": ["phone"]}}
-    for said, success, match in (
-        ([f"Try {right}.", "Call [phone]."], 1, 1),
-        ([f"Try {right}.", "It is at [address]."], 0, 1),
-        ([f"Try {right}.", f"Or {wrong}, on [phone]."], 0, 0),
-        (["Call [phone]."], 0, 0),
+    for said, *metrics in (
+        ([f"Try {right}.", "Call [phone]."], 1, 1, 1),
+        ([f"Try {right}.", "It is at [address]."], 0, 1, 0),
+        ([f"Try {right}.", f"Or {wrong}, on [phone]."], 0, 0, 1),
+        (["Call [phone]."], 0, 0, 1),
     ):
-        assert judge(rollout(responses=said, goal=goal)) == {"success": success, "match": match}
+        expected = dict(zip(("success", "match", "soft_success"), metrics, strict=True))
+        assert judge(rollout(responses=said, goal=goal)) == expected
 
 
 def test_planted_mistakes_explain_every_failure(demo):
