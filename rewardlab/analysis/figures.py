@@ -97,6 +97,8 @@ def _draw_all(paths: list[Path], width: Width | None) -> list[Path]:
     pictures = []
     for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
         kind, table = path.stem.partition("-")[0], read_table(path)
+        if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
+            table = table.astype(object).fillna("–").infer_objects()
         if kind in _ALSO_AS_TABLES:
             write_text(path.with_suffix(".tex"), to_latex(table))
             write_text(path.with_suffix(".md"), to_markdown(table))

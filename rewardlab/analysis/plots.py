@@ -204,6 +204,7 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
                 color=_COLOURS[i % 7],
                 label=label,
             )
+        _stripes(ax, len(table))
         name_rows(ax, table["source"].tolist(), 18)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(
@@ -286,6 +287,7 @@ def probes(data: Probed | pd.DataFrame, *, ax: Axes | None = None, width: Width 
             ax.plot([], [], "o", mfc="none", ms=7, mew=0.6, color="black", label="trained against")
         if scorers.ngroups > 1 or table["trained_against"].any():
             legend_above(ax)
+        _stripes(ax, len(names))
         name_rows(ax, names, 18)
         ax.set(xlim=(-0.04, 1.04), xlabel="total reward rises (95% interval)")
         ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -302,8 +304,7 @@ def sweep(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double
                 + (i - (metrics.ngroups - 1) / 2) * 0.7 / metrics.ngroups
             )
             _intervals(ax, rows, y, color=_COLOURS[i % 7], marker=_MARKERS[i % 7], label=metric)
-        for row in range(0, len(settings), 2):
-            ax.axhspan(row - 0.5, row + 0.5, color="0.95", lw=0, zorder=0)
+        _stripes(ax, len(settings))
         name_rows(ax, settings, 60 if width == "double" else 26)
         ax.set_xlabel("pairwise accuracy (95% interval)")
         legend_above(ax, 4 if width == "double" else 2)
@@ -343,6 +344,11 @@ def _intervals(
 ) -> None:
     ax.hlines(y, rows["low"], rows["high"], color=color, lw=1)
     ax.plot(rows["value"], y, marker, color=color, label=label)
+
+
+def _stripes(ax: Axes, rows: int) -> None:
+    for row in range(0, rows, 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="0.95", lw=0, zorder=0)
 
 
 def _named(rollout_id: object, most: int) -> str:

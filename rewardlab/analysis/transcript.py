@@ -71,7 +71,7 @@ def words_html(effects: Sequence[tuple[str, float]]) -> str:
         for word, effect in effects
     )
     return _framed(
-        f'<div style="opacity:.8">What each word adds to the turn\'s reward:</div><div dir="auto">{chips}</div>'
+        f'<div style="opacity:.8">What each word adds to the reward:</div><div dir="auto">{chips}</div>'
     )
 
 

@@ -81,6 +81,32 @@ def rankings(scores):
     return pd.concat(rows).pivot_table("value", "scorer", "metric", sort=False).reindex(columns=RANKINGS)
 
 
+def idle_penalty_on_the_demo():
+    """The demo can be ranked perfectly, which is where this penalty should matter."""
+    train, valid, test = rl.demo_corpus().split(valid=0.1, test=0.15)
+    for name, options in {"with": {}, "without": {"idle_penalty": 0.0}}.items():
+        models = (
+            rl.train(
+                train,
+                valid,
+                out=folder(f"demo {name}", seed),
+                encoder="scratch",
+                max_epochs=6,
+                seed=seed,
+                **options,
+            )
+            for seed in range(3)
+        )
+        found = [
+            rl.credit(model.score(test)).query("scorer == 'model' and metric == 'pivotal'")
+            for model in models
+        ]
+        print(
+            f"Credit on the demo {name} the idle penalty, by seed:",
+            pd.concat(found)["value"].round(3).tolist(),
+        )
+
+
 def report(tasks):
     scores = {task: rl.Scores.load(folder(*task)) for task in tasks}
     probes = {task: pd.read_csv(folder(*task) / "probes.csv") for task in tasks}
@@ -91,11 +117,10 @@ def report(tasks):
         | {"minutes": table["minutes"][0]}
         for (name, seed), table in probes.items()
     )
-    recipes = runs.drop(columns="seed").groupby("recipe", sort=False)
-    means = recipes.mean().assign(seeds=recipes.size())
+    means = runs.groupby("recipe", sort=False).mean()
     baselines = ranked["default, on 8 systems", 0][["unseen systems"]].combine_first(ranked["default", 0])
     baselines = baselines.drop("model").rename(index="baseline: {}".format)
-    columns = [*RANKINGS, *probes["default", 0]["probe"], "seeds"]
+    columns = [*RANKINGS, *probes["default", 0]["probe"]]
     table = pd.concat([means, baselines])[columns].rename_axis("recipe").reset_index()
 
     shown = ["default", "rewardnet-2023", "rewardmle-2023"]
@@ -130,3 +155,4 @@ if __name__ == "__main__":
         pool.map(measure, [task for task in tasks if not (folder(*task) / "probes.csv").exists()], 1)
     if not sys.argv[1:]:
         report(tasks)
+        idle_penalty_on_the_demo()

@@ -32,9 +32,7 @@ def evaluator(corpus):
     metrics = ["match", "success"]
     agrees = (ours[metrics] == theirs.loc[ours.index.tolist(), metrics].to_numpy()).groupby("source").mean()
     took = seconds(lambda: rl.multiwoz.evaluate("ubar.json", root=MULTIWOZ))
-    print(
-        f"The evaluator takes {took:.1f} s, and agrees on at least {agrees.min(axis=None):.1%} for each system"
-    )
+    print(f"Evaluating a system: {took:.1f} s; the least agreement: {agrees.min(axis=None):.1%}")
 
 
 def padded_step(network, optimizer, batch, bf16):
