@@ -56,6 +56,7 @@ def execute(
                 result,
                 dict(parameters),
                 kernel_name="python3",
+                language="python",
                 km=kernel,
                 progress_bar=False,
                 stderr_file=progress,

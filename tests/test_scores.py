@@ -21,6 +21,7 @@ def test_the_documented_columns(oracle):
         "label",
         "success",
         "match",
+        "soft_success",
         "bleu",
     ]
 
