@@ -1,5 +1,6 @@
 """Intervals that resample dialogues, since the rollouts of one dialogue are not independent."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,13 @@ class Estimate(NamedTuple):
         defined = self.resampled[~np.isnan(self.resampled)]
         low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
         return {"value": self.value, "low": low, "high": high, "n": self.n}
+
+
+def over_seeds(estimates: Sequence[Estimate], rng: np.random.Generator) -> Estimate:
+    """The mean of several seeds' estimates. Each resample also draws the seeds."""
+    resampled = np.stack([estimate.resampled for estimate in estimates])
+    drawn = np.take_along_axis(resampled, rng.integers(len(estimates), size=resampled.shape), axis=0)
+    return Estimate(float(np.mean([estimate.value for estimate in estimates])), drawn.mean(0), estimates[0].n)
 
 
 def draw_resamples(dialogues: int, resamples: int, seed: int) -> Floats:

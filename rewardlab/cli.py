@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     download = commands.add_parser("download", help="fetch a public data set, pinned and checksummed")
-    download.add_argument("name", help="multiwoz")
+    download.add_argument("name", help="multiwoz, camrest or dailydialog")
     download.add_argument("--to", metavar="FOLDER", help="by default data/NAME")
     download.add_argument(
         "--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com"
@@ -103,7 +103,9 @@ def _download(options: argparse.Namespace) -> None:
     from rewardlab.formats.download import DATASETS, GITHUB, download
 
     folder = download(options.name, options.to, mirror=options.mirror or GITHUB)
-    print(f"{DATASETS[options.name]['credit']}\nNext: rewardlab run -p data {folder}")
+    about = DATASETS[options.name]
+    run = f"rewardlab run {about.get('notebook', '')}".strip()
+    print(f"{about['credit']}\nNext: {run} -p data {folder}")
 
 
 def _redraw(options: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -80,6 +81,17 @@ def parse_json(text: str, place: object, first_line: int = 1) -> Any:
 
 def read_json(path: PathLike) -> Any:
     return parse_json(read_text(path), path)
+
+
+def read_zipped_json(path: Path, member: str, download: str) -> Any:
+    """A file inside an archive that `rewardlab download` fetches under that name."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return parse_json(archive.read(member).decode(), path)
+    except (OSError, KeyError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} cannot be read ({error}). Fetch it with `rewardlab download {download}`."
+        ) from None
 
 
 def digest(value: Any) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rewardlab.analysis.markup import side_by_side, with_intervals
+from rewardlab.analysis.markup import by_method, side_by_side, with_intervals
 from rewardlab.corpus import Corpus
 from rewardlab.errors import InputError, unknown
 from rewardlab.files import read_text, write_json_lines, write_text
@@ -25,12 +25,16 @@ if TYPE_CHECKING:
     from rewardlab.analysis.verdicts import Verdict
 
 __all__ = [
+    "as_text",
+    "by_method",
+    "draw",
     "draw_figures",
     "example_logs",
     "export_plan",
     "folder",
     "function",
     "keep",
+    "keep_results",
     "keep_sweep",
     "keep_verdict",
     "load",
@@ -43,6 +47,7 @@ __all__ = [
 
 FEW_DIALOGUES = 250  # with fewer, a tenth is too small a test, so every dialogue takes its turn
 AUTO_FOLDS = 5
+_APART = ("sweep", "policy", "empathy", "simulator")  # notebooks whose runs are not the main job's
 
 
 def folder(data: str, out: str, notebook: str = "train") -> Path:
@@ -50,7 +55,9 @@ def folder(data: str, out: str, notebook: str = "train") -> Path:
     name = (
         Path(data).absolute().name.partition(".")[0] if data else "agents" if notebook == "agents" else "demo"
     )
-    return Path(out).expanduser() if out else Path("runs", f"{name}-sweep" if notebook == "sweep" else name)
+    return (
+        Path(out).expanduser() if out else Path("runs", f"{name}-{notebook}" if notebook in _APART else name)
+    )
 
 
 def load(
@@ -122,6 +129,33 @@ def keep_verdict(run: Path, verdict: "Verdict") -> None:
     write_text(run / "exports" / "verdict.txt", f"{verdict}\n")
 
 
+def keep_results(run: Path, table: pd.DataFrame, headline: Sequence[str] = ()) -> None:
+    """A table of methods as CSV, and its `headline` metrics as the text that the command prints."""
+    keep(run, results=table)
+    shown = table[table["metric"].isin(headline)] if headline else table
+    write_text(run / "exports" / "results.txt", by_method(shown).to_string() + "\n")
+
+
+def as_text(table: pd.DataFrame) -> Any:
+    """A table of people's words, whole and aligned left."""
+    look = [{"selector": "td, th", "props": "text-align: left; vertical-align: top"}]
+    styled = (
+        table.style.format(escape="html").format_index(escape="html", axis=1).hide().set_table_styles(look)
+    )
+    return styled.set_table_attributes('class="tex2jax_ignore mathjax_ignore"')
+
+
+def draw(run: Path, **tables: pd.DataFrame) -> None:
+    """Show each table as the plot of its name, and save both. Text after `__` only tells files apart."""
+    from IPython.display import Image, display
+
+    from rewardlab.analysis.figures import save_figures
+
+    for name, table in tables.items():
+        [picture] = save_figures({name.replace("__", "-"): table}, run / "figures")
+        display(Image(picture.read_bytes(), retina=True))
+
+
 def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
     from rewardlab.analysis.figures import save_figures
 
@@ -170,14 +204,14 @@ def check(parameters: Mapping[str, Any]) -> None:
 
 def report(run: Path) -> str:
     """The headline result, and where to look."""
-    results = [
-        read_text(path) for name in ("verdict.txt", "sweep.txt") if (path := run / "exports" / name).is_file()
-    ]
+    paths = (run / "exports" / f"{name}.txt" for name in ("verdict", "sweep", "results"))
+    results = [read_text(path) for path in paths if path.is_file()]
     places = {
         "notebooks": "the story, with its pictures",
         "figures": "PDF and PNG, each beside its numbers",
-        "exports": "returns, and the tables above",
+        "exports": "the tables above, and any returns",
         "model": "for rl.RewardModel.load",
+        "policies": "each method's policy and its curve",
     }
     lines = [
         f"  {f'{run / name}/':<{len(str(run)) + 13}}{what}"

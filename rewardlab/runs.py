@@ -26,6 +26,7 @@ class Request:
 
     settings: Mapping[str, Any]
     files: Mapping[str, str]  # the text of corpus.jsonl and split.json
+    result: str = "model/model.json"  # the last file to be written
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], parts: Mapping[str, Corpus]) -> "Request":
@@ -39,9 +40,9 @@ class Request:
 
 
 def is_finished(folder: Path, request: Request) -> bool:
-    """Whether the folder holds this run's model. Raises if it holds anything in the way."""
+    """Whether the folder holds this run's result. Raises if it holds anything in the way."""
     if not (folder / "run.json").exists():
-        for name in (*request.files, "history.jsonl", "model", "scores", "checkpoint"):
+        for name in (*request.files, Path(request.result).parts[0], "history.jsonl", "scores", "checkpoint"):
             path = folder / name
             if path.exists() and not (path.is_file() and read_text(path) == request.files.get(name)):
                 raise InputError(
@@ -57,7 +58,7 @@ def is_finished(folder: Path, request: Request) -> bool:
     if differences:
         lines = [f"{folder} holds a run with other settings or data:", *differences]
         raise InputError("\n".join([*lines, "Choose another out, or delete that folder."]))
-    return (folder / "model" / "model.json").exists()
+    return (folder / request.result).exists()
 
 
 @contextmanager

@@ -59,6 +59,12 @@ def as_scorer(scorer: ScorerLike) -> Scorer:
     return FunctionScorer(scorer)
 
 
+def name_of(scorer: object) -> str:
+    """What tells a scorer apart in a run's settings: a model's fingerprint, or a function's name."""
+    names = (getattr(scorer, name, None) for name in ("id", "name", "__qualname__"))
+    return str(next(filter(None, names), type(scorer).__name__))
+
+
 def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label: Label = None) -> Scores:
     """Score a corpus with a model, or with a function from a `Rollout` to its rewards."""
     scores = as_scorer(scorer).score(corpus)

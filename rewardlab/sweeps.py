@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from rewardlab.analysis.comparison import accuracies
 from rewardlab.analysis.tables import headline
-from rewardlab.bootstrap import Estimate
+from rewardlab.bootstrap import Estimate, over_seeds
 from rewardlab.errors import InputError, unknown
 from rewardlab.files import PathLike, digest, fingerprint, write_text
 from rewardlab.reward.config import make_config
@@ -124,7 +124,7 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
     rng = np.random.default_rng(0)
     means = {
         setting: {
-            metric: _over_seeds([run[metric] for run in runs], rng) for metric in headline(list(runs[0]))
+            metric: over_seeds([run[metric] for run in runs], rng) for metric in headline(list(runs[0]))
         }
         for setting, runs in finished.items()
     }
@@ -157,9 +157,3 @@ def baseline_name(names: Sequence[str], baseline: str | Mapping[str, Any] | None
         if wanted <= set(name.split(", ")):
             return name
     raise unknown("baseline", baseline, names)
-
-
-def _over_seeds(estimates: Sequence[Estimate], rng: np.random.Generator) -> Estimate:
-    resampled = np.stack([estimate.resampled for estimate in estimates])
-    drawn = np.take_along_axis(resampled, rng.integers(len(estimates), size=resampled.shape), axis=0)
-    return Estimate(float(np.mean([estimate.value for estimate in estimates])), drawn.mean(0), estimates[0].n)

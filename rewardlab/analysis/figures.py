@@ -29,6 +29,8 @@ _TEXT_COLUMNS = (
     "setting",
     "probe",
     "group",
+    "method",
+    "against",
 )
 CAPTIONS = {
     "transcript": "A pass beside a fail. Blue turns earned most, and orange ones least.",

@@ -13,14 +13,14 @@ _LATEX = str.maketrans(
 )
 
 
-def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     """`value`, `low` and `high` as one column of text, and likewise `difference` with its bounds."""
     for name, prefix in (("value", ""), ("difference", "difference_")):
         bounds = [f"{prefix}low", f"{prefix}high"]
         if {name, *bounds} <= set(table):
             cells = [
-                _cell(value) if pd.isna(low) else f"{_cell(value)} ({_cell(low)}, {_cell(high)})"
-                for value, low, high in table[[name, *bounds]].to_numpy()
+                ("{}" if pd.isna(row[1]) else "{} ({}, {})").format(*(_cell(one, digits) for one in row))
+                for row in table[[name, *bounds]].to_numpy()
             ]
             table = table.assign(**{name: cells}).drop(columns=bounds)
     return table
@@ -31,6 +31,20 @@ def side_by_side(table: pd.DataFrame, *statistics: str) -> pd.DataFrame:
     rows = with_intervals(table[table["statistic"].isin(statistics)] if statistics else table)
     keys = ["metric", "statistic"]
     return rows.pivot_table("value", keys, "scorer", aggfunc="first", sort=False, fill_value="")
+
+
+def by_method(table: pd.DataFrame, column: str = "value") -> pd.DataFrame:
+    """A table of methods and metrics, with a column for each metric: its "value", or its "difference"."""
+    table = table.dropna(subset=column)
+    parts = []
+    for _, rows in table.groupby("metric", sort=False):
+        size = rows["value"].abs().max()
+        bounds = ["low", "high"] if column == "value" else ["difference_low", "difference_high"]
+        rows.loc[rows[bounds[0]] == rows[bounds[1]], bounds] = float("nan")
+        parts.append(with_intervals(rows, 0 if size > 200 else 1 if size > 5 else 3))
+    keys = ["method"] if column == "value" else ["method", "against"]
+    wide = pd.concat(parts).pivot_table(column, keys, "metric", aggfunc="first", sort=False, fill_value="")
+    return wide.rename_axis(columns=None)
 
 
 def to_markdown(table: pd.DataFrame) -> str:
@@ -63,11 +77,11 @@ def _rows(table: pd.DataFrame) -> list[list[str]]:
     return [[_cell(value) for value in row] for row in (table.columns, *table.itertuples(index=False))]
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, digits: int = 3) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral):
         return f"{value:,}"
     if isinstance(value, Real):
-        return "undefined" if value != value else f"{value:z.3f}".replace("-", "−")
+        return "undefined" if value != value else f"{value:z.{digits}f}".replace("-", "−")
     return " ".join(str(value).split())

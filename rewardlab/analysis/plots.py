@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rewardlab.analysis import tables, turn_credit
 from rewardlab.analysis.baselines import BASELINES
 from rewardlab.analysis.colours import GREY, HIGH, LINES, LOW, STRONGEST, Scale
+from rewardlab.analysis.curves import progress, success_vs_bleu
 from rewardlab.analysis.style import (
     INCHES,
     REWARD_COLOURS,
@@ -35,7 +36,9 @@ __all__ = [
     "heatmap",
     "learning_curve",
     "probes",
+    "progress",
     "save",
+    "success_vs_bleu",
     "sweep",
     "system_ranking",
     "total_vs_metric",

@@ -1,7 +1,10 @@
-"""The words of the restaurant dialogues."""
+"""Acts as words. Slots without phrases of their own get plain ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from random import Random
+
+from rewardlab.simulator.acts import Act, Utterance
+from rewardlab.simulator.domain import ANY, Domain
 
 QUESTIONS = {
     "food": (
@@ -62,18 +65,73 @@ _OFFERS = (
     "I'd suggest {venue}, {kind}.",
     "You could try {venue}, which is {kind}.",
 )
+_INDIFFERENCE = ("I don't mind about the {}.", "Any {} will do.")
+_PLAIN = {
+    "hello": ("Hello.", "Hi, can you help me?"),
+    "affirm": ("Yes.", "That's right."),
+    "negate": ("No.", "No, not that."),
+    "alternatives": ("Is there anywhere else?", "What else do you have?"),
+    "bye": THANKS,
+}
+_STOCK = {
+    "vague": VAGUE_OFFERS,
+    "evade": EVASIONS,
+    "more": ("Can I help with anything else?", "Is there anything more that you need?"),
+    "bye": GOODBYES,
+    "empty": ("",),
+}
 
 
-def opening(constraints: Mapping[str, str], rng: Random) -> str:
-    return rng.choice(_OPENINGS).format(_kind_of_place(constraints))
+def user_words(meant: Utterance, domain: Domain, is_opening: bool, rng: Random) -> str:
+    if is_opening and meant[0].kind == "inform":
+        return rng.choice(_OPENINGS).format(_kind_of_place({item.slot: item.value for item in meant}, domain))
+    sentences = []
+    for kind, slot, value in meant:
+        if kind == "request":
+            sentences.append(rng.choice(REQUESTS.get(slot, [f"What is the {slot}?"])))
+        elif kind != "inform":
+            sentences.append(rng.choice(_PLAIN[kind]))
+        elif value == ANY:
+            sentences.append(rng.choice(_INDIFFERENCE).format(slot))
+        else:
+            own = ANSWERS.get(slot)
+            sentences.append(rng.choice(own).format(value) if own else f"The {slot} should be {value}.")
+    return " ".join(sentences)
 
 
-def offer(venue: str, values: Mapping[str, str], rng: Random) -> str:
-    return rng.choice(_OFFERS).format(venue=venue, kind=_kind_of_place(values))
+def system_words(act: Act, domain: Domain, spelled: Collection[str], rng: Random) -> str:
+    """A venue's name and details are placeholders, except those `spelled` out."""
+    if act.kind in _STOCK:
+        return rng.choice(_STOCK[act.kind])
+    if act.kind in ("no match", "no other"):
+        place = _kind_of_place(dict(act.pairs), domain)
+        return f"Sorry, I cannot find {place}{' besides that one' * (act.kind == 'no other')}."
+    if act.venue is None:
+        slot, values = act.slots[0], ["any" if value == ANY else value for _, value in act.pairs]
+        if act.kind == "request":
+            return rng.choice(QUESTIONS.get(slot, [f"Which {slot} would you like?"]))
+        return f"For the {slot}, did you say {' or '.join(values)}?"
+
+    venue = domain.venues[act.venue]
+    if act.kind == "offer":
+        place = _kind_of_place({slot: venue[slot] for slot in domain.slots if slot in venue}, domain)
+        return rng.choice(_OFFERS).format(venue=venue["name"] if "name" in spelled else "[name]", kind=place)
+    sentences = []
+    for slot in act.slots:
+        sentence = rng.choice(DETAILS.get(slot, [f"The {slot} is [{slot}]."]))
+        sentence = sentence.replace(f"[{slot}]", venue.get(slot, "")) if slot in spelled else sentence
+        sentences.append(sentence if slot in venue else f"Sorry, their [{slot}] is not listed.")
+        if slot in spelled:
+            sentences[-1] = sentences[-1].replace(f"[{slot}]", slot)
+    return " ".join(sentences)
 
 
-def _kind_of_place(values: Mapping[str, str]) -> str:
+def _kind_of_place(values: Mapping[str, str], domain: Domain) -> str:
     """For instance "an expensive Thai restaurant in the north"."""
-    words = [values.get("price"), values.get("food", "").title(), "restaurant"]
-    place = " ".join(filter(None, words)) + (f" in the {values['area']}" if "area" in values else "")
+    rest = {slot: value for slot, value in values.items() if value != ANY}
+    words = [rest.pop("price", ""), rest.pop("food", "").title(), domain.name]
+    place = " ".join(filter(None, words)) + (f" in the {rest.pop('area')}" if "area" in rest else "")
+    place += "".join(
+        f" {'and' if i else 'with'} {slot} {value}" for i, (slot, value) in enumerate(rest.items())
+    )
     return f"{'an' if place[0].lower() in 'aeiou' else 'a'} {place}"

@@ -1,35 +1,37 @@
-"""The demo: restaurant dialogues by scripted agents whose mistakes fall on known turns."""
+"""The demo: the simulator's dialogues with scripted agents, whose mistakes fall on known turns."""
 
 from dataclasses import dataclass, replace
-from itertools import product
 from random import Random
 
-from rewardlab.corpus import Corpus, Rollout, Turn
+from rewardlab.corpus import Corpus, Rollout
 from rewardlab.multiwoz.text import bleu
 from rewardlab.pivotal import with_pivotal
-from rewardlab.simulator import phrases
+from rewardlab.simulator.actions import full_act
+from rewardlab.simulator.acts import Act
+from rewardlab.simulator.agents import hand_written
+from rewardlab.simulator.conversation import MOST_TURNS, Conversation, Setting
+from rewardlab.simulator.domain import generated_domain
+from rewardlab.simulator.transcripts import as_rollout
+from rewardlab.simulator.user import Manner
 from rewardlab.slots import goal_domains, placeholders
 
-DOMAIN = "restaurant"
-VALUES = {
-    "food": ("italian", "chinese", "indian", "thai", "french", "turkish"),
-    "area": ("north", "south", "centre"),
-    "price": ("cheap", "moderate", "expensive"),
-}
-REQUESTS = ("phone", "address", "postcode")
-_FIRST = ("Golden", "Little", "Old", "Blue", "Hungry", "Silver", "Royal", "Green", "Lucky")
-_SECOND = ("Spoon", "Garden", "Lantern", "Table", "Oven", "Fig")
-VENUES = {
-    f"The {first} {second}": dict(zip(VALUES, values, strict=True))
-    for (first, second), values in zip(
-        Random(0).sample(list(product(_FIRST, _SECOND)), 54), product(*VALUES.values()), strict=True
-    )
-}
+_DOMAIN = generated_domain()
+VENUES = {venue["name"]: {slot: venue[slot] for slot in _DOMAIN.slots} for venue in _DOMAIN.venues}
+# This user notices no mistake, so that none is repaired and each decides the outcome.
+_TRUSTING = Manner(
+    indifference=0,
+    requests=(1, 3),
+    volunteering=0,
+    fussiness=0,
+    patience=(MOST_TURNS, MOST_TURNS),
+    is_curt=True,
+    is_trusting=True,
+)
 
 
 @dataclass(frozen=True)
 class Agent:
-    """The chance of each mistake, wherever it is possible."""
+    """The hand-written policy, with the chance of each mistake wherever it is possible."""
 
     name: str
     wrong_venue: float
@@ -55,8 +57,7 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
     """
     rollouts = []
     for index in range(dialogues):
-        name = f"demo{index:04}"
-        played = [_play(name, agent, seed) for agent in (*AGENTS, _REFERENCE)]
+        played = [_play(f"demo{index:04}", agent, seed) for agent in (*AGENTS, _REFERENCE)]
         for rollout in played:
             marked = with_pivotal(rollout, lambda one: judge(one)["success"])
             metrics = judge(rollout) | {"bleu": bleu([_said(rollout)], [_said(played[-1])])}
@@ -69,9 +70,9 @@ def judge(rollout: Rollout) -> dict[str, float]:
 
     Soft success is the share of requests answered, whatever the venue.
     """
-    goal, said = goal_domains(rollout.goal)[DOMAIN], _said(rollout)
-    last = max(VENUES, key=said.rfind)
-    match = last in said and VENUES[last] == goal["info"]
+    goal, said = goal_domains(rollout.goal)[_DOMAIN.name], _said(rollout).lower()
+    last = max(VENUES, key=lambda venue: said.rfind(venue.lower()))
+    match = last.lower() in said and VENUES[last] == goal["info"]
     answered = len(set(goal["reqt"]).intersection(placeholders(said))) / len(goal["reqt"])
     return {"success": float(match and answered == 1), "match": float(match), "soft_success": answered}
 
@@ -81,55 +82,35 @@ def _said(rollout: Rollout) -> str:
 
 
 def _play(name: str, agent: Agent, seed: int) -> Rollout:
-    """The user's goal and words depend on the dialogue alone, so that rollouts line up."""
-    user, rng = Random(f"{seed}:{name}"), Random(f"{seed}:{name}:{agent.name}")
-    wanted = {slot: user.choice(values) for slot, values in VALUES.items()}
-    requests = user.sample(REQUESTS, user.randint(1, 3))
-    order = user.sample(list(VALUES), len(VALUES))
-    told = {slot: wanted[slot] for slot in order[: user.randint(1, 3)]}
-    heard = phrases.opening(told, user)
-    turns: list[Turn] = []
-
-    def say(response: str, kind: str, mistake: bool = False) -> None:
-        state = {DOMAIN: dict(told)}
-        turns.append(Turn(user=heard, response=response, state=state, kind=kind, label=float(not mistake)))
-
-    def maybe_repeat() -> None:
-        nonlocal heard
-        if turns and turns[-1].label and rng.random() < agent.needless_repeat:
-            say(turns[-1].response, "needless repeat", mistake=True)
-            heard = f"{rng.choice(phrases.IMPATIENCE)} {heard}"
-
-    for slot in order[len(told) :]:
-        say(rng.choice(phrases.QUESTIONS[slot]), "question")
-        told[slot] = wanted[slot]
-        heard = user.choice(phrases.ANSWERS[slot]).format(wanted[slot])
-
-    offered = dict(wanted)
-    if wrong := rng.random() < agent.wrong_venue:
-        slot = rng.choice(order)
-        offered[slot] = rng.choice([value for value in VALUES[slot] if value != wanted[slot]])
-    venue = next(venue for venue, values in VENUES.items() if values == offered)
-    if rng.random() < agent.ignored_request / 2:
-        say(rng.choice(phrases.VAGUE_OFFERS), "ignored request", mistake=True)
-    else:
-        say(phrases.offer(venue, offered, rng), "wrong venue" if wrong else "offer", mistake=wrong)
-
-    for slot in requests:
-        heard = user.choice(phrases.REQUESTS[slot])
-        maybe_repeat()
-        if rng.random() < agent.ignored_request:
-            say(rng.choice(phrases.EVASIONS), "ignored request", mistake=True)
-        else:
-            say(rng.choice(phrases.DETAILS[slot]), "answer")
-
-    heard = user.choice(phrases.THANKS)
-    say(rng.choice(phrases.GOODBYES), "goodbye")
-    return Rollout(
-        dialogue_id=name,
-        rollout_id=agent.name,
-        source=agent.name,
-        is_reference=agent is _REFERENCE,
-        goal={DOMAIN: {"info": wanted, "reqt": requests}},
-        turns=tuple(turns),
+    rng, mistakes = Random(f"{seed}:{name}:{agent.name}"), list[str]()
+    talk = Conversation(_DOMAIN, Setting(0, True, _TRUSTING), f"{seed}:{name}", rng)
+    while not talk.is_over:
+        act, mistake = _act(talk, agent, may_repeat=mistakes[-1:] == [""])
+        talk.say(act)
+        mistakes.append(mistake)
+    rollout = as_rollout(talk, agent.name, agent.name, spelled=["name"])
+    turns = (
+        replace(turn, kind=mistake or turn.kind, label=float(not mistake))
+        for turn, mistake in zip(rollout.turns, mistakes, strict=True)
     )
+    return replace(rollout, dialogue_id=name, is_reference=agent is _REFERENCE, turns=tuple(turns))
+
+
+def _act(talk: Conversation, agent: Agent, may_repeat: bool) -> tuple[Act, str]:
+    """What the agent says next, and which mistake that is, if any."""
+    belief, rng = talk.belief, talk.rng
+    if belief.way == "name":
+        if may_repeat and rng.random() < agent.needless_repeat:
+            return talk.exchanges[-1].act, "needless repeat"
+        asked, venue = ((talk.meant[0].slot, ""),), (belief.offered or belief.found.venues)[-1]
+        if rng.random() < agent.ignored_request:
+            return Act("evade", asked), "ignored request"
+        return Act("answer", asked, venue), ""
+    act = full_act(belief, hand_written(belief, talk.mask(), rng))
+    if act.kind == "offer":
+        if rng.random() < agent.ignored_request / 2:
+            return Act("vague"), "ignored request"
+        if rng.random() < agent.wrong_venue:
+            near = [i for i in range(len(VENUES)) if len(_DOMAIN.violated(i, belief.constraints)) == 1]
+            return Act("offer", venue=rng.choice(near)), "wrong venue"
+    return act, ""

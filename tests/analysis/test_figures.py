@@ -17,7 +17,9 @@ AWKWARD = r"_a $\frac{ & 5% #1 <b> ~^|"
 
 @pytest.mark.parametrize(
     "name",
-    [name for name in rl.plots.__all__ if name not in ("learning_curve", "probes", "sweep", "save")],
+    sorted(
+        set(rl.plots.__all__) - {"learning_curve", "probes", "progress", "success_vs_bleu", "sweep", "save"}
+    ),
 )
 def test_a_plot_takes_and_returns_its_axes_and_has_both_widths(oracle, name):
     plot, before = getattr(rl.plots, name), dict(mpl.rcParams)

@@ -1,0 +1,105 @@
+"""Playing training episodes, and keeping them."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from rewardlab.managers.network import Manager
+from rewardlab.returns import discounted_returns
+from rewardlab.simulator.conversation import MOST_TURNS, SUCCESS_REWARD
+
+_PRIORITY_POWER = 0.6
+
+
+class Episodes(NamedTuple):
+    """Tensors of shape (episodes, turns, ...), all 0 past an episode's end."""
+
+    beliefs: Tensor
+    masks: Tensor
+    actions: Tensor
+    behaviour: Tensor  # μ: the chance that the action had of being taken
+    rewards: Tensor  # over the reward for success
+
+    @property
+    def present(self) -> Tensor:
+        return self.behaviour > 0
+
+    def taken(self, log_probs: Tensor) -> Tensor:
+        """From log π of the real turns, (turns, actions), to that of each episode's actions."""
+        chosen = log_probs.gather(1, self.actions[self.present].unsqueeze(1))
+        return torch.zeros_like(self.rewards, dtype=chosen.dtype).masked_scatter(self.present, chosen)
+
+    def returns(self, gamma: float) -> Tensor:
+        return self.rewards.new_tensor(
+            np.array([discounted_returns(row, gamma) for row in self.rewards.numpy()])
+        )
+
+
+def play(env: gym.Env[Any, int], manager: Manager, epsilons: Sequence[float | None], rng: Random) -> Episodes:
+    """An episode for each ε: ε-greedy, or for None Boltzmann, which samples from the policy itself."""
+    episodes = []
+    for epsilon in epsilons:
+        (belief, info), turns, rewards, over = env.reset(seed=rng.getrandbits(32)), [], [], False
+        while not over:
+            mask = info["action_mask"]
+            chances = manager.chances(belief, mask)
+            if epsilon is not None:
+                chances = epsilon * mask / mask.sum() + (1 - epsilon) * (
+                    np.arange(len(mask)) == chances.argmax()
+                )
+            [action] = rng.choices(range(len(mask)), chances.tolist())
+            turns.append((belief, mask, action, np.float32(chances[action])))
+            belief, reward, *ended, info = env.step(action)
+            rewards.append(reward)
+            over = any(ended)
+        earned = np.array(info.get("turn_rewards", rewards), dtype=np.float32) / SUCCESS_REWARD
+        episodes.append([torch.from_numpy(np.array(part)) for part in (*zip(*turns, strict=True), earned)])
+    return Episodes(*(pad_sequence(list(part), batch_first=True) for part in zip(*episodes, strict=True)))
+
+
+class Replay(nn.Module):
+    """The latest episodes, as buffers so that a checkpoint holds them with the policy."""
+
+    count: Tensor
+    priorities: Tensor
+
+    def __init__(self, manager: Manager, capacity: int) -> None:
+        super().__init__()
+        shape, inputs, actions = (capacity, MOST_TURNS), manager.sizes[0], manager.sizes[-1]
+        blank = Episodes(
+            torch.zeros(*shape, inputs),
+            torch.zeros(*shape, actions, dtype=torch.bool),
+            torch.zeros(shape, dtype=torch.long),
+            torch.zeros(shape),
+            torch.zeros(shape),
+        )
+        for name, part in {
+            **blank._asdict(),
+            "priorities": torch.zeros(capacity),
+            "count": torch.tensor(0),
+        }.items():
+            self.register_buffer(name, part)
+
+    def add(self, episodes: Episodes, gamma: float) -> None:
+        rows = (self.count + torch.arange(len(episodes.rewards))) % len(self.priorities)
+        for name, part in episodes._asdict().items():
+            self.get_buffer(name)[rows] = 0
+            self.get_buffer(name)[rows, : part.shape[1]] = part
+        mean_return = episodes.returns(gamma).abs().sum(1) / episodes.present.sum(1)
+        self.priorities[rows] = (mean_return + 1e-8) ** _PRIORITY_POWER
+        self.count += len(rows)
+
+    def sample(self, size: int, prioritized: bool) -> Episodes:
+        """Without replacement, so all of them while there are fewer."""
+        weights = self.priorities[: int(self.count)]
+        rows = torch.multinomial(
+            weights if prioritized else torch.ones_like(weights), min(size, len(weights))
+        )
+        longest = int((self.get_buffer("behaviour")[rows] > 0).sum(1).max())
+        return Episodes(*(self.get_buffer(name)[rows, :longest] for name in Episodes._fields))

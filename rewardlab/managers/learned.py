@@ -1,0 +1,72 @@
+"""A learned reward in the loop: rollouts to learn it from, and the wrapper that pays it."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat, cast
+
+import gymnasium as gym
+import numpy as np
+from tqdm import tqdm
+
+from rewardlab.corpus import Corpus
+from rewardlab.scorers import ScorerLike, as_scorer
+from rewardlab.simulator.agents import Agent, exploring, hand_written, played
+from rewardlab.simulator.conversation import SUCCESS_REWARD
+from rewardlab.simulator.domain import Domain
+from rewardlab.simulator.environment import DialogueEnv, Info, Observation
+from rewardlab.simulator.transcripts import as_rollout
+
+# The environment's own return, over its reward for success.
+LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
+# From sound to aimless, so that a user's rollouts differ, and every action is seen misused.
+TEACHERS = {f"{share:.0%} random": exploring(hand_written, share) for share in (0, 0.2, 0.4, 0.6, 0.8, 1)}
+
+
+class LearnedReward(gym.Wrapper[Observation, int, Observation, int]):
+    """Pays `scale` times a scorer's reward for each turn, in place of the environment's.
+
+    That stays in `info["true_reward"]`. `at_end` scores a dialogue once, which is several times
+    faster: its last step then pays the total, and has each turn's share in `info["turn_rewards"]`.
+    """
+
+    def __init__(
+        self, env: gym.Env[Observation, int], scorer: ScorerLike, *, scale: float = 1.0, at_end: bool = False
+    ) -> None:
+        super().__init__(env)
+        self.scorer, self.scale, self.at_end = as_scorer(scorer), scale, at_end
+
+    def step(self, action: int) -> tuple[Observation, SupportsFloat, bool, bool, Info]:
+        belief, true_reward, terminated, truncated, info = self.env.step(action)
+        info, reward = info | {"true_reward": true_reward}, 0.0
+        if terminated or truncated or not self.at_end:
+            [rewards] = self.scorer.rewards([cast(DialogueEnv, self.unwrapped).rollout().until(-1)])
+            reward = self.scale * float(rewards.sum() if self.at_end else rewards[-1])
+            if self.at_end:
+                info["turn_rewards"] = self.scale * rewards
+        return belief, reward, terminated, truncated, info
+
+    def action_masks(self) -> Any:
+        return self.env.get_wrapper_attr("action_masks")()
+
+
+def collect(
+    domain: Domain,
+    setting: int,
+    dialogues: int,
+    *,
+    agents: Mapping[str, Agent] = TEACHERS,
+    users: str = "user",
+) -> Corpus:
+    """A rollout by each agent with each of some users."""
+    rollouts = [
+        as_rollout(talk, name, name)
+        for name, agent in tqdm(agents.items(), desc="Playing", unit="agent", delay=2)
+        for talk in played(agent, domain, setting, dialogues, users, name)
+    ]
+    return Corpus.from_rollouts(rollouts)
+
+
+def scale_of(scorer: ScorerLike, corpus: Corpus) -> float:
+    """What gives a scorer's totals the spread of the true returns of these rollouts."""
+    totals = [rewards.sum() for rewards in as_scorer(scorer).rewards(corpus.rollouts)]
+    returns = [SUCCESS_REWARD * one.metrics["success"] - len(one.turns) for one in corpus.rollouts]
+    return float(np.std(returns) / (np.std(totals) or 1))

@@ -1,0 +1,156 @@
+"""Training a manager against the simulator, by PyDial's protocol."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from random import Random
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from rewardlab.files import PathLike
+from rewardlab.managers.experience import Replay, play
+from rewardlab.managers.gradients import enac_loss, reinforce_loss
+from rewardlab.managers.learned import LearnedReward
+from rewardlab.managers.network import Manager, load_manager, save_manager
+from rewardlab.options import Ranges, check_fields, check_names
+from rewardlab.policy.loop import Measures, Plan, Store, Trained, adam, train
+from rewardlab.scorers import ScorerLike, as_scorer, name_of
+from rewardlab.simulator.agents import Agent, played
+from rewardlab.simulator.conversation import SUCCESS_REWARD
+from rewardlab.simulator.domain import Domain
+from rewardlab.simulator.environment import DialogueEnv
+from rewardlab.simulator.transcripts import as_rollout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The keywords of `train_manager`. `docs/simulator.md` explains each one."""
+
+    learner: Literal["enac", "reinforce"] = "enac"
+    dialogues: int = 4000
+    test_every: int | None = None
+    test_dialogues: int = 500
+    dialogues_per_update: int = 2
+    learning_rate: float | None = None
+    gamma: float = 0.99
+    seed: int = 0
+
+    # eNAC alone.
+    exploration: Literal["epsilon", "boltzmann"] = "boltzmann"
+    epsilon: float = 0.3
+    replay: Literal["uniform", "prioritized"] = "uniform"
+    capacity: int = 1000
+    batch_size: int = 64
+    ridge: float = 0.3
+
+    def __post_init__(self) -> None:
+        check_fields(self, _RANGES)
+
+
+_RATES = {"enac": 2e-4, "reinforce": 1e-3}
+_RANGES: Ranges = {
+    **dict.fromkeys(("dialogues", "test_every", "test_dialogues", "dialogues_per_update"), (1, math.inf)),
+    **dict.fromkeys(("capacity", "batch_size"), (2, math.inf)),
+    **dict.fromkeys(("learning_rate", "ridge"), (1e-12, math.inf)),
+    **dict.fromkeys(("gamma", "epsilon"), (0, 1)),
+    "seed": (0, 2**32 - 1),
+}
+
+
+def make_recipe(**options: Any) -> Recipe:
+    check_names(options, Recipe, "option")
+    return Recipe(**options)
+
+
+def train_manager(
+    domain: Domain,
+    setting: int,
+    *,
+    out: PathLike,
+    reward: ScorerLike | None = None,
+    scale: float = 1.0,
+    **options: Any,
+) -> Trained[Manager]:
+    """Learn from the environment's reward, or from `scale` times a learned `reward` alone.
+
+    The history has each test's true figures. The last weights are kept, whatever the tests say.
+    """
+    recipe = make_recipe(**options)
+    env: gym.Env[Any, int] = DialogueEnv(domain, setting)
+    env = LearnedReward(env, reward, scale=scale, at_end=True) if reward else env
+
+    def plan() -> Plan[Manager]:
+        manager = Manager(domain)
+        replay = Replay(manager, recipe.capacity) if recipe.learner == "enac" else None
+
+        def loss(step: int, rng: Random) -> Tensor:
+            episodes = play(env, manager, _epsilons(recipe, step), rng)
+            if replay is None:
+                return reinforce_loss(manager, episodes, recipe.gamma)
+            replay.add(episodes, recipe.gamma)
+            batch = replay.sample(recipe.batch_size, recipe.replay == "prioritized")
+            return enac_loss(manager, batch, recipe.gamma, recipe.ridge)
+
+        def measure(step: int) -> Measures:
+            found = evaluate(
+                manager.greedy, domain, setting, recipe.test_dialogues, seed=recipe.seed, reward=reward
+            )
+            return {"dialogues": min(step * recipe.dialogues_per_update, recipe.dialogues), **found}
+
+        return Plan(
+            policy=manager,
+            helpers=replay,
+            optimizer=adam(manager.parameters(), recipe.learning_rate or _RATES[recipe.learner]),
+            steps=math.ceil(recipe.dialogues / recipe.dialogues_per_update),
+            loss=loss,
+            every=math.ceil((recipe.test_every or recipe.dialogues / 4) / recipe.dialogues_per_update),
+            measure=measure,
+            merit=lambda measured: measured["dialogues"],
+            clip=math.inf,
+        )
+
+    given = {
+        "domain": domain.fingerprint,
+        "setting": setting,
+        "reward": reward and name_of(reward),
+        "scale": scale,
+    }
+    store = Store("manager", save_manager, lambda folder: load_manager(folder, domain))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the matrices are too small to share
+    try:
+        return train(plan, title=Path(out).name, settings=asdict(recipe) | given, out=Path(out), store=store)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def evaluate(
+    agent: Agent,
+    domain: Domain,
+    setting: int,
+    dialogues: int = 500,
+    *,
+    seed: int = 0,
+    reward: ScorerLike | None = None,
+) -> Measures:
+    """Success in percent, turns, and the true return; with a `reward`, also the mean of its totals."""
+    talks = list(played(agent, domain, setting, dialogues, f"test{seed}-"))
+    success, turns = np.mean([(talk.success, len(talk.exchanges)) for talk in talks], axis=0).tolist()
+    found = {"success": 100 * success, "turns": turns, "return": SUCCESS_REWARD * success - turns}
+    if reward:
+        rewards = as_scorer(reward).rewards([as_rollout(talk, "0").until(-1) for talk in talks])
+        found["learned_reward"] = float(np.mean([own.sum() for own in rewards]))
+    return found
+
+
+def _epsilons(recipe: Recipe, step: int) -> Sequence[float | None]:
+    """ε falls to 0 over the run. REINFORCE is on-policy, and so always samples."""
+    numbers = range(recipe.dialogues)[step * recipe.dialogues_per_update :][: recipe.dialogues_per_update]
+    if recipe.learner == "reinforce" or recipe.exploration == "boltzmann":
+        return [None] * len(numbers)
+    return [recipe.epsilon * (1 - number / recipe.dialogues) for number in numbers]

@@ -1,0 +1,80 @@
+"""A dialogue manager: a small network from the belief to summary actions."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rewardlab.errors import InputError
+from rewardlab.files import PathLike, read_manifest, write_manifest
+from rewardlab.reward.progress import snapshot, write_weights
+from rewardlab.simulator.actions import Mask, action_names
+from rewardlab.simulator.belief import Belief
+from rewardlab.simulator.domain import Domain
+
+MANAGER_FORMAT = 1
+
+
+class Manager(nn.Module):
+    """`greedy` is the agent that it stands for. It is so small that it stays on the CPU."""
+
+    def __init__(self, domain: Domain, hidden: Sequence[int] = (130, 50)) -> None:
+        super().__init__()
+        self.domain, self.hidden = domain, list(hidden)
+        self.sizes = [len(Belief.blank(domain).vector()), *hidden, len(action_names(domain))]
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(self.sizes))
+        # Views of the weights: one belief goes through numpy five times faster than through torch.
+        self._arrays = [[weight.detach().numpy() for weight in layer.parameters()] for layer in self.layers]
+
+    def trace(self, beliefs: Tensor, masks: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """log π over the admissible actions, and each layer's input and output."""
+        inputs, outputs = [beliefs], []
+        for layer in self.layers:
+            outputs.append(layer(inputs[-1]))
+            inputs.append(outputs[-1].relu())
+        return outputs[-1].masked_fill(~masks, -torch.inf).log_softmax(-1), inputs[:-1], outputs
+
+    def chances(self, belief: NDArray[np.float32], mask: Mask) -> NDArray[np.float64]:
+        hidden = belief
+        for weight, bias in self._arrays:
+            logits = weight @ hidden + bias
+            hidden = np.maximum(logits, 0)
+        admitted = np.where(mask, logits.astype(np.float64), -np.inf)
+        weights: NDArray[np.float64] = np.exp(admitted - admitted.max())
+        return weights / weights.sum()
+
+    def greedy(self, belief: Belief, mask: Mask, rng: Random) -> int:
+        if belief.domain is not self.domain:
+            _require_domain(self.domain.fingerprint, repr(self.domain), belief.domain, "This policy")
+        return int(self.chances(belief.vector(), mask).argmax())
+
+
+def save_manager(manager: Manager, folder: PathLike) -> None:
+    write_weights(Path(folder, "weights.safetensors"), snapshot(manager))
+    content = {"hidden": manager.hidden, "domain": manager.domain.fingerprint, "about": repr(manager.domain)}
+    write_manifest(Path(folder, "manager.json"), MANAGER_FORMAT, content, ["weights.safetensors"])
+
+
+def load_manager(folder: PathLike, domain: Domain) -> Manager:
+    """Open a manager's folder, or that of the run which trained it."""
+    folder = Path(folder, "manager") if Path(folder, "run.json").is_file() else Path(folder)
+    manifest = read_manifest(folder / "manager.json", MANAGER_FORMAT)
+    _require_domain(manifest["domain"], manifest["about"], domain, str(folder))
+    with torch.random.fork_rng(devices=[]):
+        manager = Manager(domain, manifest["hidden"])
+    manager.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+    return manager
+
+
+def _require_domain(fingerprint: str, about: str, domain: Domain, what: str) -> None:
+    if fingerprint != domain.fingerprint:
+        raise InputError(
+            f"{what} was trained on another domain:\n  {about}\nThis one has:\n  {domain!r}\n"
+            "Load the venues that it was trained on, or train a new policy."
+        )

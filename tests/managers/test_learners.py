@@ -1,0 +1,167 @@
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import rewardlab as rl
+from rewardlab import managers
+from rewardlab.managers.experience import Episodes, Replay, play
+from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
+from rewardlab.managers.network import Manager
+from rewardlab.managers.study import over_runs
+from rewardlab.policy import loop
+from rewardlab.simulator.domain import generated_domain
+from tests.policy.toys import gradient, relative_error
+
+DOMAIN = generated_domain()
+
+
+@pytest.fixture
+def tiny():
+    torch.manual_seed(0)
+    return Manager(DOMAIN, hidden=(3,))
+
+
+def taken(manager, episodes):
+    present = episodes.present
+    return episodes.taken(manager.trace(episodes.beliefs[present], episodes.masks[present])[0])
+
+
+def test_the_natural_gradient_equals_the_one_from_an_explicit_fisher_matrix(tiny):
+    episodes, ridge = play(managers.DialogueEnv(DOMAIN, 3), tiny, [None] * 30, Random(0)), 0.1
+    psi = torch.stack([gradient(row.sum(), tiny) for row in taken(tiny, episodes)]).double()
+    returns = torch.tensor([row @ 0.9 ** np.arange(len(row)) for row in episodes.rewards.numpy()]).clamp(
+        -1, 1
+    )
+    fisher = psi.T.cov(correction=0) + ridge / 30 * torch.eye(psi.shape[1])
+    plain = psi.T @ (returns - returns.mean()) / 30
+    found = gradient(-enac_loss(tiny, episodes, 0.9, ridge), tiny)
+    assert relative_error(found, torch.linalg.solve(fisher, plain).float()) < 1e-3
+    assert relative_error(found, plain.float()) > 0.5
+
+
+def test_off_policy_returns_by_hand():
+    """π/μ is 2, 0.35 and 0.5, so the weights are 1, 0.7 and the floor of 0.5."""
+    behaviour, rewards = (
+        torch.tensor([[0.25, 0.8, 0.4, 0]] * 2),
+        torch.tensor([[-0.1, 0.2, 0.8, 0], [3, 0, 0, 0]]),
+    )
+    log_probs = torch.tensor([[0.5, 0.28, 0.2, 1]] * 2).log()
+    found = weighted_returns(log_probs, Episodes(None, None, None, behaviour, rewards), 0.5)
+    assert found.tolist() == pytest.approx([-0.1 + 0.5 * 0.7 * 0.2 + 0.25 * 0.5 * 0.8, 1])
+
+
+def test_reinforce_gives_the_exact_gradient_over_every_pair_of_one_turn_episodes(tiny):
+    beliefs, masks = (
+        torch.rand(1, 1, tiny.layers[0].in_features).repeat(2, 1, 1),
+        (torch.arange(14) < 3).repeat(2, 1, 1),
+    )
+    chances, worth = tiny.trace(beliefs[0], masks[0])[0][0, :3].exp(), torch.tensor([1.0, -2.0, 0.5])
+    loss = sum(
+        chances[pair].prod().detach()
+        * reinforce_loss(
+            tiny, Episodes(beliefs, masks, pair[:, None], torch.ones(2, 1), worth[pair, None]), 1
+        )
+        for pair in torch.cartesian_prod(torch.arange(3), torch.arange(3))
+    )
+    assert relative_error(gradient(-loss, tiny), gradient(chances @ worth, tiny)) < 1e-4
+
+
+@pytest.mark.parametrize("epsilon", [None, 0.4])
+def test_mu_is_the_true_chance_of_the_action_among_the_admissible(tiny, epsilon):
+    episodes = play(managers.DialogueEnv(DOMAIN, 3), tiny, [epsilon] * 150, Random(0))
+    present, mu = episodes.present, episodes.behaviour[episodes.present]
+    counts = episodes.masks[present].sum(1)
+    assert (1 / mu / counts).mean() == pytest.approx(1, abs=0.08)  # E[1/μ] counts the possible actions
+    if epsilon is None:
+        torch.testing.assert_close(mu, taken(tiny, episodes)[present].exp())
+
+
+def test_replay_keeps_the_latest_and_draws_by_priority(tiny):
+    replay = Replay(tiny, capacity=2)
+    for rewards in ([9.0, 9.0, 9.0], [0.0, 1.0], [-0.1]):
+        ones = torch.ones(1, len(rewards))
+        beliefs, masks = (torch.ones(1, len(rewards), size) for size in (replay.beliefs.shape[2], 14))
+        replay.add(Episodes(beliefs, masks.bool(), ones.long(), ones, torch.tensor([rewards])), gamma=0.5)
+    torch.manual_seed(0)
+    for prioritized, share in ((False, 0.5), (True, 0.75**0.6 / (0.75**0.6 + 0.1**0.6))):
+        drawn = [replay.sample(1, prioritized).rewards.sum().item() for _ in range(1500)]
+        assert sorted(set(drawn)) == pytest.approx([-0.1, 1])
+        assert drawn.count(1) / 1500 == pytest.approx(share, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"exploration": "boltzmann", "replay": "prioritized"}, {"learner": "reinforce"}],
+    ids=str,
+)
+def test_a_learner_learns(options, tmp_path):
+    history = managers.train_manager(
+        DOMAIN, 1, out=tmp_path, dialogues=400, test_dialogues=60, **options
+    ).history
+    assert history["dialogues"].tolist() == [0, 100, 200, 300, 400]
+    assert history["success"].iloc[0] < 50
+    assert history["success"].iloc[-1] > 85
+
+
+def test_policy_and_replay_resume_together_and_belong_to_their_domain(tmp_path, monkeypatch):
+    def run(name):
+        return managers.train_manager(
+            DOMAIN, 3, out=tmp_path / name, dialogues=40, test_dialogues=5, capacity=16
+        )
+
+    whole, update, calls = run("whole"), loop._update, iter(range(13))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):  # noqa: PT012
+        patch.setattr(loop, "_update", lambda *given: next(calls) >= 0 and update(*given))
+        run("cut")
+    torch.testing.assert_close(run("cut").policy.state_dict(), whole.policy.state_dict(), atol=0, rtol=0)
+
+    other = managers.load_domain(pd.DataFrame(DOMAIN.venues[:40]))
+    with pytest.raises(rl.InputError, match=r"(?s)another domain.*54 venues.*40 venues"):
+        managers.load_manager(tmp_path / "whole", other)
+    with pytest.raises(rl.InputError, match="another domain"):
+        managers.evaluate(whole.policy.greedy, other, 1)
+
+
+def test_the_wrapper_pays_the_models_rewards_step_by_step_or_at_the_end(model):
+    paid = {}
+    for at_end in (False, True):
+        env = managers.LearnedReward(managers.DialogueEnv(DOMAIN, 3), model, scale=2, at_end=at_end)
+        env.reset(seed=3)
+        rewards, true, over = [], 0, False
+        while not over:
+            action = managers.hand_written(env.unwrapped.conversation.belief, env.action_masks(), Random(0))
+            _, reward, *ended, info = env.step(action)
+            rewards, true, over = [*rewards, reward], true + info["true_reward"], any(ended)
+        paid[at_end] = rewards
+    expected = 2 * model.rewards([env.unwrapped.rollout()])[0]
+    assert paid[False] == pytest.approx(expected, abs=1e-4)
+    assert info["turn_rewards"] == pytest.approx(expected, abs=1e-4)
+    assert paid[True] == pytest.approx([0] * (len(expected) - 1) + [expected.sum()], abs=1e-4)
+    assert true == 20 * info["success"] - len(expected)
+
+
+def test_a_policy_exploits_a_flawed_reward(tmp_path):
+    def talkative(rollout):
+        return [2.0 * (turn.kind == "question") - 1 for turn in rollout.turns]
+
+    options = {"dialogues": 200, "test_dialogues": 30, "exploration": "boltzmann"}
+    last = managers.train_manager(DOMAIN, 1, out=tmp_path, reward=talkative, **options).history.iloc[-1]
+    assert last["learned_reward"] > 4
+    assert last["success"] < 30
+
+
+def test_the_interval_over_seeds_by_hand():
+    table = over_runs(pd.DataFrame({"method": "a", "x": [1.0, 2.0, 3.0]}), ["method"], "x")
+    assert table.iloc[0, 1:].tolist() == pytest.approx(
+        [2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5], abs=1e-3
+    )
+
+
+def test_maskable_ppo_trains_in_the_environment():
+    peer = pytest.importorskip("sb3_contrib").MaskablePPO(
+        "MlpPolicy", managers.DialogueEnv(setting=3), n_steps=64, seed=0
+    )
+    assert len(peer.learn(128).ep_info_buffer) > 3
