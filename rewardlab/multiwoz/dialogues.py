@@ -1,14 +1,12 @@
 """The human dialogues of MultiWOZ 2.1, as ConvLab-3 ships them."""
 
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rewardlab.corpus import Rollout, Turn
-from rewardlab.errors import InputError
-from rewardlab.files import parse_json
+from rewardlab.files import read_zipped_json
 from rewardlab.multiwoz.states import active_domains, normalize_slots
 from rewardlab.multiwoz.text import delexicalize
 from rewardlab.slots import DOMAINS, NO_VALUE
@@ -28,13 +26,7 @@ def dialogue_id(name: str) -> str:
 
 
 def read_part(path: Path) -> dict[str, HumanDialogue]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            raw = parse_json(archive.read(path.stem).decode(), path)
-    except (OSError, KeyError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} cannot be read ({error}). Fetch it with `rewardlab download multiwoz`."
-        ) from None
+    raw = read_zipped_json(path, path.stem, "multiwoz")
     return {dialogue_id(name): _dialogue(dialogue_id(name), one) for name, one in raw.items()}
 
 

@@ -1,7 +1,7 @@
 """Responses as the standard evaluator compares them, and their BLEU."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -31,8 +31,23 @@ def normalize(response: str) -> str:
 
 def bleu(responses: Sequence[str], references: Sequence[str]) -> float:
     """Corpus BLEU, from 0 to 100, of delexicalized responses."""
-    hypotheses = [normalize(response) for response in responses]
-    return float(_sacrebleu().corpus_score(hypotheses, [list(map(normalize, references))]).score)
+    return bleu_of(bleu_counts(responses, references))
+
+
+def sentence_bleu(reply: str, reference: str) -> float:
+    """Smoothed and lower-cased, from 0 to 100, of plain text."""
+    return float(_sacrebleu(lowercase=True, effective_order=True).sentence_score(reply, [reference]).score)
+
+
+def bleu_counts(responses: Sequence[str], references: Sequence[str]) -> list[int]:
+    """Both lengths, then the matched and the total 1- to 4-grams. They add up over dialogues."""
+    found = _sacrebleu().corpus_score(list(map(normalize, responses)), [list(map(normalize, references))])
+    return [found.sys_len, found.ref_len, *found.counts, *found.totals]
+
+
+def bleu_of(counts: Iterable[float]) -> float:
+    length, reference_length, *grams = map(round, counts)
+    return float(_sacrebleu().compute_bleu(grams[:4], grams[4:], length, reference_length, "exp").score)
 
 
 def _upper_case_word(placeholder: re.Match[str]) -> str:
@@ -49,7 +64,7 @@ def _moses() -> tuple[Any, Any]:
 
 
 @cache
-def _sacrebleu() -> Any:
+def _sacrebleu(**options: Any) -> Any:
     from sacrebleu import BLEU
 
-    return BLEU()
+    return BLEU(**options)

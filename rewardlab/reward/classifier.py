@@ -19,6 +19,28 @@ from rewardlab.reward.encoders import position_limit, quiet_transformers
 from rewardlab.scores import Scores, label_for
 
 
+def load_classifier(name: PathLike, what: str) -> tuple[Any, Any, list[str]]:
+    """A trained classifier's tokenizer, its model, and the names of its classes."""
+    try:
+        with quiet_transformers():
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            model, info = AutoModelForSequenceClassification.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the {what} {str(name)!r}: {str(error).splitlines()[0]}\n"
+            "Give a Hugging Face model's name or folder."
+        ) from None
+    if missing := sorted(info["missing_keys"]):
+        raise InputError(f"{name} is no trained classifier: it lacks {listing(missing, 3)}.")
+    return (
+        tokenizer,
+        model.to(best_device()),
+        [model.config.id2label[i] for i in range(model.config.num_labels)],
+    )
+
+
 class ClassifierScorer:
     """A turn earns the change that it makes to the model's score of the transcript so far.
 
@@ -28,26 +50,13 @@ class ClassifierScorer:
 
     def __init__(self, name: PathLike, *, positive: str | None = None) -> None:
         self.name = Path(name).name
-        try:
-            with quiet_transformers():
-                self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-                model, info = AutoModelForSequenceClassification.from_pretrained(
-                    name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-                )
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the reward model {name!r}: {str(error).splitlines()[0]}") from None
-        if info["missing_keys"]:
-            raise InputError(
-                f"{name} is no trained classifier: it lacks {listing(sorted(info['missing_keys']), 3)}."
-            )
-        classes = [model.config.id2label[i] for i in range(model.config.num_labels)]
+        self._tokenizer, self._model, classes = load_classifier(name, "reward model")
         if len(classes) > 1 and positive not in classes:
             raise InputError(
                 f"Say which class of {name} is good, with positive=. {unknown('class', positive, classes)}"
             )
-        self._positive = classes.index(positive) if len(classes) > 1 else 0
-        self._model = model.to(best_device())
-        self._limit = position_limit(model.config.to_dict()) or 4096
+        self._positive = classes.index(str(positive)) if len(classes) > 1 else 0
+        self._limit = position_limit(self._model.config.to_dict()) or 4096
         self._tokenizer.truncation_side = "left"  # the newest reply is the last to go
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:

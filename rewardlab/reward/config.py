@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from rewardlab.errors import InputError, unknown
+from rewardlab.options import Ranges, check_fields, check_names
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 SCRATCH = "scratch"
@@ -58,13 +59,7 @@ class Config:
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     def __post_init__(self) -> None:
-        for name, kind in get_type_hints(Config).items():
-            _check_type(name, getattr(self, name), kind)
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                bound = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise InputError(f"{name} must be {bound}, not {value!r}.")
+        check_fields(self, _RANGES)
         if self.transform == "power" and self.loss not in ("listnet", "listmle"):
             raise InputError("transform='power' needs loss='listnet' or loss='listmle'.")
         if self.transform == "power" and self.head != "sigmoid":
@@ -76,7 +71,7 @@ class Config:
         return self.learning_rate or _RATES.get(self.encoder, _LARGER_ENCODERS_RATE)
 
 
-_RANGES: dict[str, tuple[float, float]] = {
+_RANGES: Ranges = {
     "max_tokens": (16, math.inf),
     "dropout": (0, 0.9),
     "power": (0.01, math.inf),
@@ -139,24 +134,9 @@ def make_config(preset: str | None = None, **options: Any) -> Config:
     """The defaults, then a preset, then the options."""
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    known = [field.name for field in fields(Config)]
-    for name in options:
-        if name not in known:
-            raise unknown("training option", name, ["preset", *known])
+    check_names(options, Config, "training option", also=["preset"])
     if hasattr(options.get("encoder"), "__fspath__"):
         options["encoder"] = str(options["encoder"])
     if options.get("transform") == "power":
         options.setdefault("head", "sigmoid")  # the only head whose totals are positive
     return Config(**(PRESETS[preset] if preset else {}) | options)
-
-
-def _check_type(name: str, value: object, kind: Any) -> None:
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise unknown(name, value, get_args(kind))
-        return
-    allowed = tuple(get_origin(one) or one for one in get_args(kind) or (kind,))
-    if isinstance(value, bool) or not isinstance(value, allowed + (int,) * (float in allowed)):
-        words = {int: "a whole number", float: "a number", str: "text", Mapping: "a mapping"}
-        expected = " or ".join(words.get(one, "None") for one in allowed)
-        raise InputError(f"{name} must be {expected}, not {value!r}.")

@@ -16,7 +16,10 @@ from rewardlab.reward.config import SCRATCH
 from rewardlab.slots import PLACEHOLDER
 
 _MOST_NEW_WORDS = 300
-_SCRATCH_VOCABULARY = 8000
+SCRATCH_WORDS = 8000
+MARKERS = {"<pad>": 0, "<unk>": 1, "<s>": 2, "</s>": 3}
+# Half-precision weights do not train, so they are widened whatever the checkpoint holds.
+MODEL_OPTIONS = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": "eager"}
 
 
 @dataclass(frozen=True)
@@ -30,19 +33,57 @@ class Encoder:
 
 def make_encoder(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:
     """An encoder ready to train, whose vocabulary has the bracketed words of `texts`."""
-    counts = Counter(found[0] for text in texts for found in PLACEHOLDER.finditer(text))
-    bracketed = sorted(sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_NEW_WORDS])
     with quiet_transformers():
-        if name == SCRATCH:
-            return _scratch(texts, bracketed, dropout)
-        return _pretrained(name, bracketed, dropout)
+        return _scratch(texts, dropout) if name == SCRATCH else _pretrained(name, texts, dropout)
+
+
+def word_tokenizer(texts: Sequence[str], min_count: int = 1, most_words: int = SCRATCH_WORDS) -> Tokenizer:
+    """Lower-case words and placeholders, after the four `MARKERS`."""
+    splitter = pre_tokenizers.BertPreTokenizer()
+    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(text.lower()))
+    common = sorted((w for w in counts if counts[w] >= min_count), key=lambda word: (-counts[word], word))
+    vocabulary = {word: i for i, word in enumerate([*MARKERS, *common[:most_words]])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), splitter
+    tokenizer.add_tokens(sorted({word.lower() for word in _bracketed(texts)}))
+    return tokenizer
+
+
+def load_pretrained(
+    kind: Any, name: str, texts: Sequence[str], dropout: float | None, what: str = "encoder"
+) -> tuple[Any, Any, Tokenizer]:
+    """A whole model through the Auto class `kind`, its tokenizer, and a plain copy of that.
+
+    The model and the copy also know the bracketed words of `texts`.
+    """
+    try:
+        config = _with_dropout(AutoConfig.from_pretrained(name, trust_remote_code=False), dropout)
+        wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, info = kind.from_pretrained(name, config=config, output_loading_info=True, **MODEL_OPTIONS)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot load the {what} {name!r}: {str(error).splitlines()[0]}\nGive a Hugging Face "
+            f"model's name or folder, or {what}='scratch', which needs no download."
+        ) from None
+    unused = ("pooler", "decoder") if config.is_encoder_decoder and kind is AutoModel else ("pooler",)
+    if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
+        raise InputError(f"The {what} {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
+    if len(wrapper) <= len(wrapper.all_special_ids):
+        raise InputError(f"The {what} {name!r} has no tokenizer files. Save its tokenizer beside it.")
+    tokenizer = plain_text_tokenizer(Tokenizer.from_str(wrapper.backend_tokenizer.to_str()))
+    _add_words(model, tokenizer, _bracketed(texts))
+    return model, wrapper, tokenizer
+
+
+def architecture_of(model: Any) -> dict[str, Any]:
+    return {key: value for key, value in model.config.to_dict().items() if not key.startswith("_")}
 
 
 def rebuild(architecture: dict[str, Any]) -> Any:
     """An encoder of a stored shape, with weights still to be loaded."""
     with quiet_transformers():
         config = AutoConfig.for_model(**architecture)
-        return _encoder_of(AutoModel.from_config(config, **_model_options(config)))
+        return _encoder_of(AutoModel.from_config(config, **MODEL_OPTIONS))
 
 
 def position_limit(architecture: dict[str, Any]) -> int | None:
@@ -76,31 +117,16 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _pretrained(name: str, bracketed: list[str], dropout: float | None) -> Encoder:
-    try:
-        config = _with_dropout(AutoConfig.from_pretrained(name, trust_remote_code=False), dropout)
-        wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model, info = AutoModel.from_pretrained(
-            name, config=config, output_loading_info=True, **_model_options(config)
-        )
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot load the encoder {name!r}: {str(error).splitlines()[0]}\nGive a Hugging Face "
-            "model's name or folder, or encoder='scratch', which needs no download."
-        ) from None
-    unused = ("pooler", "decoder") if config.is_encoder_decoder else ("pooler",)
-    if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
-        raise InputError(
-            f"The encoder {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint."
-        )
-    if len(wrapper) <= len(wrapper.all_special_ids):
-        raise InputError(f"The encoder {name!r} has no tokenizer files. Save its tokenizer beside it.")
+def _bracketed(texts: Sequence[str]) -> list[str]:
+    counts = Counter(found[0] for text in texts for found in PLACEHOLDER.finditer(text))
+    return sorted(sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_NEW_WORDS])
 
-    tokenizer = plain_text_tokenizer(Tokenizer.from_str(wrapper.backend_tokenizer.to_str()))
-    _add_words(model, tokenizer, bracketed)
+
+def _pretrained(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:
+    model, wrapper, tokenizer = load_pretrained(AutoModel, name, texts, dropout)
     start = _first_given(wrapper.cls_token_id, wrapper.bos_token_id)
     separator = _first_given(wrapper.sep_token_id, wrapper.eos_token_id, wrapper.pad_token_id) or 0
-    return Encoder(_encoder_of(model), _architecture(model), tokenizer, start, separator)
+    return Encoder(_encoder_of(model), architecture_of(model), tokenizer, start, separator)
 
 
 def _add_words(model: Any, tokenizer: Tokenizer, words: list[str]) -> None:
@@ -116,23 +142,12 @@ def _add_words(model: Any, tokenizer: Tokenizer, words: list[str]) -> None:
             table[tokenizer.token_to_id(word)] = table[pieces].mean(0)
 
 
-def _scratch(texts: Sequence[str], bracketed: list[str], dropout: float | None) -> Encoder:
-    normalizer, splitter = normalizers.Lowercase(), pre_tokenizers.BertPreTokenizer()
-    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(text.lower()))
-    common = sorted(counts, key=lambda word: (-counts[word], word))[:_SCRATCH_VOCABULARY]
-    vocabulary = {word: i for i, word in enumerate(["<pad>", "<unk>", "<s>", "</s>", *common])}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
-    tokenizer.add_tokens(sorted({word.lower() for word in bracketed}))
+def _scratch(texts: Sequence[str], dropout: float | None) -> Encoder:
+    tokenizer = word_tokenizer(texts)
     shape = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
     config = _with_dropout(BertConfig(vocab_size=tokenizer.get_vocab_size(), **shape), dropout)
-    model = AutoModel.from_config(config, **_model_options(config))
-    return Encoder(_encoder_of(model), _architecture(model), tokenizer, vocabulary["<s>"], vocabulary["</s>"])
-
-
-def _model_options(config: Any) -> dict[str, Any]:
-    # Half-precision weights do not train, so they are widened whatever the checkpoint holds.
-    return {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": "eager"}
+    model = AutoModel.from_config(config, **MODEL_OPTIONS)
+    return Encoder(_encoder_of(model), architecture_of(model), tokenizer, MARKERS["<s>"], MARKERS["</s>"])
 
 
 def _encoder_of(model: Any) -> Any:
@@ -140,10 +155,6 @@ def _encoder_of(model: Any) -> Any:
     if getattr(encoder, "pooler", None) is not None:
         encoder.pooler = None
     return encoder
-
-
-def _architecture(model: Any) -> dict[str, Any]:
-    return {key: value for key, value in model.config.to_dict().items() if not key.startswith("_")}
 
 
 def _with_dropout(config: Any, dropout: float | None) -> Any:

@@ -23,12 +23,13 @@ from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
 from rewardlab.files import PathLike, digest, read_manifest, read_text, write_manifest, write_text
 from rewardlab.returns import Floats
-from rewardlab.reward.batching import best_device, padded, uses_bf16
+from rewardlab.reward.batching import best_device, uses_bf16
 from rewardlab.reward.config import Config
 from rewardlab.reward.encoders import plain_text_tokenizer, rebuild
 from rewardlab.reward.inputs import INPUT_VERSION, Style
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.progress import prefixed, snapshot, under, write_weights
+from rewardlab.reward.soft import last_rewards, require_soft_input
 from rewardlab.reward.tokens import Layout, Reader, cut_notes
 from rewardlab.scores import Scores, Training, label_for
 
@@ -124,29 +125,14 @@ class RewardModel:
         Gradients reach `probabilities`, whose columns are the ids of `model.reader.tokenizer`.
         One-hot rows give the reward of those tokens.
         """
-        if self.config.input == "ledger":
-            raise InputError(
-                "The 'ledger' input lists what a reply says, so it cannot take soft tokens. "
-                "Train with input='memory' or input='published'."
-            )
-        size = self.reader.tokenizer.get_vocab_size()
-        if probabilities.ndim != 2 or probabilities.shape[1] != size:
-            raise InputError(
-                f"probabilities must have the shape (length, {size}), not {tuple(probabilities.shape)}."
-            )
-        *earlier, last = self.reader.texts(rollout)
-        # Row k goes in as the id -1 - k, so the layout shows which rows it kept, and where.
-        ids, present = padded([self.reader.with_action(last, [-1 - k for k in range(len(probabilities))])])
-        soft, before = ids < 0, [turn.main for turn in self.reader.read_texts([earlier])[0]]
-        rows = probabilities[-1 - ids[soft]]
-        ids[soft] = rows.argmax(-1).cpu()
-        rewards = []
-        for network in self._judges(rollout):
-            vectors = [network.encode(*padded(before))] if before else []
-            vectors.append(network.encode_soft(ids, present, soft, rows.to(network.offset)))
-            with torch.backends.cudnn.flags(enabled=False):  # cuDNN's GRU has no gradient in eval mode
-                rewards.append(network.rewards(torch.cat(vectors).unsqueeze(0))[0, -1])
-        return torch.stack(rewards).mean()
+        return self.soft_rewards([rollout], [probabilities])[0]
+
+    def soft_rewards(self, rollouts: Sequence[Rollout], matrices: Sequence[Tensor]) -> Tensor:
+        """`soft_reward` for a batch."""
+        require_soft_input(self.config)
+        found = torch.stack([last_rewards(net, self.reader, rollouts, matrices) for net in self.networks])
+        judges = found.new_tensor([[net in self._judges(r) for r in rollouts] for net in self.networks])
+        return (found * judges).sum(0) / judges.sum(0)
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that opens alone and offline."""

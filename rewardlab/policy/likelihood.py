@@ -1,0 +1,105 @@
+"""Training by likelihood, which every other method starts from or mixes in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rewardlab.policy.decoding import Context, Policy, Replies, State, Step, teacher_forced, token_log_probs
+from rewardlab.policy.loop import Plan, adam
+from rewardlab.policy.objectives import weighted_likelihood
+
+_POOL = 16  # batches whose replies are sorted by length together
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Contexts with the replies to imitate."""
+
+    contexts: Sequence[Context]
+    replies: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.replies)
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        return math.ceil(len(self) / batch_size)
+
+    def batch(self, step: int, batch_size: int, seed: int) -> list[int]:
+        """The examples of a step. An epoch has each once, among replies of about its length."""
+        epoch, index = divmod(step, self.steps_per_epoch(batch_size))
+        if (key := (epoch, batch_size, seed)) not in self._epochs:
+            rng, batches = Random(f"{seed}:epoch:{epoch}"), []
+            order = rng.sample(range(len(self)), len(self))
+            for start in range(0, len(order), _POOL * batch_size):
+                pool = sorted(order[start : start + _POOL * batch_size], key=lambda i: len(self.replies[i]))
+                batches += [pool[i : i + batch_size] for i in range(0, len(pool), batch_size)]
+            self._epochs.clear()
+            self._epochs[key] = rng.sample(batches, len(batches))
+        return self._epochs[key][index]
+
+    @cached_property
+    def _epochs(self) -> dict[tuple[int, int, int], list[list[int]]]:
+        return {}
+
+
+class Forced(NamedTuple):
+    """A policy's reading of some examples."""
+
+    state: State
+    replies: Replies
+    step: Step
+    log_probs: Tensor
+
+
+def force(policy: Policy, examples: Examples, rows: Sequence[int]) -> Forced:
+    state = policy.begin([examples.contexts[i] for i in rows])
+    replies = policy.vocabulary.encode([examples.replies[i] for i in rows], policy.device)
+    step = teacher_forced(policy, state, replies)
+    return Forced(state, replies, step, token_log_probs(step.logits, replies))
+
+
+def mean_length(policy: Policy, examples: Examples) -> float:
+    return 1 + sum(map(len, policy.vocabulary.ids(examples.replies))) / len(examples)
+
+
+def likelihood_loss(policy: Policy, forced: Forced, length: float, weights: Tensor | None = None) -> Tensor:
+    """Per token of a reply of the mean `length`. A batch's own count would favour short replies' batches."""
+    weights = torch.ones(len(forced.log_probs)) if weights is None else weights
+    loss = weighted_likelihood(forced.log_probs, weights.to(policy.device), length * len(weights))
+    return loss + policy.penalty(forced.state)
+
+
+@torch.no_grad()
+def perplexity(policy: Policy, examples: Examples) -> float:
+    policy.eval()
+    order = sorted(range(len(examples)), key=lambda i: len(examples.replies[i]))
+    total = sum(
+        force(policy, examples, order[i : i + 64]).log_probs.sum().item() for i in range(0, len(order), 64)
+    )
+    return math.exp(-total / (len(examples) * mean_length(policy, examples)))
+
+
+def likelihood_plan(
+    policy: Policy, train: Examples, valid: Examples, *, epochs: int, batch_size: int, rate: float, seed: int
+) -> Plan[Policy]:
+    """It keeps the epoch with the lowest validation perplexity."""
+    length, per_epoch = mean_length(policy, train), train.steps_per_epoch(batch_size)
+
+    def loss(step: int, rng: Random) -> Tensor:
+        return likelihood_loss(policy, force(policy, train, train.batch(step, batch_size, seed)), length)
+
+    return Plan(
+        policy=policy,
+        optimizer=adam(policy.parameters(), rate),
+        steps=epochs * per_epoch,
+        loss=loss,
+        every=per_epoch,
+        measure=lambda step: {"perplexity": perplexity(policy, valid)},
+        merit=lambda measured: -measured["perplexity"],
+    )

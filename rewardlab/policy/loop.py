@@ -1,0 +1,155 @@
+"""The one training loop of all policies. A method is a `Plan`: what to minimize, and what to keep."""
+
+import json
+import math
+import shutil
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any, Generic, TypeVar
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from rewardlab import runs
+from rewardlab.errors import InputError
+from rewardlab.files import write_json_lines
+from rewardlab.reward.progress import load_checkpoint, save_checkpoint, snapshot
+
+Measures = dict[str, float]
+Learner = TypeVar("Learner", bound=nn.Module)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Generic[Learner]):
+    """`loss` gets the step and its random generator, and may return None to change nothing."""
+
+    policy: Learner
+    optimizer: torch.optim.Optimizer
+    steps: int
+    loss: Callable[[int, Random], Tensor | None]
+    every: int  # steps between validations
+    measure: Callable[[int], Measures]
+    merit: Callable[[Measures], float]  # the weights with the highest are kept; the start competes too
+    clip: float = 5.0
+    helpers: nn.Module | None = None  # whatever else changes, so that the checkpoint holds it
+    patience: int | None = None  # validations without a gain; until then each halves the rate
+
+
+@dataclass(frozen=True)
+class Store(Generic[Learner]):
+    """How a kind of learner is kept: in a folder of this name, whose manifest has that name too."""
+
+    name: str
+    save: Callable[[Learner, Path], None]
+    load: Callable[[Path], Learner]
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Learner]):
+    policy: Learner
+    history: pd.DataFrame  # a row for each validation
+
+
+def train(
+    plan_of: Callable[[], Plan[Learner]],
+    *,
+    title: str,
+    settings: Mapping[str, Any],
+    out: Path,
+    store: Store[Learner],
+    on_end: Callable[[Learner], None] = lambda policy: None,
+) -> Trained[Learner]:
+    """Follow a plan, or reuse or resume the run in `out` if it has these settings.
+
+    `on_end` gets the best policy, after an interrupt too.
+    """
+    request = runs.Request(json.loads(json.dumps(settings)), {}, f"{store.name}/{store.name}.json")
+    if not runs.is_finished(out, request):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings["seed"])
+            plan = plan_of()
+            with runs.started(out, request):
+                try:
+                    _follow(plan, title, settings["seed"], out)
+                except KeyboardInterrupt:
+                    on_end(plan.policy)
+                    raise
+                on_end(plan.policy)
+                store.save(plan.policy, out / store.name)
+                shutil.rmtree(out / "checkpoint")
+    history = pd.read_json(out / "history.jsonl", lines=True, precise_float=True)
+    return Trained(store.load(out / store.name), history)
+
+
+def adam(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
+    return torch.optim.Adam(parameters, rate, fused=True)
+
+
+def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
+    """All that is random follows from the seed and the step, so a resumed run equals an unbroken one."""
+    module = nn.ModuleList([plan.policy, plan.helpers or nn.Module()])
+    checkpoint = out / "checkpoint" / "policy.safetensors"
+    best, progress = load_checkpoint(checkpoint, module, plan.optimizer)
+    rates = [group["lr"] for group in plan.optimizer.param_groups]
+
+    def validate() -> None:
+        nonlocal best
+        torch.manual_seed(seed)
+        with torch.no_grad():
+            module.eval()
+            measured = plan.measure(progress.step)
+        if gain := progress.is_gain(-plan.merit(measured), 0):
+            best = snapshot(module)
+        elif plan.patience:
+            progress.rate_factor /= 2
+        progress.finished = progress.step == plan.steps or progress.stale == plan.patience
+        progress.history.append({"step": progress.step, **measured, "best": gain})
+        write_json_lines(out / "history.jsonl", progress.history)
+        save_checkpoint(checkpoint, module, plan.optimizer, best, progress)
+
+    try:
+        if not progress.history:
+            validate()
+        with tqdm(total=plan.steps, initial=progress.step, desc=title, unit="step", mininterval=1) as bar:
+            while not progress.finished:
+                rng = Random(f"{seed}:{progress.step}")
+                torch.manual_seed(rng.getrandbits(32))
+                module.train()
+                if not _update(
+                    plan, plan.loss(progress.step, rng), [r * progress.rate_factor for r in rates]
+                ):
+                    _warn_of_divergence(title, progress.step, has_best=bool(best))
+                    break
+                progress.step += 1
+                bar.update()
+                if progress.step % plan.every == 0 or progress.step == plan.steps:
+                    validate()
+    finally:
+        if best:
+            module.load_state_dict(best)
+
+
+def _update(plan: Plan[Any], loss: Tensor | None, rates: list[float]) -> bool:
+    """Take one step, unless the gradient is not finite."""
+    if loss is None:
+        return True
+    plan.optimizer.zero_grad()
+    loss.backward()
+    for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
+        if not math.isfinite(nn.utils.clip_grad_norm_(group["params"], plan.clip).item()):
+            return False
+    plan.optimizer.step()
+    return True
+
+
+def _warn_of_divergence(title: str, step: int, has_best: bool) -> None:
+    message = f"{title}: the gradient was not finite at step {step + 1}. Lower the learning rate."
+    if not has_best:
+        raise InputError(message)
+    warnings.warn(f"{message} Training stopped, and the best weights so far were kept.", stacklevel=4)

@@ -1,0 +1,209 @@
+"""The methods by name: training each from its supervised start, and comparing what came of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rewardlab.corpus import Corpus, Rollout
+from rewardlab.errors import InputError, unknown
+from rewardlab.files import PathLike, read_json, write_json
+from rewardlab.policy import tuning
+from rewardlab.policy.decoding import Policy
+from rewardlab.policy.episodes import episodes_plan
+from rewardlab.policy.evaluation import estimates, paired_table, resamples_for
+from rewardlab.policy.loop import Plan, train
+from rewardlab.policy.settings import Settings
+from rewardlab.policy.storage import LATENT, POLICIES, copy_of
+from rewardlab.policy.supervised import responses, supervised_plan, supervised_request
+from rewardlab.policy.tasks import Task, answered
+from rewardlab.reward.model import RewardModel
+from rewardlab.reward.training import train as train_reward
+from rewardlab.scorers import ScorerLike, as_scorer, name_of
+
+SUPERVISED, LATENT_SUPERVISED = "supervised", "latent-supervised"
+# Each method, with the one that it is compared against.
+METHODS = {
+    "likelihood": SUPERVISED,
+    "uniform": "likelihood",
+    "weighted": "likelihood",
+    "gumbel": "likelihood",
+    "leave-one-out": "likelihood",
+    "words-success": SUPERVISED,
+    "words-reward": SUPERVISED,
+    "latent-success": LATENT_SUPERVISED,
+    "latent-reward": LATENT_SUPERVISED,
+}
+_UNLEARNED = ("likelihood", "uniform", "words-success", "latent-success")
+_REWARD_EPOCHS = 2
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A method's best policy, its validation curve, and its answers to the test dialogues."""
+
+    policy: Policy
+    history: pd.DataFrame
+    rollouts: Sequence[Rollout]
+
+
+def choose_methods(methods: Sequence[str], task: Task) -> list[str]:
+    """These methods, checked; or with none named, all that the task allows."""
+    is_judged = "success" in task.judge(task.train[0])
+    for method in methods:
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        if method.endswith("-success") and not is_judged:
+            raise InputError(
+                f"{method} needs to know when a new rollout succeeds. "
+                "Give an outcome function, or leave this method out."
+            )
+    return list(methods) or [method for method in METHODS if is_judged or not method.endswith("-success")]
+
+
+def train_rewards(
+    rollouts: Corpus, methods: Sequence[str], settings: Settings, *, out: PathLike, **options: Any
+) -> tuple[RewardModel, RewardModel | None]:
+    """The reward, with `options` as keywords of `rl.train`, and for "gumbel" one that takes soft tokens.
+
+    That one reads the reply itself, not a ledger of it, and in the policy's own tokens.
+    """
+    options = {"seed": settings.seed, "max_epochs": _REWARD_EPOCHS} | options
+    reward = train_reward(rollouts, out=Path(out, "reward"), **options)
+    if "gumbel" not in methods:
+        return reward, None
+    options |= {"encoder": settings.policy, "input": "memory", "head": "signed"}
+    return reward, train_reward(rollouts, out=Path(out, "soft-reward"), **options)
+
+
+def train_methods(
+    methods: Sequence[str],
+    task: Task,
+    settings: Settings,
+    *,
+    reward: ScorerLike | None = None,
+    soft_reward: RewardModel | None = None,
+    out: PathLike,
+) -> dict[str, Result]:
+    """Train each method and its supervised start, each in a folder of its name in `out`.
+
+    `reward` is a model, or a function of a rollout. `soft_reward` is the model that "gumbel" trains
+    through, if `reward` cannot take soft tokens.
+    """
+    methods, through = choose_methods(methods, task), soft_reward or reward
+    if reward is None and (needing := [method for method in methods if method not in _UNLEARNED]):
+        raise InputError(f"{needing[0]} needs a learned reward. Pass reward=.")
+    if "gumbel" in methods:
+        if not isinstance(through, RewardModel):
+            raise InputError(
+                "gumbel needs a reward that takes soft tokens, which a function cannot. "
+                "Pass soft_reward=, a model trained with input='memory'."
+            )
+        tuning.token_map(supervised_plan(task, settings).policy.vocabulary, through, task)
+    results: dict[str, Result] = {}
+
+    def run(name: str, request: Mapping[str, Any], plan_of: Callable[[], Plan[Policy]]) -> None:
+        results[name] = _result(name, task, settings, request, plan_of, Path(out, name))
+
+    for method in methods:
+        is_latent = method.startswith(LATENT)
+        start = LATENT_SUPERVISED if is_latent else SUPERVISED
+        own = settings
+        if is_latent:  # a rate chosen for a pretrained policy does not suit one from scratch
+            rate = settings.learning_rate if settings.policy == Settings.policy else None
+            own = replace(settings, policy=LATENT, learning_rate=rate)
+        if start not in results:
+            run(start, supervised_request(task, own), lambda: supervised_plan(task, own))  # noqa: B023
+        used: list[Any] = (
+            [] if method in _UNLEARNED else [reward, through] if method == "gumbel" else [reward]
+        )
+        request = asdict(own) | {"task": task.fingerprint, "rewards": list(map(name_of, used))}
+        run(
+            method,
+            request,
+            lambda: _plan(method, copy_of(results[start].policy), task, own, *map(as_scorer, used)),  # noqa: B023
+        )
+    return results
+
+
+def _plan(method: str, policy: Policy, task: Task, settings: Settings, *rewards: Any) -> Plan[Policy]:
+    if method.startswith(("words", LATENT)):
+        return episodes_plan(policy, task, settings, rewards[0] if rewards else None)
+    returns, term = None, None
+    if method == "uniform":
+        returns = tuning.uniform_returns(task, settings.gamma)
+    if method in ("weighted", "gumbel"):
+        returns = tuning.learned_returns(rewards[0], task, settings.gamma)
+    if method == "gumbel":
+        term = tuning.gumbel_term(policy, task, settings, rewards[1])
+    if method == "leave-one-out":
+        term = tuning.leave_one_out_term(policy, task, settings, rewards[0])
+    return tuning.tuning_plan(policy, task, settings, returns, term)
+
+
+def _result(
+    name: str,
+    task: Task,
+    settings: Settings,
+    request: Mapping[str, Any],
+    plan_of: Callable[[], Plan[Policy]],
+    out: Path,
+) -> Result:
+    def write_predictions(policy: Policy) -> None:
+        said = iter(responses(policy, task, task.test, settings))
+        predictions = {r.dialogue_id: [{"response": next(said)} for _ in r.turns] for r in task.test}
+        write_json(out / "predictions.json", predictions)
+
+    trained = train(plan_of, title=name, settings=request, out=out, store=POLICIES, on_end=write_predictions)
+    said = [turn["response"] for turns in read_json(out / "predictions.json").values() for turn in turns]
+    return Result(trained.policy, trained.history, answered(task.test, said, name))
+
+
+def results_table(task: Task, *seeds: Mapping[str, Result]) -> pd.DataFrame:
+    """The test figures, as means over the seeds given, each with its paired difference from its control."""
+    resamples = resamples_for(len(task.test))
+    found = {
+        name: [estimates(seed[name].rollouts, task.test, task.judge, resamples) for seed in seeds]
+        for name in seeds[0]
+    }
+    controls = {
+        name: METHODS[name] if METHODS[name] in found else SUPERVISED for name in found if name in METHODS
+    }
+    return paired_table(found, controls)
+
+
+def curve_figures(*seeds: Mapping[str, Result]) -> dict[str, pd.DataFrame]:
+    """Each method's validations, as means over these seeds, under the name of a plot that suits them."""
+    rows = pd.concat(
+        seed[name].history.drop(columns="best").assign(method=name)
+        for seed in seeds
+        for name in seed
+        if name in METHODS
+    )
+    means = rows.groupby(["method", "step"], sort=False, as_index=False).mean()
+    return (
+        {"success_vs_bleu": means} if "success" in means else {"progress": means[["method", "step", "bleu"]]}
+    )
+
+
+def old_and_new(task: Task, results: Mapping[str, Result], *names: str) -> Corpus:
+    """Some methods' judged answers to the test dialogues: by default, the old and the new.
+
+    The new one is the method with the best combined score on the validation dialogues.
+    """
+    if not names:
+        kept = {
+            name: results[name].history.query("best")["combined"].iloc[-1]
+            for name in results
+            if name in METHODS
+        }
+        best = max(kept, key=kept.__getitem__)
+        names = (LATENT_SUPERVISED if best.startswith(LATENT) else SUPERVISED, best)
+    for name in names:
+        if name not in results:
+            raise unknown("method", name, results)
+    return Corpus.from_rollouts(
+        one for name in names for one in map(task.judged, results[name].rollouts, task.test)
+    )

@@ -1,0 +1,87 @@
+"""Any Hugging Face sequence-to-sequence model as a policy."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+from transformers.modeling_outputs import BaseModelOutput
+
+from rewardlab.policy.decoding import Context, Policy, State, Step, Vocabulary
+from rewardlab.reward.batching import padded
+from rewardlab.reward.encoders import (
+    MODEL_OPTIONS,
+    architecture_of,
+    load_pretrained,
+    position_limit,
+    quiet_transformers,
+)
+
+_MOST_TOKENS = 512
+
+
+class PretrainedPolicy(Policy):
+    """It reads the history and then the facts, as text. The oldest words are cut first."""
+
+    def __init__(self, model: Any, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.model, self.vocabulary = model, vocabulary
+        self.architecture = {"kind": "pretrained", "config": architecture_of(model)}
+        self.limit = min(position_limit(self.architecture["config"]) or _MOST_TOKENS, _MOST_TOKENS)
+        # transformers 5 is renaming it, model by model.
+        self.cache_keyword = (
+            "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        )
+
+    @classmethod
+    def named(cls, name: str, texts: Sequence[str]) -> "PretrainedPolicy":
+        with quiet_transformers():
+            model, wrapper, tokenizer = load_pretrained(AutoModelForSeq2SeqLM, name, texts, None, "policy")
+        start, end = model.generation_config.decoder_start_token_id, wrapper.eos_token_id
+        spare = range(tokenizer.get_vocab_size(), model.get_output_embeddings().weight.shape[0])
+        banned = sorted({*wrapper.all_special_ids, *spare} - {end})
+        return cls(model, Vocabulary(tokenizer, start, end, banned))
+
+    @classmethod
+    def rebuilt(cls, vocabulary: Vocabulary, config: dict[str, Any]) -> "PretrainedPolicy":
+        with quiet_transformers():
+            return cls(
+                AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**config), **MODEL_OPTIONS), vocabulary
+            )
+
+    def begin(self, contexts: Sequence[Context]) -> State:
+        texts = self.vocabulary.ids(
+            [f"{context.history} ; {', '.join(context.facts)}" for context in contexts]
+        )
+        rows = [[*ids[1 - self.limit :], self.vocabulary.end] for ids in texts]
+        ids, present = (part.to(self.device) for part in padded(rows))
+        memory = self.model.get_encoder()(input_ids=ids, attention_mask=present.long()).last_hidden_state
+        return State(memory, present, (memory * present.unsqueeze(-1)).sum(1) / present.sum(1, keepdim=True))
+
+    def advance(self, state: State, tokens: Tensor) -> Step:
+        found = self.model(
+            encoder_outputs=BaseModelOutput(state.memory),
+            attention_mask=state.present.long(),
+            decoder_input_ids=tokens,
+            use_cache=True,
+            output_hidden_states=True,
+            **{self.cache_keyword: _detached(state.cache)},
+        )
+        return Step(
+            found.logits, found.decoder_hidden_states[-1], state._replace(cache=found.past_key_values)
+        )
+
+    def select(self, state: State, rows: Tensor) -> State:
+        if (cache := _detached(state.cache)) is not None:
+            cache.batch_select_indices(rows)
+        return State(state.memory[rows], state.present[rows], state.summary[rows], cache)
+
+
+def _detached(cache: Any) -> Any:
+    """A cache of its own over the same tensors. transformers replaces those, and never writes into them."""
+    if cache is None:
+        return None
+    layers = [*cache.self_attention_cache.layers, *cache.cross_attention_cache.layers]
+    return copy.deepcopy(cache, {id(part): part for layer in layers for part in (layer.keys, layer.values)})

@@ -1,0 +1,116 @@
+"""A policy by likelihood alone, and the rollouts of its epochs on dialogues that it never saw."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from rewardlab.corpus import Corpus, Rollout, hashed_fraction
+from rewardlab.errors import InputError
+from rewardlab.files import PathLike, read_json, write_json
+from rewardlab.formats.native import save_corpus
+from rewardlab.policy.decoding import Policy, Sampling, reply_to
+from rewardlab.policy.evaluation import measures
+from rewardlab.policy.likelihood import likelihood_plan, perplexity
+from rewardlab.policy.loop import Measures, Plan, train
+from rewardlab.policy.reports import report_metrics, write_reports
+from rewardlab.policy.settings import Settings
+from rewardlab.policy.storage import POLICIES, new_policy
+from rewardlab.policy.tasks import Task, answered
+
+_SUPERVISED = (
+    "policy",
+    "width",
+    "dropout",
+    "history",
+    "max_tokens",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "seed",
+)
+
+
+def supervised_request(task: Task, settings: Settings) -> dict[str, Any]:
+    """All that a supervised policy depends on, so that other options can change without training it again."""
+    return {name: asdict(settings)[name] for name in _SUPERVISED} | {"task": task.fingerprint}
+
+
+def responses(policy: Policy, task: Task, recorded: Sequence[Rollout], settings: Settings) -> list[str]:
+    return reply_to(
+        policy, task.contexts(recorded, settings.history), Sampling(max_tokens=settings.max_tokens)
+    )
+
+
+def validation(policy: Policy, task: Task, settings: Settings) -> Callable[[int], Measures]:
+    examples = task.examples(task.valid, settings.history)
+
+    def measure(step: int) -> Measures:
+        said = reply_to(policy, examples.contexts, Sampling(max_tokens=settings.max_tokens))
+        found = measures(answered(task.valid, said, "valid"), task.valid, task.judge)
+        return {"perplexity": perplexity(policy, examples), **found}
+
+    return measure
+
+
+def supervised_plan(task: Task, settings: Settings) -> Plan[Policy]:
+    examples, valid = (task.examples(part, settings.history) for part in (task.train, task.valid))
+    policy = new_policy(
+        settings.policy, examples.contexts, examples.replies, width=settings.width, dropout=settings.dropout
+    )
+    schedule = {"epochs": settings.epochs, "batch_size": settings.batch_size, "seed": settings.seed}
+    plan = likelihood_plan(policy, examples, valid, rate=settings.rate, **schedule)
+    return replace(plan, measure=validation(policy, task, settings))
+
+
+def folds_of(recorded: Sequence[Rollout], folds: int) -> list[list[Rollout]]:
+    """A true partition, in folds whose sizes differ by at most 1."""
+    if len(recorded) < folds:
+        raise InputError(f"{folds} folds need as many training dialogues, not {len(recorded)}. Lower folds.")
+    dealt = sorted(recorded, key=lambda rollout: hashed_fraction(f"fold:{rollout.dialogue_id}", 0))
+    return [dealt[fold::folds] for fold in range(folds)]
+
+
+def k_fold_rollouts(task: Task, settings: Settings, *, out: PathLike, caspi_reports: str = "") -> Corpus:
+    """Each training dialogue as answered after every epoch by a policy trained on the other folds.
+
+    Early epochs give the bad rollouts, and late ones the good. The recorded rollout joins them as
+    the reference. The corpus is also saved, as `rollouts.jsonl` in `out`, and with `caspi_reports`
+    "soft" or "hard" as CASPI's `reward_report` files.
+    """
+    if caspi_reports:
+        report_metrics(caspi_reports, task.judge(task.train[0]))
+    folds, rollouts = folds_of(task.train, settings.folds), []
+    settings = replace(settings, epochs=settings.fold_epochs or math.ceil(settings.epochs / 2))
+    for fold, held in enumerate(folds):
+        folder = Path(out, f"fold-{fold}")
+        others = [rollout for part in folds if part is not held for rollout in part]
+        train(
+            lambda: _fold_plan(replace(task, train=others, valid=held), settings, folder),  # noqa: B023
+            title=f"Fold {fold + 1} of {len(folds)}",
+            settings=supervised_request(task, settings) | {"folds": settings.folds},
+            out=folder,
+            store=POLICIES,
+        )
+        rollouts += [replace(task.judged(recorded, recorded), is_reference=True) for recorded in held]
+        for path in sorted(folder.glob("epoch-*.json")):
+            rollouts += map(task.judged, answered(held, read_json(path), path.stem), held)
+    corpus = Corpus.from_rollouts(rollouts)
+    save_corpus(corpus, Path(out, "rollouts.jsonl"))
+    if caspi_reports:
+        write_reports(corpus, folds, caspi_reports, out)
+    return corpus
+
+
+def _fold_plan(task: Task, settings: Settings, folder: Path) -> Plan[Policy]:
+    plan, examples = supervised_plan(task, settings), task.examples(task.valid, settings.history)
+    digits = math.ceil(math.log10(settings.epochs + 1))
+
+    def measure(step: int) -> Measures:
+        if step:
+            said = responses(plan.policy, task, task.valid, settings)
+            write_json(folder / f"epoch-{step // plan.every:0{digits}}.json", said)
+        return {"perplexity": perplexity(plan.policy, examples)}
+
+    return replace(plan, measure=measure)

@@ -1,0 +1,184 @@
+"""What a policy learns from and is judged on: recorded dialogues, their facts, and an outcome."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rewardlab.corpus import Corpus, Dialogue, Rollout, Turn, hashed_fraction
+from rewardlab.errors import InputError
+from rewardlab.files import PathLike, digest
+from rewardlab.formats.load import load_corpus
+from rewardlab.labels import label_of
+from rewardlab.multiwoz.database import DATABASE_DOMAINS, Database
+from rewardlab.multiwoz.dialogues import PART_FILES, read_part
+from rewardlab.multiwoz.rollouts import is_root
+from rewardlab.multiwoz.success import task_metrics
+from rewardlab.multiwoz.text import bleu
+from rewardlab.policy.decoding import Context
+from rewardlab.policy.likelihood import Examples
+from rewardlab.scores import label_for
+from rewardlab.simulator import restaurants
+from rewardlab.slots import flat_text
+
+Judge = Callable[[Rollout], Mapping[str, float]]
+Facts = Callable[[Rollout, int], Sequence[str]]
+
+VALID_SHARE, TEST_SHARE = 0.15, 0.2
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    """One recorded rollout for each dialogue. A policy answers its user turns anew, turn by turn."""
+
+    train: Sequence[Rollout]
+    valid: Sequence[Rollout]
+    test: Sequence[Rollout]
+    judge: Judge
+    facts: Facts
+
+    def __post_init__(self) -> None:
+        if not (self.train and self.valid and self.test):
+            raise InputError(f"A policy needs dialogues in all three parts, and has {self}. Add more.")
+
+    def contexts(self, recorded: Sequence[Rollout], history: int) -> list[Context]:
+        """Each turn's context: the last `history` utterances as they were recorded, and its facts."""
+        contexts = []
+        for rollout in recorded:
+            said: list[str] = []
+            for index, turn in enumerate(rollout.turns):
+                said.append(f"user: {turn.user}")
+                contexts.append(Context(" ".join(said[-history:]), tuple(self.facts(rollout, index))))
+                said.append(f"system: {turn.response}")
+        return contexts
+
+    def examples(self, recorded: Sequence[Rollout], history: int) -> Examples:
+        return Examples(self.contexts(recorded, history), [t.response for r in recorded for t in r.turns])
+
+    def judged(self, rollout: Rollout, recorded: Rollout) -> Rollout:
+        score = bleu(*([turn.response for turn in one.turns] for one in (rollout, recorded)))
+        return replace(rollout, metrics={**self.judge(rollout), "bleu": score})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the dialogues and of what the outcome makes of them, for telling runs apart."""
+        return digest(
+            [[repr(self.judge(r)) + repr(r) for r in part] for part in (self.train, self.valid, self.test)]
+        )
+
+    def __repr__(self) -> str:
+        train, valid, test = map(len, (self.train, self.valid, self.test))
+        return f"{train:,} training, {valid:,} validation and {test:,} test dialogues"
+
+
+def answered(recorded: Sequence[Rollout], responses: Sequence[str], name: str) -> list[Rollout]:
+    """The recorded dialogues with these responses in place of their own, not yet judged."""
+    said = iter(responses)
+    return [
+        replace(
+            rollout,
+            rollout_id=name,
+            source=name,
+            is_reference=False,
+            metrics={},
+            turns=tuple(
+                Turn(user=t.user, response=next(said), state=t.state, domains=t.domains, number=t.number)
+                for t in rollout.turns
+            ),
+        )
+        for rollout in recorded
+    ]
+
+
+def load_task(
+    data: PathLike | Corpus = "",
+    *,
+    outcome: Callable[[Rollout], Any] | None = None,
+    fields: Mapping[str, str] | None = None,
+    full: bool = False,
+) -> Task:
+    """The demo, a MultiWOZ folder, or any corpus.
+
+    A corpus gives its reference rollouts, or else each dialogue's best. `outcome(rollout)` judges
+    new responses: it returns a success, or a mapping of metrics. Without one, BLEU is all there is.
+    `full` trains on MultiWOZ's training part, not on its validation part.
+    """
+    if isinstance(data, Corpus):
+        corpus = data
+    elif data and is_root(Path(data)):
+        task = _multiwoz(Path(data), full)
+        return replace(task, judge=_checked(outcome)) if outcome else task
+    else:
+        corpus = load_corpus(data, fields=fields) if data else restaurants.demo_corpus(dialogues=500)
+    is_demo = corpus.origin.get("format") == "demo"
+    judge = _checked(outcome) if outcome else restaurants.judge if is_demo else lambda rollout: {}
+    label = label_for(corpus, None)
+    train, valid, test = (
+        [_recorded(dialogue, label) for dialogue in part]
+        for part in corpus.split(valid=VALID_SHARE, test=TEST_SHARE)
+    )
+    return Task(train, valid, test, judge, lambda rollout, index: _beliefs(rollout.turns[index].state))
+
+
+def _recorded(dialogue: Dialogue, label: Mapping[str, float]) -> Rollout:
+    def merit(rollout: Rollout) -> tuple[bool, float]:
+        value = label_of(rollout, label)
+        return rollout.is_reference, -math.inf if math.isnan(value) else value
+
+    return replace(max(dialogue.rollouts, key=merit), is_reference=True)
+
+
+def _beliefs(state: object) -> list[str]:
+    """`{"hotel": {"area": "north"}}` holds the facts `hotel area` and `hotel area north`."""
+    if not isinstance(state, Mapping):
+        return [flat_text(state)] if state else []
+    return [
+        f"{name} {fact}".strip() for name, part in state.items() if part for fact in ("", *_beliefs(part))
+    ]
+
+
+def _checked(outcome: Callable[[Rollout], Any]) -> Judge:
+    def judge(rollout: Rollout) -> dict[str, float]:
+        given = outcome(rollout)
+        try:
+            named = given if isinstance(given, Mapping) else {"success": given}
+            return {"success": float(named["success"])} | {name: float(named[name]) for name in named}
+        except (TypeError, ValueError, KeyError):
+            raise InputError(
+                f"The outcome function gave {given!r:.80} for dialogue {rollout.dialogue_id!r}. "
+                'Return True or False, or a mapping of numbers with a "success".'
+            ) from None
+
+    return judge
+
+
+def _multiwoz(root: Path, full: bool) -> Task:
+    parts = {name: read_part(root / PART_FILES[name]) for name in ("val", "test", *["train"] * full)}
+    humans = {name: human for part in parts.values() for name, human in part.items()}
+    database = Database(root / "db")
+
+    def judge(rollout: Rollout) -> dict[str, float]:
+        return task_metrics(rollout, humans[rollout.dialogue_id].booked, database)
+
+    def facts(rollout: Rollout, index: int) -> list[str]:
+        """The belief's slots; and of the active domain its count of venues, and whether it is booked."""
+        turn, booked = rollout.turns[index], humans[rollout.dialogue_id].booked
+        assert isinstance(turn.state, Mapping)
+        found = [f"{domain} {slot}" for domain, slots in turn.state.items() for slot in slots]
+        for domain in turn.domains or ():
+            found += [f"active {domain}", *(f"active {slot}" for slot in turn.state.get(domain, ()))]
+            if domain in DATABASE_DOMAINS:
+                count = len(database.query(domain, turn.state.get(domain, {})))
+                found.append(f"count {count if count < 3 else 'few' if count < 10 else 'many'}")
+            if domain in booked[index]:
+                found.append("booked earlier" if index and domain in booked[index - 1] else "booked now")
+        return found
+
+    recorded = {name: [human.rollout for human in part.values()] for name, part in parts.items()}
+    if full:
+        return Task(recorded["train"], recorded["val"], recorded["test"], judge, facts)
+    dealt = sorted(recorded["val"], key=lambda rollout: hashed_fraction(rollout.dialogue_id, 0))
+    cut = round(VALID_SHARE * len(dealt))
+    return Task(dealt[cut:], dealt[:cut], recorded["test"], judge, facts)

@@ -1,0 +1,37 @@
+"""Policies on MultiWOZ: python -m tests.benchmarks.policies [SEED ...]
+
+With seeds, it only trains those, so that each can have a core. It resumes.
+"""
+
+import sys
+import time
+
+from rewardlab import policy as policies
+from rewardlab.analysis.figures import save_figures
+from rewardlab.analysis.markup import by_method
+from rewardlab.policy.methods import METHODS
+from tests.benchmarks.common import FIGURES, MULTIWOZ, WORK
+
+SEEDS = (0, 1, 2)
+
+
+def run(task, seed):
+    """What the notebook does with its defaults."""
+    began, out, methods = time.monotonic(), WORK / "policies" / str(seed), list(METHODS)
+    settings = policies.make_settings(seed=seed)
+    rollouts = policies.k_fold_rollouts(task, settings, out=out / "rollouts")
+    reward, soft = policies.train_rewards(rollouts, methods, settings, out=out)
+    results = policies.train_methods(
+        methods, task, settings, reward=reward, soft_reward=soft, out=out / "policies"
+    )
+    print(f"Seed {seed}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
+    return results
+
+
+if __name__ == "__main__":
+    task = policies.load_task(MULTIWOZ)
+    seeds = [run(task, int(seed)) for seed in sys.argv[1:] or SEEDS]
+    if not sys.argv[1:]:
+        table = policies.results_table(task, *seeds)
+        save_figures({"table-policies": table, **policies.curve_figures(*seeds)}, FIGURES)
+        print(by_method(table).to_string(), by_method(table, "difference").to_string(), sep="\n\n")
