@@ -1,0 +1,133 @@
+"""A small text classifier that trains in seconds: the judge, the forecaster and the discriminator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rewardlab.files import read_manifest, read_text, write_manifest, write_text
+from rewardlab.policy.loop import Measures, Plan, Store, adam, train
+from rewardlab.returns import Floats
+from rewardlab.reward.batching import best_device, padded
+from rewardlab.reward.encoders import MARKERS, word_tokenizer
+from rewardlab.reward.progress import snapshot, write_weights
+
+CLASSIFIER_FORMAT = 1
+_WIDTH, _WINDOWS = 48, (1, 2, 3)
+_MOST_TOKENS = 60  # the newest are kept
+_BATCH, _EPOCHS, _FEWEST_STEPS = 128, 2, 200
+
+
+class TextClassifier(nn.Module):
+    """Max-pooled convolutions (Kim, 2014) over each of its `fields`, such as a context and a reply."""
+
+    def __init__(self, tokenizer: Tokenizer, fields: int) -> None:
+        super().__init__()
+        self.tokenizer, self.fields = tokenizer, fields
+        self.words = nn.Embedding(tokenizer.get_vocab_size(), _WIDTH)
+        nn.init.normal_(self.words.weight, std=0.1)
+        self.windows = nn.ModuleList(nn.Linear(size * _WIDTH, _WIDTH) for size in _WINDOWS)
+        pooled = fields * len(_WINDOWS) * _WIDTH
+        self.head = nn.Sequential(
+            nn.Dropout(0.25), nn.Linear(pooled, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1)
+        )
+
+    def logits(self, *fields: Sequence[str]) -> Tensor:
+        logits: Tensor = self.head(torch.cat([self._pooled(texts) for texts in fields], -1))
+        return logits.squeeze(-1)
+
+    def loss(self, targets: Sequence[float], *fields: Sequence[str]) -> Tensor:
+        logits = self.logits(*fields)
+        return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor(targets))
+
+    @torch.no_grad()
+    def forward(self, *fields: Sequence[str]) -> Floats:
+        """Probabilities, without dropout."""
+        was_training, starts = self.training, range(0, len(fields[0]), 256)
+        found = [
+            self.eval().logits(*(texts[i : i + 256] for texts in fields)).sigmoid().cpu() for i in starts
+        ]
+        self.train(was_training)
+        return torch.cat(found).double().numpy()
+
+    def embeddings(self, texts: Sequence[str]) -> list[Tensor]:
+        return [self.words.weight.detach().cpu()[ids] for ids in self._ids(texts)]
+
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [one.ids[-_MOST_TOKENS:] for one in self.tokenizer.encode_batch_fast(list(texts))]
+
+    def _pooled(self, texts: Sequence[str]) -> Tensor:
+        rows = [[MARKERS["<s>"], *ids, MARKERS["</s>"]] for ids in self._ids(texts)]
+        ids, present = (part.to(self.words.weight.device) for part in padded(rows))
+        words = functional.pad(self.words(ids) * present.unsqueeze(-1), (0, 0, 0, max(_WINDOWS) - 1))
+        shifted = [words[:, start : start + ids.shape[1]] for start in range(max(_WINDOWS))]
+        found = [
+            layer(torch.cat(shifted[:size], -1)) for size, layer in zip(_WINDOWS, self.windows, strict=True)
+        ]
+        return (torch.cat(found, -1).relu() * present.unsqueeze(-1)).amax(1)
+
+
+def new_classifier(texts: Sequence[str], fields: int) -> TextClassifier:
+    return TextClassifier(word_tokenizer(texts, 1 if len(texts) < 500 else 2), fields).to(best_device())
+
+
+def fit_classifier(
+    targets: Callable[[], Any], *fields: Sequence[str], title: str, settings: Mapping[str, Any], out: Path
+) -> TextClassifier:
+    """Learn numbers from 0 to 1. `targets()` is called only if `out` lacks the result. A tenth validates."""
+
+    def plan() -> Plan[TextClassifier]:
+        classifier, values = (
+            new_classifier([text for texts in fields for text in texts], len(fields)),
+            targets(),
+        )
+        order = Random(0).sample(range(len(values)), len(values))
+        valid, rows = order[: len(order) // 10] or order, order[len(order) // 10 :]
+
+        def loss_on(chosen: Sequence[int]) -> Tensor:
+            return classifier.loss(
+                [values[i] for i in chosen], *([texts[i] for i in chosen] for texts in fields)
+            )
+
+        def measure(step: int) -> Measures:
+            return {
+                "loss": float(
+                    np.mean([loss_on(valid[i : i + 256]).item() for i in range(0, len(valid), 256)])
+                )
+            }
+
+        steps = max(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS)
+        return Plan(
+            policy=classifier,
+            optimizer=adam(classifier.parameters(), 2e-3),
+            steps=steps,
+            loss=lambda step, rng: loss_on(rng.sample(rows, min(_BATCH, len(rows)))),
+            every=steps // 8,
+            measure=measure,
+            merit=lambda measured: -measured["loss"],
+        )
+
+    store = Store("classifier", _save, _load)
+    return train(plan, title=title, settings={"seed": 0, **settings}, out=out, store=store).policy
+
+
+def _save(classifier: TextClassifier, folder: Path) -> None:
+    write_weights(folder / "weights.safetensors", snapshot(classifier))
+    write_text(folder / "tokenizer.json", classifier.tokenizer.to_str())
+    files = ["weights.safetensors", "tokenizer.json"]
+    write_manifest(folder / "classifier.json", CLASSIFIER_FORMAT, {"fields": classifier.fields}, files)
+
+
+def _load(folder: Path) -> TextClassifier:
+    fields = read_manifest(folder / "classifier.json", CLASSIFIER_FORMAT)["fields"]
+    with torch.random.fork_rng(devices=[]):
+        classifier = TextClassifier(Tokenizer.from_str(read_text(folder / "tokenizer.json")), fields)
+    classifier.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+    return classifier.to(best_device()).eval()

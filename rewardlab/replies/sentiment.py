@@ -1,0 +1,75 @@
+"""A pretrained sentiment classifier, by name."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import trange
+
+from rewardlab.errors import InputError, listing
+from rewardlab.files import PathLike
+from rewardlab.returns import Floats
+from rewardlab.reward.batching import uses_bf16
+from rewardlab.reward.classifier import load_classifier
+from rewardlab.reward.encoders import position_limit
+
+_BATCH = 32
+
+
+class Sentiment(Protocol):
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        """From 0, negative, to 1, positive."""
+
+    def embeddings(self, texts: Sequence[str]) -> list[Tensor]:
+        """Each text's word vectors, (tokens, width)."""
+
+
+class PretrainedSentiment:
+    """The chance of the positive class, plus half that of a neutral one. Each text is scored once."""
+
+    def __init__(self, name: PathLike, *, positive: str = "") -> None:
+        if not str(name).strip():
+            raise InputError("No sentiment classifier is named. Give a Hugging Face model's name or folder.")
+        self.name, self._known = str(name), dict[str, float]()
+        self._tokenizer, self._model, classes = load_classifier(name, "sentiment classifier")
+        good = [
+            label for label in classes if (label == positive if positive else label.lower().startswith("pos"))
+        ]
+        if len(good) != 1 or len(classes) < 2:
+            raise InputError(
+                f"The labels of {name} do not say which is positive: {listing(classes, 30)}. "
+                "Name one of two or more with positive."
+            )
+        self._worth = torch.tensor([1.0 if c in good else 0.5 * c.lower().startswith("neu") for c in classes])
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        new, config, device = (
+            sorted(set(texts) - self._known.keys(), key=lambda t: (len(t), t)),
+            self._model.config,
+            self._model.device,
+        )
+        size = 1 if None in (config.pad_token_id, self._tokenizer.pad_token_id) else _BATCH
+        padding = {"padding": True, "pad_to_multiple_of": 4} if size > 1 else {}
+        limit = (position_limit(config.to_dict()) or 512) // 4 * 4
+        for start in trange(0, len(new), size, desc="Sentiment", unit="batch", delay=5):
+            batch = new[start : start + size]
+            inputs = self._tokenizer(
+                [text or "." for text in batch],
+                truncation=True,
+                max_length=limit,
+                return_tensors="pt",
+                **padding,
+            )
+            with torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16("auto", device)):
+                logits = self._model(**inputs.to(device)).logits
+            self._known.update(
+                zip(batch, (logits.float().softmax(-1).cpu() @ self._worth).tolist(), strict=True)
+            )
+        return np.array([self._known[text] for text in texts])
+
+    def embeddings(self, texts: Sequence[str]) -> list[Tensor]:
+        table = self._model.get_input_embeddings().weight.detach().cpu()
+        return [table[ids] for ids in self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]]

@@ -1,0 +1,174 @@
+"""Going on from a likelihood model with any sequence reward and any estimator."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rewardlab.policy.decoding import Policy, Sampling, generate
+from rewardlab.policy.likelihood import Examples, force, mean_length
+from rewardlab.policy.loop import Measures, Plan, adam
+from rewardlab.policy.storage import copy_of
+from rewardlab.replies import estimators
+from rewardlab.replies.chats import Prompts, system_examples
+from rewardlab.replies.convolution import TextClassifier
+from rewardlab.replies.monte_carlo import follow
+from rewardlab.replies.rewards import SequenceReward, heard
+from rewardlab.replies.sentiment import Sentiment
+from rewardlab.replies.settings import Settings
+
+# Each with its λ, the weight of the reward against likelihood, unless `rl_weight` gives another.
+ESTIMATORS = {
+    "baseline": 1.0,
+    "self-critical": 1.0,
+    "hybrid": 0.5,
+    "multitask": 0.5,
+    "adaptive": 0.5,
+    "curiosity": 0.5,
+    "monte-carlo": 1.0,
+    "spread": 1.0,
+}
+NEED_SENTIMENT = ("multitask", "adaptive")
+_HELPERS_RATE = 2e-3
+_REAL_AND_FAKE = 2  # batches of each in a step of the discriminator
+
+
+def tuning_plan(
+    policy: Policy,
+    prompts: Prompts,
+    reward: SequenceReward,
+    estimator: str,
+    settings: Settings,
+    *,
+    measure: Callable[[int], Measures],
+    merit: Callable[[Measures], float],
+    sentiment: Sentiment | None = None,
+    discriminator: TextClassifier | None = None,
+) -> Plan[Policy]:
+    """A `discriminator`, which `reward` consults, is warmed up and then updated in turn with the policy."""
+    examples = system_examples(prompts, settings.history)
+    length, helpers = mean_length(policy, examples), _helpers(policy, examples, estimator)
+    weight = ESTIMATORS[estimator] if settings.rl_weight is None else settings.rl_weight
+    warm_up, turn = (
+        (settings.discriminator_warm_up, 1 + settings.discriminator_steps) if discriminator else (0, 1)
+    )
+    if discriminator:
+        helpers["discriminator"] = discriminator
+
+    def policy_loss(update: int) -> Tensor:
+        rows, round = (
+            examples.batch(update, settings.batch_size, settings.seed + 1),
+            update // settings.steps_per_round,
+        )
+        chosen, weights = (
+            [prompts[i] for i in rows],
+            torch.full([len(rows)], float(weight), device=policy.device),
+        )
+        forced = force(policy.train(), examples, rows) if weight < 1 or estimator == "multitask" else None
+        likelihood = -forced.log_probs.sum(1) / length if forced else torch.zeros_like(weights)
+        if forced and sentiment and estimator == "multitask":
+            logits = helpers["sentiment"](forced.state.summary).squeeze(-1)
+            targets = logits.new_tensor(sentiment(heard(chosen)))
+            return estimators.mixed(
+                functional.binary_cross_entropy_with_logits(logits, targets), likelihood, weights
+            )
+        if sentiment and estimator == "adaptive":
+            weights = weights.maximum(weights.new_tensor(sentiment([examples.replies[i] for i in rows])))
+
+        drawn = estimators.sample(
+            policy, chosen, [examples.contexts[i] for i in rows], reward, settings.sampling(round)
+        )
+        if estimator != "curiosity":
+            losses = _estimate(drawn, estimator, helpers, settings)
+            return estimators.mixed(losses.replies / length, likelihood, weights) + losses.helpers
+        bonus, inverse = helpers["curiosity"](drawn)
+        own: Tensor = torch.lerp(inverse, bonus[drawn.replies.mask].mean(), settings.curiosity_weight)
+        if round < min(settings.curiosity_rounds, settings.rounds - 1):
+            return own
+        # The bonus shrinks as its model learns, and would take the reward with it.
+        relative = bonus.detach() / bonus.detach()[drawn.replies.mask].mean().clamp_min(1e-12)
+        losses = estimators.with_baseline(drawn, helpers["baseline"], relative)
+        total = estimators.mixed(losses.replies / length, likelihood, weights) + losses.helpers
+        return settings.auxiliary_weight * total + own
+
+    def loss(step: int, rng: Random) -> Tensor:
+        update, place = divmod(step - warm_up, turn)
+        if discriminator and (step < warm_up or place):
+            rows = rng.sample(range(len(prompts)), min(_REAL_AND_FAKE * settings.batch_size, len(prompts)))
+            return discriminator_loss(
+                discriminator,
+                policy,
+                prompts,
+                examples,
+                rows,
+                settings.sampling(max(update, 0) // settings.steps_per_round),
+            )
+        return policy_loss(update)
+
+    learners = [helper for name, helper in helpers.items() if name != "lagged"]
+    groups = [{"params": list(module.parameters())} for module in (policy, *learners)]
+    optimizer = adam([groups[0] | {"lr": settings.rate / 2}, *groups[1:]], _HELPERS_RATE)
+    return Plan(
+        policy=policy,
+        helpers=helpers,
+        optimizer=optimizer,
+        steps=warm_up + turn * settings.rounds * settings.steps_per_round,
+        loss=loss,
+        every=turn * settings.steps_per_round,
+        measure=lambda step: {"updates": max(step - warm_up, 0) // turn, **measure(step)},
+        merit=merit,
+        patience=None if discriminator else settings.patience,
+    )
+
+
+def discriminator_loss(
+    discriminator: TextClassifier,
+    policy: Policy,
+    prompts: Prompts,
+    real: Examples,
+    rows: Sequence[int],
+    sampling: Sampling,
+) -> Tensor:
+    """Real replies against fresh samples. Both are in the policy's tokens, or spelling would tell them."""
+    vocabulary = policy.eval().vocabulary
+    with torch.no_grad():
+        fake = generate(policy, policy.begin([real.contexts[i] for i in rows]), sampling)
+    banned = set(vocabulary.banned)
+    known = [
+        [t for t in ids if t not in banned][: sampling.max_tokens]
+        for ids in vocabulary.ids([real.replies[i] for i in rows])
+    ]
+    replies = [*vocabulary.texts(known), *vocabulary.decode(fake)]
+    return discriminator.loss(
+        [1.0] * len(rows) + [0.0] * len(rows), heard([prompts[i] for i in rows]) * 2, replies
+    )
+
+
+def _estimate(
+    drawn: estimators.Sample, estimator: str, helpers: nn.ModuleDict, settings: Settings
+) -> estimators.Losses:
+    if estimator == "self-critical":
+        return estimators.self_critical(drawn)
+    if estimator == "spread":
+        return estimators.spread(drawn)
+    if isinstance(lagged := getattr(helpers, "lagged", None), Policy):
+        follow(lagged, drawn.policy, settings.lag)
+        return estimators.monte_carlo(drawn, lagged, settings.completions, settings.row_budget)
+    return estimators.with_baseline(drawn, helpers["baseline"])
+
+
+def _helpers(policy: Policy, examples: Examples, estimator: str) -> nn.ModuleDict:
+    with torch.no_grad():
+        shown = force(policy.eval(), examples, [0])
+    width, helpers = shown.step.hidden.shape[-1], nn.ModuleDict()
+    if estimator in ("baseline", "hybrid", "adaptive", "curiosity"):
+        helpers["baseline"] = nn.Linear(width, 1)
+    if estimator == "curiosity":
+        helpers["curiosity"] = estimators.Curiosity(width, shown.step.logits.shape[-1])
+    if estimator == "multitask":
+        helpers["sentiment"] = nn.Linear(shown.state.summary.shape[-1], 1)
+    if estimator == "monte-carlo":
+        helpers["lagged"] = copy_of(policy).requires_grad_(False)
+    return helpers.to(policy.device)
