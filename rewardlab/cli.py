@@ -8,8 +8,8 @@ from pathlib import Path
 from rewardlab import __version__
 from rewardlab.errors import InputError, listing
 from rewardlab.execution import MAIN_JOB, NOTEBOOKS, NotebookError, execute, find_notebook
-from rewardlab.files import write_text
 from rewardlab.parameters import defaults_of, typed
+from rewardlab.writing import write_text
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.files import PathLike, read_json
+from rewardlab.limits import check_turns
 
 PARTS = ("train", "valid", "test")
 CALL, RESULT = "<call>", "<result>"  # open a line that holds a tool call, or what a tool returned
@@ -114,6 +115,7 @@ class Corpus:
                 )
             if not rollout.turns:
                 raise InputError(f"Rollout {rollout.key} has no turns. Add one, or leave it out.")
+            check_turns(len(rollout.turns), f"Rollout {rollout.key}")
             group[rollout.rollout_id] = rollout
         dialogues = tuple(Dialogue(name, tuple(group.values())) for name, group in groups.items())
         return cls(dialogues, tuple(notes), origin or {})

@@ -1,11 +1,23 @@
 """The one error that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A file, setting or folder cannot be used. The message names the place and the fix."""
+
+
+@contextmanager
+def fixed_shape(place: object, advice: str) -> Iterator[None]:
+    """For reading data whose shape someone else has published: any misstep means that it has another."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"{place}: something is missing or malformed ({error!s:.80}). {advice}") from None
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

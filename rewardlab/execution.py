@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import write_text
+from rewardlab.writing import write_text
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
 _PACKAGE = Path(__file__).parent

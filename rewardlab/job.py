@@ -13,13 +13,14 @@ import pandas as pd
 from rewardlab.analysis.markup import by_method, side_by_side, with_intervals
 from rewardlab.corpus import Corpus
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import read_text, write_json_lines, write_text
+from rewardlab.files import read_text
 from rewardlab.formats.export import FORMATS, write_csv
 from rewardlab.formats.load import load_corpus
 from rewardlab.returns import discounted_returns
 from rewardlab.scores import Scores
 from rewardlab.simulator.restaurants import demo_corpus
 from rewardlab.simulator.tool_use import tool_use_logs
+from rewardlab.writing import write_json_lines, write_text
 
 if TYPE_CHECKING:
     from rewardlab.analysis.verdicts import Verdict

@@ -34,7 +34,15 @@ def _check_type(name: str, value: object, kind: Any) -> None:
             raise unknown(name, value, get_args(kind))
         return
     allowed = tuple(get_origin(one) or one for one in get_args(kind) or (kind,))
-    if isinstance(value, bool) or not isinstance(value, allowed + (int,) * (float in allowed)):
-        words = {int: "a whole number", float: "a number", str: "text", Mapping: "a mapping"}
+    if isinstance(value, bool) != (kind is bool) or not isinstance(
+        value, allowed + (int,) * (float in allowed)
+    ):
+        words = {
+            bool: "True or False",
+            int: "a whole number",
+            float: "a number",
+            str: "text",
+            Mapping: "a mapping",
+        }
         expected = " or ".join(words.get(one, "None") for one in allowed)
         raise InputError(f"{name} must be {expected}, not {value!r}.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from filelock import FileLock, Timeout
 
 from rewardlab.corpus import Corpus
 from rewardlab.errors import InputError
-from rewardlab.files import read_manifest, read_text, write_manifest, write_text
+from rewardlab.files import read_text
 from rewardlab.formats.native import as_record
+from rewardlab.manifests import opened, save_folder
+from rewardlab.writing import cannot_write, write_text
 
 RUN_FORMAT = 1
 
@@ -49,7 +52,8 @@ def is_finished(folder: Path, request: Request) -> bool:
                     f"{folder} is no run, and its {name} would be overwritten. Choose another out."
                 )
         return False
-    stored = read_manifest(folder / "run.json", RUN_FORMAT)["settings"]
+    with opened(folder / "run.json", RUN_FORMAT) as manifest:
+        stored = dict(manifest["settings"])
     differences = [
         f"  {name}: {stored[name]!r} there, {value!r} now"
         for name, value in request.settings.items()
@@ -58,19 +62,24 @@ def is_finished(folder: Path, request: Request) -> bool:
     if differences:
         lines = [f"{folder} holds a run with other settings or data:", *differences]
         raise InputError("\n".join([*lines, "Choose another out, or delete that folder."]))
-    return (folder / request.result).exists()
+    if finished := (folder / request.result).exists():
+        shutil.rmtree(folder / "checkpoint", ignore_errors=True)  # a kill may have left it
+    return finished
 
 
 @contextmanager
 def started(folder: Path, request: Request) -> Iterator[None]:
-    """Hold the folder for this process alone, with the request written into it."""
+    """Hold the folder for this process alone, with the request written into it.
+
+    A block that ends well has stored its result, so the checkpoint goes.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another process is training into {folder}. Wait, or choose another out.") from None
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another out.") from None
+        raise cannot_write(folder, error) from None
     with lock:
         is_finished(folder, request)  # someone may have started a run here since the first look
         if not (folder / "run.json").exists():
@@ -81,5 +90,6 @@ def started(folder: Path, request: Request) -> Iterator[None]:
                 "settings": request.settings,
                 "versions": versions | {"python": platform.python_version()},
             }
-            write_manifest(folder / "run.json", RUN_FORMAT, content)
+            save_folder(folder / "run.json", RUN_FORMAT, content, {})
         yield
+        shutil.rmtree(folder / "checkpoint", ignore_errors=True)

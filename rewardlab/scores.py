@@ -15,8 +15,9 @@ import pandas as pd
 
 from rewardlab.corpus import Corpus, Rollout, Turn
 from rewardlab.errors import InputError, listing
-from rewardlab.files import PathLike, read_json, read_manifest, replacing, write_manifest
+from rewardlab.files import PathLike, read_json
 from rewardlab.labels import Label, label_of, main_metric, resolve_label
+from rewardlab.manifests import opened, save_folder, within_run
 from rewardlab.returns import Floats
 
 SCORES_FORMAT = 1
@@ -134,9 +135,6 @@ class Scores:
                 _turns=[len(rewards) for rewards in self.rewards],
             ),
         }
-        for name, table in tables.items():
-            with replacing(folder / name) as temporary:
-                table.to_parquet(temporary, index=False)
         content = {
             "name": self.name,
             "label": self.label,
@@ -145,39 +143,23 @@ class Scores:
             "corpus": {"notes": self.corpus.notes, "origin": self.corpus.origin},
             "training": asdict(self.training),
         }
-        write_manifest(folder / "scores.json", SCORES_FORMAT, content, tables)
+        files = {name: table.to_parquet(index=False) for name, table in tables.items()}
+        save_folder(folder / "scores.json", SCORES_FORMAT, content, files)
 
     @classmethod
     def load(cls, folder: PathLike) -> Scores:
         """Open saved scores, or those of a run."""
-        folder = Path(folder)
-        run, folder = (folder, folder / "scores") if (folder / "run.json").is_file() else (None, folder)
-        manifest = read_manifest(folder / "scores.json", SCORES_FORMAT)
-        training = Training(**manifest["training"])
-        model = folder.parent / "model" / "model.json"
-        if run and model.is_file() and read_json(model).get("id") != training.model_id:
-            raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
-        turn_table = pd.read_parquet(folder / "turns.parquet")
-        rollout_table = pd.read_parquet(folder / "rollouts.parquet")
-        details = cache(_read_details)
-        turns = (
-            Turn(user=user, response=response, **details(rest))
-            for user, response, rest in zip(
-                *(turn_table[c].tolist() for c in ("user", "response", "details")), strict=True
+        model, folder = Path(folder, "model", "model.json"), within_run(folder, "scores")
+        with opened(folder / "scores.json", SCORES_FORMAT) as manifest:
+            training = Training(**manifest["training"])
+            if model.is_file() and read_json(model).get("id") != training.model_id:
+                raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
+            turns, rollouts = (pd.read_parquet(folder / f"{name}.parquet") for name in ("turns", "rollouts"))
+            corpus = Corpus.from_rollouts(_stored(turns, rollouts, manifest["metrics"]), **manifest["corpus"])
+            rewards = np.split(turns["reward"].to_numpy(), rollouts["_turns"].cumsum().tolist())[:-1]
+            return cls(
+                corpus, rewards, manifest["name"], manifest["label"], training, tuple(manifest["notes"])
             )
-        )
-        rollouts = [
-            Rollout(
-                **{name: row[name] for name in (*_KEY, "source", "is_reference")},
-                **details(row["_details"]),
-                turns=tuple(islice(turns, row["_turns"])),
-                metrics={name: row[name] for name in manifest["metrics"] if pd.notna(row[name])},
-            )
-            for row in rollout_table.to_dict("records")
-        ]
-        rewards = np.split(turn_table["reward"].to_numpy(), rollout_table["_turns"].cumsum().tolist())[:-1]
-        corpus = Corpus.from_rollouts(rollouts, **manifest["corpus"])
-        return cls(corpus, rewards, manifest["name"], manifest["label"], training, tuple(manifest["notes"]))
 
     @classmethod
     def from_table(
@@ -222,6 +204,22 @@ _TURN_DETAILS = ("state", "act", "domains", "number", "kind", "label", "pivotal"
 def _details(value: Turn | Rollout, names: Sequence[str]) -> str:
     stated = {name: one for name in names if (one := getattr(value, name)) is not None and one != ""}
     return json.dumps(stated, ensure_ascii=False)
+
+
+def _stored(
+    turn_table: pd.DataFrame, rollout_table: pd.DataFrame, metrics: Sequence[str]
+) -> Iterator[Rollout]:
+    details, columns = cache(_read_details), (turn_table[c].tolist() for c in ("user", "response", "details"))
+    turns = (
+        Turn(user=user, response=said, **details(rest)) for user, said, rest in zip(*columns, strict=True)
+    )
+    for row in rollout_table.to_dict("records"):
+        yield Rollout(
+            **{name: row[name] for name in (*_KEY, "source", "is_reference")},
+            **details(row["_details"]),
+            turns=tuple(islice(turns, row["_turns"])),
+            metrics={name: row[name] for name in metrics if pd.notna(row[name])},
+        )
 
 
 def _read_details(text: str) -> dict[str, Any]:

@@ -18,9 +18,10 @@ from rewardlab.analysis.comparison import accuracies
 from rewardlab.analysis.tables import headline
 from rewardlab.bootstrap import Estimate, over_seeds
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, digest, fingerprint, write_text
+from rewardlab.files import PathLike, digest, fingerprint
 from rewardlab.reward.config import make_config
 from rewardlab.scores import Scores
+from rewardlab.writing import write_text
 
 
 @dataclass(frozen=True)

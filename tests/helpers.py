@@ -24,6 +24,14 @@ def rollout(dialogue="d", name="a", responses=("hi",), source="", goal="", refer
     )
 
 
+def good_and_bad(dialogues, good=1, bad=0):
+    return rl.Corpus.from_rollouts(
+        rollout(f"d{d}", name, ["hello", reply, "bye"], success=value)
+        for d in range(dialogues)
+        for name, reply, value in (("a", "that is wrong", bad), ("b", "here you are", good))
+    )
+
+
 def scored(*pairs, **options):
     """Scores from (rollout, rewards) pairs."""
     corpus = rl.Corpus.from_rollouts(one for one, _ in pairs)

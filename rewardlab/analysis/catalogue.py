@@ -13,11 +13,12 @@ from rewardlab.analysis.colours import Scale
 from rewardlab.analysis.comparison import named_apart
 from rewardlab.analysis.transcript import Column, dialogue_html, message_html
 from rewardlab.corpus import Dialogue, Rollout
-from rewardlab.files import PathLike, write_text
+from rewardlab.files import PathLike
 from rewardlab.labels import label_of, pass_metric
 from rewardlab.returns import Floats, discounted_returns
 from rewardlab.scores import Scores
 from rewardlab.slots import flat_text, goal_domains
+from rewardlab.writing import write_text
 
 ORDERS = ("widest gap in outcome", "most disagreement", "id", "as given")
 NOTHING_FOUND = "No dialogue matches. Clear the search or a filter."

@@ -12,9 +12,10 @@ from rewardlab.analysis.markup import to_latex, to_markdown
 from rewardlab.analysis.style import Width
 from rewardlab.analysis.turn_credit import credit
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, digest, write_text
+from rewardlab.files import PathLike, digest
 from rewardlab.formats.export import write_csv
 from rewardlab.scores import Scores
+from rewardlab.writing import write_text
 
 _TEXT_COLUMNS = (
     "goal",

@@ -13,7 +13,8 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from rewardlab.analysis.colours import HIGH, LOW
 from rewardlab.errors import unknown
-from rewardlab.files import PathLike, replacing
+from rewardlab.files import PathLike
+from rewardlab.writing import write
 
 Width = Literal["single", "double"]
 
@@ -85,8 +86,8 @@ def save(ax: Axes, path: PathLike) -> Path:
     path, figure = Path(path), ax.get_figure(root=True)
     assert figure is not None
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    with mpl.rc_context({"pdf.fonttype": 42}), replacing(path) as temporary, warnings.catch_warnings():
+    with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("once", "Glyph")
-        figure.savefig(temporary, dpi=250, metadata=metadata)
+        write(path, lambda temporary: figure.savefig(temporary, dpi=250, metadata=metadata))
     plt.close(figure)
     return path

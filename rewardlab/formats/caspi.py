@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.corpus import Corpus, Notes, Rollout, Turn
-from rewardlab.errors import InputError, listing
-from rewardlab.files import parse_json, read_json, write_json
+from rewardlab.errors import InputError, fixed_shape, listing
+from rewardlab.files import parse_json, read_json
 from rewardlab.formats.records import Record, read_records
-from rewardlab.formats.values import as_number, as_text
+from rewardlab.formats.values import as_number, as_structure, as_text
 from rewardlab.returns import discounted_returns
 from rewardlab.scores import Scores
 from rewardlab.slots import PLACEHOLDER
+from rewardlab.writing import write_json
 
 _REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(\w+)_dp\.csv")
+_DAMD_SHAPE = 'Expected {id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
 _METRICS = ("success", "match", "bleu")
 _HUMAN_METRICS = {"success": 1.0, "match": 1.0, "bleu": 100.0}  # the published S = 4
 _STATE_SLOTS = frozenset(
@@ -80,24 +82,19 @@ def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
     if not isinstance(dialogues, dict):
         raise InputError(f"{file} must be an object of dialogues by id, as DAMD's preprocessing writes it.")
     for name, dialogue in dialogues.items():
-        try:
+        with fixed_shape(f"{file}, dialogue {name}", _DAMD_SHAPE):
             turns = tuple(
                 Turn(
-                    user=turn["user"],
-                    response=turn["resp"],
-                    act=turn["sys_act"],
+                    user=as_text(turn["user"]),
+                    response=as_text(turn["resp"]),
+                    act=as_text(turn["sys_act"]),
                     state=_state(turn["constraint"]),
                     domains=tuple(PLACEHOLDER.findall(turn["turn_domain"])),
                     number=None if int(turn["turn_num"]) == index else int(turn["turn_num"]),
                 )
                 for index, turn in enumerate(sorted(dialogue["log"], key=lambda t: int(t["turn_num"])))
             )
-            goal = dialogue["goal"]
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"{file}, dialogue {name}: {error} is missing or malformed. Expected "
-                '{id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
-            ) from None
+            goal = as_structure(dialogue["goal"])
         yield (
             name,
             Rollout(

@@ -1,8 +1,10 @@
 """DailyDialog (Li et al., 2017), as ConvLab-3 ships it."""
 
 from pathlib import Path
+from typing import Any
 
 from rewardlab.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.errors import fixed_shape
 from rewardlab.files import read_zipped_json
 
 _PARTS = ("test", "validation", "train")  # a dialogue stays in the first of these that has it
@@ -15,10 +17,15 @@ def load_dailydialog(archive: Path) -> tuple[list[Corpus], dict[str, float]]:
     That is 1 for happiness, 0 for a bad emotion, and a half for surprise or none.
     """
     dialogues = read_zipped_json(archive, "data/dialogues.json", "dailydialog")
+    with fixed_shape(archive, "Fetch it with `rewardlab download dailydialog`."):
+        return _parts(dialogues)
+
+
+def _parts(dialogues: list[dict[str, Any]]) -> tuple[list[Corpus], dict[str, float]]:
     notes, seen, valences = Notes(), dict[tuple[str, ...], str](), dict[str, float]()
     parts: dict[str, list[Rollout]] = {part: [] for part in _PARTS}
     for dialogue in sorted(dialogues, key=lambda one: _PARTS.index(one["data_split"])):
-        part, name = dialogue["data_split"], dialogue["original_id"]
+        part, name = dialogue["data_split"], str(dialogue["original_id"])
         said = [turn["utterance"] for turn in dialogue["turns"]]
         if seen.setdefault(tuple(" ".join(text.lower().split()) for text in said), part) != part:
             notes.add("Dialogues left out, which a later part also has", name)

@@ -1,15 +1,17 @@
 """Discounted returns and advantages, as tables and files."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, replacing, write_json_lines
+from rewardlab.files import PathLike
 from rewardlab.formats.caspi import write_returns
 from rewardlab.returns import discounted_returns, leave_one_out
 from rewardlab.scores import Scores
+from rewardlab.writing import write, write_json_lines
 
 FORMATS = ("parquet", "csv", "jsonl", "caspi")
 
@@ -62,8 +64,7 @@ def export_returns(
     elif format == "csv":
         write_csv(table, path)
     else:
-        with replacing(path) as temporary:
-            table.to_parquet(temporary, index=False)
+        write(path, partial(table.to_parquet, index=False))
     return path
 
 
@@ -74,5 +75,6 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
         risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{cell}" if risky else cell
 
-    with replacing(path) as temporary:
-        table.map(guarded).rename(columns=guarded).to_csv(temporary, index=False, lineterminator="\r\n")
+    write(
+        path, partial(table.map(guarded).rename(columns=guarded).to_csv, index=False, lineterminator="\r\n")
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rewardlab import multiwoz
+from rewardlab import limits, multiwoz
 from rewardlab.corpus import Corpus, Notes, Rollout
 from rewardlab.errors import InputError, listing
 from rewardlab.files import PathLike
@@ -95,6 +95,7 @@ def _rollouts(raw: Sequence[Record], name: str, fields: Fields, notes: Notes) ->
     rollouts = []
     places: dict[tuple[str, ...], str] = {}
     for place, rollout in placed:
+        limits.check_turns(len(rollout.turns), f"{place}: this rollout")
         key = (*rollout.key, rollout.source)
         if rollout.rollout_id and key in places:
             raise InputError(

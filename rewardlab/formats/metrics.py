@@ -26,12 +26,12 @@ def read_metrics(
     columns: dict[str, dict[int, Any]] = {}
     certain = {*METRIC_NAMES, *declared}
     for i, (place, values) in enumerate(records):
-        given = nested(values.get("metrics"))
-        if not is_empty(given) and not isinstance(given, Mapping):
+        given = {} if is_empty(values.get("metrics")) else nested(values["metrics"])
+        if not isinstance(given, Mapping):
             raise InputError(f'{place}: "metrics" must be an object, like {{"success": 1}}.')
-        certain.update(given or ())
+        certain.update(given)
         others = {name: value for name, value in values.items() if name not in FIELDS}
-        for name, value in (others | dict(given or {})).items():
+        for name, value in (others | dict(given)).items():
             columns.setdefault(name, {})[i] = value
 
     metrics: list[dict[str, float]] = [{} for _ in records]

@@ -1,14 +1,16 @@
 """The native format: JSON Lines, a rollout a line."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from rewardlab.corpus import Corpus, Notes, Rollout, Turn
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, write_json_lines
+from rewardlab.files import PathLike
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_number, as_structure, as_text, is_empty, nested
+from rewardlab.writing import write_json_lines
 
 _TURN_KEYS = {field.name for field in fields(Turn)} - {"number"} | {"turn", "turn_label", "domain"}
 
@@ -96,7 +98,7 @@ def in_order(turns: Sequence[Turn], place: str) -> Sequence[Turn]:
         raise InputError(f"{place}: only some turns of this rollout are numbered. Number them all.")
     if len(set(numbers)) < len(numbers):
         raise InputError(
-            f"{place}: this rollout has turn {max(numbers, key=numbers.count)} twice. Remove one, "
+            f"{place}: this rollout has turn {Counter(numbers).most_common(1)[0][0]} twice. Remove one, "
             "or give each attempt its own rollout_id."
         )
     return sorted(turns, key=lambda turn: turn.number or 0)

@@ -2,8 +2,8 @@
 
 import csv
 import io
-import json
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rewardlab import limits
 from rewardlab.corpus import Notes
 from rewardlab.errors import InputError, listing
-from rewardlab.files import read_bytes, read_text
+from rewardlab.files import next_json, read_bytes, read_text
 from rewardlab.formats.values import as_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".xlsx")
@@ -42,9 +43,10 @@ def read_records(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
         return _parquet(path)
     if suffix == ".xlsx":
         return _excel(path, is_known, notes)
-    if suffix in (".csv", ".tsv"):
-        return _csv(path, is_known, notes)
-    return _json(path)
+    text = read_text(path)
+    if suffix != ".json":  # whose one line may hold every record
+        limits.check_lines(text, path)
+    return _csv(text, path, is_known, notes) if suffix in (".csv", ".tsv") else _json(text, path)
 
 
 def frame_records(frame: pd.DataFrame) -> list[Record]:
@@ -52,23 +54,26 @@ def frame_records(frame: pd.DataFrame) -> list[Record]:
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
     _refuse_repeats([str(name) for name in frame.columns], "The DataFrame")
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    places = [f"DataFrame row {i}" for i in range(len(rows))]
     return [
-        Record(f"DataFrame row {i}", {str(name): _plain(value) for name, value in row.items()})
-        for i, row in enumerate(rows)
+        Record(place, {str(name): _plain(value, place) for name, value in row.items()})
+        for place, row in zip(places, rows, strict=True)
     ]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, place: str, depth: int = 1) -> Any:
     """pandas holds nested lists as arrays."""
+    if depth > limits.MOST_DEPTH:
+        raise limits.too_deep(place)
     if isinstance(value, np.ndarray | list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, place, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, place, depth + 1) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _json(path: Path) -> list[Record]:
-    values = list(_json_values(read_text(path), path))
+def _json(text: str, path: Path) -> list[Record]:
+    values = list(_json_values(text, path))
     if len(values) == 1 and isinstance(only := values[0][1], dict):
         wrapped = [only[key] for key in _WRAPPERS if isinstance(only.get(key), list)]
         if len(wrapped) == 1 and "dialogue_id" not in only:
@@ -87,19 +92,11 @@ def _json(path: Path) -> list[Record]:
 
 def _json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its line, so one reader serves JSON and JSON Lines."""
-    decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
+    line, counted, end = 1, 0, 0
     while start := _NOT_SPACE.search(text, end):
         line += text.count("\n", counted, start.start())
         counted = start.start()
-        try:
-            value, end = decoder.raw_decode(text, counted)
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{path}, line {line}: broken JSON ({error.msg}: line {error.lineno}, column "
-                f"{error.colno}). Repair or remove this record."
-            ) from None
-        except (RecursionError, ValueError):
-            raise InputError(f"{path}, line {line}: JSON too deep, or a number too long.") from None
+        value, end = next_json(text, counted, f"{path}, line {line}")
         yield line, value
 
 
@@ -107,9 +104,15 @@ def _parquet(path: Path) -> list[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    content = pa.BufferReader(read_bytes(path))
     try:
-        rows = pq.read_table(pa.BufferReader(read_bytes(path))).to_pylist()
-    except (pa.ArrowException, OSError) as error:
+        file = pq.ParquetFile(content)
+        size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
+        limits.check_unpacked(size, path)
+        rows = file.read().to_pylist()
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Write it again.") from None
     return [Record(f"{path}, row {i}", row) for i, row in enumerate(rows, 1)]
 
@@ -119,7 +122,10 @@ def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
 
     content = io.BytesIO(read_bytes(path))
     try:
+        limits.check_unpacked(sum(part.file_size for part in zipfile.ZipFile(content).infolist()), path)
         book = openpyxl.load_workbook(content, data_only=True)
+    except InputError:
+        raise
     except Exception as error:  # openpyxl passes on whatever zipfile or its XML parser raises
         raise InputError(f"{path} is not a whole .xlsx file ({error}). Save it again.") from None
     sheets = {f"{path}, sheet {sheet.title}": list(sheet.values) for sheet in book.worksheets}
@@ -130,8 +136,7 @@ def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
     return [record for name in tables for record in _table(sheets[name], name, is_known, notes)]
 
 
-def _csv(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
-    text = read_text(path)
+def _csv(text: str, path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
     csv.field_size_limit(2**31 - 1)  # a cell can hold a whole rollout
     top = text.splitlines()[:_HEADER_ROWS]
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardlab.errors import InputError
+from rewardlab.files import parse_json
 
 _WORDS = dict.fromkeys("true yes y pass passed success succeeded solved correct".split(), 1.0)
 _WORDS |= dict.fromkeys("false no n fail failed failure unsolved incorrect".split(), 0.0)
@@ -76,12 +77,14 @@ def is_number(value: object) -> bool:
 
 
 def nested(value: Any) -> Any:
-    """A list or mapping that a table holds as JSON, or as pandas prints it. Other text stays."""
+    """A list or mapping that a table holds as JSON, or as pandas prints it.
+
+    Other text stays as it is, and so does whatever is nested too deeply.
+    """
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         for parse in (json.loads, ast.literal_eval):
             try:
-                parsed = parse(value.strip())
-                return json.loads(json.dumps(parsed))
+                return parse_json(json.dumps(parse(value.strip())), "")
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
     return value

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rewardlab.corpus import Notes
-from rewardlab.errors import InputError, listing, unknown
+from rewardlab.errors import InputError, fixed_shape, listing, unknown
 from rewardlab.files import PathLike, read_zipped_json
 from rewardlab.formats.records import Record, frame_records, read_records
 from rewardlab.formats.values import as_text
@@ -35,7 +35,10 @@ def load_domain(venues: PathLike | pd.DataFrame = "", *, slots: Sequence[str] = 
         records = read_records(path, lambda name: name.lower() in (*_NAMES, *_CAMREST, *slots), notes)
     else:
         rows = read_zipped_json(path, "data/CamRestDB.json", "camrest")
-        records = [Record("", {ours: row.get(theirs) for ours, theirs in _CAMREST.items()}) for row in rows]
+        with fixed_shape(path, "Fetch it with `rewardlab download camrest`."):
+            records = [
+                Record("", {ours: row.get(theirs) for ours, theirs in _CAMREST.items()}) for row in rows
+            ]
     return _domain(records, str(path), slots, notes)
 
 

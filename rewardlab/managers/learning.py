@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from rewardlab.files import PathLike
+from rewardlab.learning.loop import Measures, Plan, Store, Trained, adam, train
 from rewardlab.managers.experience import Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss
 from rewardlab.managers.learned import LearnedReward
 from rewardlab.managers.network import Manager, load_manager, save_manager
 from rewardlab.options import Ranges, check_fields, check_names
-from rewardlab.policy.loop import Measures, Plan, Store, Trained, adam, train
 from rewardlab.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.simulator.agents import Agent, played
 from rewardlab.simulator.conversation import SUCCESS_REWARD

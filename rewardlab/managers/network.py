@@ -6,14 +6,14 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, read_manifest, write_manifest
-from rewardlab.reward.progress import snapshot, write_weights
+from rewardlab.files import PathLike
+from rewardlab.learning.weights import restored, save_weights, snapshot, stored_weights
+from rewardlab.manifests import opened, within_run
 from rewardlab.simulator.actions import Mask, action_names
 from rewardlab.simulator.belief import Belief
 from rewardlab.simulator.domain import Domain
@@ -56,20 +56,16 @@ class Manager(nn.Module):
 
 
 def save_manager(manager: Manager, folder: PathLike) -> None:
-    write_weights(Path(folder, "weights.safetensors"), snapshot(manager))
     content = {"hidden": manager.hidden, "domain": manager.domain.fingerprint, "about": repr(manager.domain)}
-    write_manifest(Path(folder, "manager.json"), MANAGER_FORMAT, content, ["weights.safetensors"])
+    save_weights(Path(folder, "manager.json"), MANAGER_FORMAT, content, snapshot(manager))
 
 
 def load_manager(folder: PathLike, domain: Domain) -> Manager:
     """Open a manager's folder, or that of the run which trained it."""
-    folder = Path(folder, "manager") if Path(folder, "run.json").is_file() else Path(folder)
-    manifest = read_manifest(folder / "manager.json", MANAGER_FORMAT)
-    _require_domain(manifest["domain"], manifest["about"], domain, str(folder))
-    with torch.random.fork_rng(devices=[]):
-        manager = Manager(domain, manifest["hidden"])
-    manager.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
-    return manager
+    folder = within_run(folder, "manager")
+    with opened(folder / "manager.json", MANAGER_FORMAT) as manifest:
+        _require_domain(manifest["domain"], manifest["about"], domain, str(folder))
+        return restored(lambda: Manager(domain, manifest["hidden"]), stored_weights(folder))
 
 
 def _require_domain(fingerprint: str, about: str, domain: Domain, what: str) -> None:

@@ -11,10 +11,10 @@ from scipy import stats
 
 from rewardlab.corpus import Corpus
 from rewardlab.errors import InputError
+from rewardlab.learning.loop import Trained
 from rewardlab.managers.learned import LABEL, collect, scale_of
 from rewardlab.managers.learning import Recipe, evaluate, make_recipe, train_manager
 from rewardlab.managers.network import Manager
-from rewardlab.policy.loop import Trained
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.training import train
 from rewardlab.simulator.agents import exploring, hand_written, played, random_agent

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from rapidfuzz import fuzz
 
+from rewardlab.errors import fixed_shape
 from rewardlab.files import read_json
+from rewardlab.multiwoz.dialogues import FETCH
 from rewardlab.multiwoz.states import normalize_slots
 
 DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
@@ -19,12 +21,17 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self._rows: dict[str, list[dict[str, str]]] = {}
+        self._ids: dict[str, list[str]] = {}
         self._fitting: dict[tuple[str, str, str], frozenset[int]] = {}
         for domain in DATABASE_DOMAINS:
-            self._rows[domain] = [
-                normalize_slots({k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED})
-                for row in read_json(folder / f"{domain}_db.json")
-            ]
+            with fixed_shape(path := folder / f"{domain}_db.json", FETCH):
+                rows = self._rows[domain] = [
+                    normalize_slots(
+                        {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
+                    )
+                    for row in read_json(path)
+                ]
+                self._ids[domain] = [row["trainid" if domain == "train" else "id"] for row in rows]
 
     def query(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
         """The ids of the venues or trains that meet every normalized constraint."""
@@ -32,10 +39,10 @@ class Database:
         found = [
             self._rows_with(domain, slot, value)
             for slot, value in constraints.items()
-            if slot in rows[0] and value != "dontcare"
+            if rows and slot in rows[0] and value != "dontcare"
         ]
         indexes = frozenset.intersection(*found) if found else range(len(rows))
-        return frozenset(rows[i]["trainid" if domain == "train" else "id"] for i in indexes)
+        return frozenset(self._ids[domain][i] for i in indexes)
 
     def _rows_with(self, domain: str, slot: str, value: str) -> frozenset[int]:
         if (domain, slot, value) not in self._fitting:

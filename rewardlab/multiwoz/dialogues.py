@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.corpus import Rollout, Turn
+from rewardlab.errors import fixed_shape
 from rewardlab.files import read_zipped_json
 from rewardlab.multiwoz.states import active_domains, normalize_slots
 from rewardlab.multiwoz.text import delexicalize
 from rewardlab.slots import DOMAINS, NO_VALUE
 
 HUMAN = "human"
+FETCH = "Fetch it with `rewardlab download multiwoz`."
 PART_FILES = {"test": "test.json.zip", "val": "val.json.zip", "train": "train.json.zip"}
 
 
@@ -27,7 +29,8 @@ def dialogue_id(name: str) -> str:
 
 def read_part(path: Path) -> dict[str, HumanDialogue]:
     raw = read_zipped_json(path, path.stem, "multiwoz")
-    return {dialogue_id(name): _dialogue(dialogue_id(name), one) for name, one in raw.items()}
+    with fixed_shape(path, FETCH):
+        return {dialogue_id(name): _dialogue(dialogue_id(name), one) for name, one in raw.items()}
 
 
 def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
@@ -35,7 +38,7 @@ def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
     states = [_state(system["metadata"]) for system in systems]
     turns = tuple(
         Turn(
-            user=user["text"],
+            user=str(user["text"]),
             response=delexicalize(system["text"], system.get("span_info", ())),
             state=state,
             domains=domains,
@@ -56,7 +59,7 @@ def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
 def _goal(raw: Mapping[str, Any]) -> dict[str, Any]:
     goal: dict[str, Any] = {"info": normalize_slots(raw.get("info", {}))}
     if raw.get("reqt"):
-        goal["reqt"] = list(raw["reqt"])
+        goal["reqt"] = list(map(str, raw["reqt"]))
     if raw.get("book"):
         goal["book"] = {slot: value for slot, value in raw["book"].items() if "invalid" not in slot}
     return goal

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardlab.corpus import Rollout
+from rewardlab.learning.loop import Plan
 from rewardlab.policy.decoding import Policy, Sampling, draw, generate, sampled_log_probs
 from rewardlab.policy.likelihood import force, likelihood_loss, mean_length
-from rewardlab.policy.loop import Plan
 from rewardlab.policy.objectives import reinforce, token_returns
 from rewardlab.policy.recurrent import LatentPolicy
 from rewardlab.policy.settings import Settings

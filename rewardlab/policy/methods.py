@@ -9,12 +9,12 @@ import pandas as pd
 
 from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, read_json, write_json
+from rewardlab.files import PathLike, read_json
+from rewardlab.learning.loop import Plan, train
 from rewardlab.policy import tuning
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.episodes import episodes_plan
 from rewardlab.policy.evaluation import estimates, paired_table, resamples_for
-from rewardlab.policy.loop import Plan, train
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import LATENT, POLICIES, copy_of
 from rewardlab.policy.supervised import responses, supervised_plan, supervised_request
@@ -22,6 +22,7 @@ from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.training import train as train_reward
 from rewardlab.scorers import ScorerLike, as_scorer, name_of
+from rewardlab.writing import write_json
 
 SUPERVISED, LATENT_SUPERVISED = "supervised", "latent-supervised"
 # Each method, with the one that it is compared against.

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForSeq2SeqLM
+from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from rewardlab.policy.decoding import Context, Policy, State, Step, Vocabulary
 from rewardlab.reward.batching import padded
 from rewardlab.reward.encoders import (
-    MODEL_OPTIONS,
     architecture_of,
+    from_architecture,
     load_pretrained,
     position_limit,
     quiet_transformers,
@@ -46,10 +46,7 @@ class PretrainedPolicy(Policy):
 
     @classmethod
     def rebuilt(cls, vocabulary: Vocabulary, config: dict[str, Any]) -> "PretrainedPolicy":
-        with quiet_transformers():
-            return cls(
-                AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**config), **MODEL_OPTIONS), vocabulary
-            )
+        return cls(from_architecture(AutoModelForSeq2SeqLM, config), vocabulary)
 
     def begin(self, contexts: Sequence[Context]) -> State:
         texts = self.vocabulary.ids(

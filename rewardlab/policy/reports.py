@@ -8,7 +8,8 @@ import pandas as pd
 
 from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, replacing
+from rewardlab.files import PathLike
+from rewardlab.writing import write
 
 _METRICS = ("soft", "hard")
 
@@ -35,8 +36,8 @@ def write_reports(
             for one in rollouts[human.dialogue_id].rollouts
             if not one.is_reference
         ]
-        with replacing(Path(folder, f"reward_report_{len(folds)}_{metric}_{fold}_dp.csv")) as temporary:
-            pd.DataFrame(rows, columns=["dial_id", "success", "match", "bleu", "rollout"]).to_csv(temporary)
+        table = pd.DataFrame(rows, columns=["dial_id", "success", "match", "bleu", "rollout"])
+        write(Path(folder, f"reward_report_{len(folds)}_{metric}_{fold}_dp.csv"), table.to_csv)
 
 
 def _cell(rollout: Rollout, human: Rollout) -> str:

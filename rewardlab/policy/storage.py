@@ -4,19 +4,16 @@ import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import safetensors.torch
-import torch
-from tokenizers import Tokenizer
-
-from rewardlab.files import PathLike, read_manifest, read_text, write_manifest, write_text
+from rewardlab.files import PathLike
+from rewardlab.learning.hardware import best_device
+from rewardlab.learning.loop import Store
+from rewardlab.learning.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
+from rewardlab.manifests import opened, within_run
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
-from rewardlab.policy.loop import Store
 from rewardlab.policy.pretrained import PretrainedPolicy
 from rewardlab.policy.recurrent import LanguageModel, LatentPolicy, WordPolicy, word_vocabulary
-from rewardlab.reward.batching import best_device
 from rewardlab.reward.config import SCRATCH
 from rewardlab.reward.encoders import SCRATCH_WORDS, plain_text_tokenizer
-from rewardlab.reward.progress import snapshot, write_weights
 
 POLICY_FORMAT = 1
 LATENT = "latent"
@@ -55,26 +52,21 @@ def copy_of(policy: Policy) -> Policy:
 
 
 def save_policy(policy: Policy, folder: PathLike) -> None:
-    folder, vocabulary = Path(folder), policy.vocabulary
-    write_weights(folder / "weights.safetensors", snapshot(policy))
-    write_text(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
+    vocabulary = policy.vocabulary
     markers = {"start": vocabulary.start, "end": vocabulary.end, "banned": list(vocabulary.banned)}
     content = {"architecture": policy.architecture, "markers": markers}
-    write_manifest(folder / "policy.json", POLICY_FORMAT, content, ["weights.safetensors", "tokenizer.json"])
+    save_weights(Path(folder, "policy.json"), POLICY_FORMAT, content, snapshot(policy), vocabulary.tokenizer)
 
 
 def load_policy(folder: PathLike) -> Policy:
     """Open a policy's folder, or that of the run which trained it."""
-    folder = Path(folder)
-    folder = folder / "policy" if (folder / "run.json").is_file() else folder
-    manifest = read_manifest(folder / "policy.json", POLICY_FORMAT)
-    tokenizer = plain_text_tokenizer(Tokenizer.from_str(read_text(folder / "tokenizer.json")))
-    vocabulary, shape = Vocabulary(tokenizer, **manifest["markers"]), dict(manifest["architecture"])
-    build = _KINDS[shape.pop("kind")]
-    with torch.random.fork_rng(devices=[]):
-        policy: Policy = build(vocabulary, **shape)
-    policy.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
-    return policy.to(best_device()).eval()
+    folder = within_run(folder, "policy")
+    with opened(folder / "policy.json", POLICY_FORMAT) as manifest:
+        vocabulary = Vocabulary(plain_text_tokenizer(stored_tokenizer(folder)), **manifest["markers"])
+        shape = dict(manifest["architecture"])
+        build = _KINDS[shape.pop("kind")]
+        policy = restored(lambda: build(vocabulary, **shape), stored_weights(folder))
+    return policy.to(best_device())
 
 
 POLICIES = Store("policy", save_policy, load_policy)

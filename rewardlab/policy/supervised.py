@@ -8,16 +8,17 @@ from typing import Any
 
 from rewardlab.corpus import Corpus, Rollout, hashed_fraction
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, read_json, write_json
+from rewardlab.files import PathLike, read_json
 from rewardlab.formats.native import save_corpus
+from rewardlab.learning.loop import Measures, Plan, train
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
 from rewardlab.policy.likelihood import likelihood_plan, perplexity
-from rewardlab.policy.loop import Measures, Plan, train
 from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import POLICIES, new_policy
 from rewardlab.policy.tasks import Task, answered
+from rewardlab.writing import write_json
 
 _SUPERVISED = (
     "policy",

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rewardlab.errors import InputError
 from rewardlab.labels import label_of, resolve_label
+from rewardlab.learning.loop import Plan, adam
 from rewardlab.policy.decoding import Policy, Sampling, Vocabulary, generate, sampled_log_probs
 from rewardlab.policy.likelihood import Forced, force, likelihood_loss, mean_length
-from rewardlab.policy.loop import Plan, adam
 from rewardlab.policy.objectives import (
     leave_one_out_advantages,
     likelihood_weights,

@@ -6,18 +6,18 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.files import read_manifest, read_text, write_manifest, write_text
-from rewardlab.policy.loop import Measures, Plan, Store, adam, train
+from rewardlab.learning.hardware import best_device
+from rewardlab.learning.loop import Measures, Plan, Store, adam, train
+from rewardlab.learning.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
+from rewardlab.manifests import opened
 from rewardlab.returns import Floats
-from rewardlab.reward.batching import best_device, padded
+from rewardlab.reward.batching import padded
 from rewardlab.reward.encoders import MARKERS, word_tokenizer
-from rewardlab.reward.progress import snapshot, write_weights
 
 CLASSIFIER_FORMAT = 1
 _WIDTH, _WINDOWS = 48, (1, 2, 3)
@@ -119,15 +119,13 @@ def fit_classifier(
 
 
 def _save(classifier: TextClassifier, folder: Path) -> None:
-    write_weights(folder / "weights.safetensors", snapshot(classifier))
-    write_text(folder / "tokenizer.json", classifier.tokenizer.to_str())
-    files = ["weights.safetensors", "tokenizer.json"]
-    write_manifest(folder / "classifier.json", CLASSIFIER_FORMAT, {"fields": classifier.fields}, files)
+    content, weights = {"fields": classifier.fields}, snapshot(classifier)
+    save_weights(folder / "classifier.json", CLASSIFIER_FORMAT, content, weights, classifier.tokenizer)
 
 
 def _load(folder: Path) -> TextClassifier:
-    fields = read_manifest(folder / "classifier.json", CLASSIFIER_FORMAT)["fields"]
-    with torch.random.fork_rng(devices=[]):
-        classifier = TextClassifier(Tokenizer.from_str(read_text(folder / "tokenizer.json")), fields)
-    classifier.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
-    return classifier.to(best_device()).eval()
+    with opened(folder / "classifier.json", CLASSIFIER_FORMAT) as manifest:
+        found = restored(
+            lambda: TextClassifier(stored_tokenizer(folder), manifest["fields"]), stored_weights(folder)
+        )
+    return found.to(best_device())

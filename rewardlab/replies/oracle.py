@@ -9,6 +9,8 @@ import torch
 
 from rewardlab.corpus import Rollout, Turn
 from rewardlab.files import PathLike
+from rewardlab.learning.hardware import best_device
+from rewardlab.learning.loop import Measures, Plan, train
 from rewardlab.policy.decoding import (
     Context,
     Policy,
@@ -20,7 +22,6 @@ from rewardlab.policy.decoding import (
 )
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.policy.likelihood import likelihood_plan
-from rewardlab.policy.loop import Measures, Plan, train
 from rewardlab.policy.recurrent import LanguageModel, word_vocabulary
 from rewardlab.policy.storage import POLICIES, copy_of
 from rewardlab.replies.chats import system_examples
@@ -28,7 +29,6 @@ from rewardlab.replies.convolution import new_classifier
 from rewardlab.replies.rewards import classified
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import tuning_plan
-from rewardlab.reward.batching import best_device
 
 
 @dataclass(frozen=True, kw_only=True)

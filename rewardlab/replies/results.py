@@ -10,9 +10,9 @@ import torch
 
 from rewardlab.analysis.colours import Scale
 from rewardlab.bootstrap import Estimate
+from rewardlab.learning.loop import Trained
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.evaluation import paired_table, resamples_for
-from rewardlab.policy.loop import Trained
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import context_of, reference
 from rewardlab.replies.metrics import reply_estimates

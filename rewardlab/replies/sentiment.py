@@ -10,8 +10,8 @@ from tqdm import trange
 
 from rewardlab.errors import InputError, listing
 from rewardlab.files import PathLike
+from rewardlab.learning.hardware import uses_bf16
 from rewardlab.returns import Floats
-from rewardlab.reward.batching import uses_bf16
 from rewardlab.reward.classifier import load_classifier
 from rewardlab.reward.encoders import position_limit
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from rewardlab.errors import InputError, unknown
+from rewardlab.learning.loop import Measures, Plan, Trained, train
 from rewardlab.policy.decoding import Policy, reply_to
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.policy.likelihood import Examples, likelihood_plan
-from rewardlab.policy.loop import Measures, Plan, Trained, train
 from rewardlab.policy.storage import POLICIES, copy_of, new_policy
 from rewardlab.replies import rewards
 from rewardlab.replies.chats import Chats, Prompts, context_of, reference, system_examples, user_examples

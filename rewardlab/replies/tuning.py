@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rewardlab.learning.loop import Measures, Plan, adam
 from rewardlab.policy.decoding import Policy, Sampling, generate
 from rewardlab.policy.likelihood import Examples, force, mean_length
-from rewardlab.policy.loop import Measures, Plan, adam
 from rewardlab.policy.storage import copy_of
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import Prompts, system_examples

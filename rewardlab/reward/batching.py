@@ -1,4 +1,4 @@
-"""Length-sorted batches under a token budget, and the hardware that they run on."""
+"""Length-sorted batches under a token budget."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -42,18 +42,3 @@ def padded(rows: Sequence[Sequence[int]], width: int = 0) -> tuple[Tensor, Tenso
     values = np.zeros(present.shape, dtype=np.int64)
     values[present] = np.fromiter(chain.from_iterable(rows), np.int64)
     return torch.from_numpy(values), torch.from_numpy(present)
-
-
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so "auto" takes it only where the hardware has it."""
-    if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

@@ -13,8 +13,8 @@ from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.files import PathLike
 from rewardlab.formats.chat import as_conversation, message_text
+from rewardlab.learning.hardware import best_device
 from rewardlab.returns import Floats
-from rewardlab.reward.batching import best_device
 from rewardlab.reward.encoders import position_limit, quiet_transformers
 from rewardlab.scores import Scores, label_for
 

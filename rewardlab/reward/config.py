@@ -56,6 +56,7 @@ class Config:
     folds: int | None = None
     seed: int = 0
     token_budget: int = 2048
+    checkpointing: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     def __post_init__(self) -> None:

@@ -81,9 +81,22 @@ def architecture_of(model: Any) -> dict[str, Any]:
 
 def rebuild(architecture: dict[str, Any]) -> Any:
     """An encoder of a stored shape, with weights still to be loaded."""
+    return _encoder_of(from_architecture(AutoModel, architecture))
+
+
+def from_architecture(kind: Any, architecture: dict[str, Any]) -> Any:
+    """One of transformers' own models, through the Auto class `kind`."""
     with quiet_transformers():
-        config = AutoConfig.for_model(**architecture)
-        return _encoder_of(AutoModel.from_config(config, **MODEL_OPTIONS))
+        return kind.from_config(AutoConfig.for_model(**_without_code(architecture)), **MODEL_OPTIONS)
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """These keys can name code beside the model or on a hub. The folder may be someone else's."""
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if key != "auto_map" and "implementation" not in str(key)
+    }
 
 
 def position_limit(architecture: dict[str, Any]) -> int | None:

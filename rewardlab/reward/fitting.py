@@ -1,7 +1,6 @@
 """The training loop of one network."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
@@ -10,13 +9,16 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from rewardlab import processes
 from rewardlab.corpus import Dialogue
-from rewardlab.errors import InputError, listing
-from rewardlab.reward.batching import uses_bf16
+from rewardlab.errors import listing
+from rewardlab.learning.hardware import average_gradients, uses_bf16
+from rewardlab.learning.progress import Progress, load_checkpoint, save_checkpoint
+from rewardlab.learning.steps import descend, diverged, seeded
+from rewardlab.learning.weights import snapshot
 from rewardlab.reward.config import Config
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.objective import Batch, Objective
-from rewardlab.reward.progress import Progress, load_checkpoint, save_checkpoint, snapshot
 
 _WARM_UP = 0.05  # of all steps, in the linear schedule
 _VALIDATION_LISTS = 16  # in a batch
@@ -32,10 +34,7 @@ def fit(
     checkpoint: Path | None,
     report: Callable[[Progress], None],
 ) -> Progress:
-    """Train until the epochs or the patience run out, and leave the best weights in `network`.
-
-    All that is random follows from the seed and the step, so a resumed run equals an unbroken one.
-    """
+    """Train until the epochs or the patience run out, and leave the best weights in `network`."""
     config = objective.config
     bf16 = uses_bf16(config.precision, network.offset.device)
     plan = _plan(train, config)
@@ -52,10 +51,10 @@ def fit(
     best, progress = load_checkpoint(checkpoint, network, optimizer)
 
     losses: list[float] = []
-    with tqdm(total=len(plan), initial=progress.step, desc=title, unit="step", mininterval=1) as bar:
+    is_main = processes.rank() == 0
+    with tqdm(plan, title, initial=progress.step, unit="step", mininterval=1, disable=not is_main) as bar:
         while not progress.finished:
-            rng = Random(f"{config.seed}:step:{progress.step}")
-            torch.manual_seed(rng.getrandbits(32))
+            rng = seeded(f"{config.seed}:step:{progress.step}")
             rate = _rate(config, progress, len(plan))
             dialogues = plan[progress.step]
             batches = [objective.batch(part, rng) for part in _chunks(dialogues, config.lists_per_step)]
@@ -68,7 +67,7 @@ def fit(
             if progress.step % per_epoch not in validations:
                 continue
 
-            measured = _validate(network, objective, held, bf16)
+            measured = processes.gathered(_validate(network, objective, held, bf16))[0]  # so all stop alike
             if not math.isfinite(measured["valid_loss"]):
                 _stop_at_non_finite(progress, valid, has_best=bool(best))
                 break
@@ -89,7 +88,7 @@ def fit(
             )
             losses = []
             bar.set_postfix(valid_loss=f"{measured['valid_loss']:.3f}", refresh=False)
-            if checkpoint:
+            if checkpoint and is_main:
                 save_checkpoint(checkpoint, network, optimizer, best, progress)
             report(progress)
 
@@ -100,10 +99,12 @@ def fit(
 
 
 def make_optimizer(network: RewardNetwork, config: Config) -> torch.optim.Optimizer:
+    """Gradients live across steps, so every process has one for each weight, used or not."""
+    for weight in network.parameters():
+        weight.grad = torch.zeros_like(weight)
     table = network.encoder.get_input_embeddings()
     if table.weight.is_cpu and isinstance(table, torch.nn.Embedding):
-        # Each batch then adds only its own rows to one dense gradient, which lives across steps.
-        table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+        table.sparse = True  # a batch then adds only its own rows to the dense gradient
     return torch.optim.AdamW(network.parameters(), config.rate, weight_decay=0, fused=True)
 
 
@@ -122,11 +123,9 @@ def take_step(
         loss = objective(network, batch, bf16).loss * len(batch.sizes) / lists
         loss.backward()
         total += loss.item()
-    norm = torch.nn.utils.clip_grad_norm_(network.parameters(), objective.config.clip)
-    if not math.isfinite(total + norm.item()):
+    average_gradients(network)
+    if not (math.isfinite(total) and descend(optimizer, [rate], objective.config.clip)):
         return math.nan
-    optimizer.param_groups[0]["lr"] = rate
-    optimizer.step()
     optimizer.zero_grad(set_to_none=False)
     return total
 
@@ -173,7 +172,4 @@ def _stop_at_non_finite(progress: Progress, dialogues: Sequence[Dialogue], has_b
         f"The loss was not finite at step {progress.step + 1}, on the dialogues "
         f"{listing(dialogue.id for dialogue in dialogues)}. Check their metrics, or lower learning_rate."
     )
-    if not has_best:
-        raise InputError(message)
-    progress.notes.append(f"{message} Training stopped, and the best weights so far were kept.")
-    warnings.warn(progress.notes[-1], stacklevel=4)
+    progress.notes.append(diverged(message, has_best=has_best))

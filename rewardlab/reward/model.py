@@ -13,22 +13,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors.torch
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor
 from tqdm import tqdm
 
+from rewardlab import processes
 from rewardlab.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, digest, read_manifest, read_text, write_manifest, write_text
+from rewardlab.files import PathLike, digest
+from rewardlab.learning.hardware import best_device, uses_bf16
+from rewardlab.learning.weights import (
+    prefixed,
+    restored,
+    save_weights,
+    snapshot,
+    stored_tokenizer,
+    stored_weights,
+    under,
+)
+from rewardlab.manifests import opened, within_run
 from rewardlab.returns import Floats
-from rewardlab.reward.batching import best_device, uses_bf16
 from rewardlab.reward.config import Config
 from rewardlab.reward.encoders import plain_text_tokenizer, rebuild
 from rewardlab.reward.inputs import INPUT_VERSION, Style
 from rewardlab.reward.network import RewardNetwork
-from rewardlab.reward.progress import prefixed, snapshot, under, write_weights
 from rewardlab.reward.soft import last_rewards, require_soft_input
 from rewardlab.reward.tokens import Layout, Reader, cut_notes
 from rewardlab.scores import Scores, Training, label_for
@@ -51,6 +59,10 @@ class Experience:
 def dialogue_mark(rollout: Rollout) -> str:
     """The goal is included, since another corpus may use the same id for another task."""
     return digest([rollout.dialogue_id, rollout.goal])
+
+
+def _blocks(rollouts: Sequence[Rollout]) -> list[Sequence[Rollout]]:
+    return [rollouts[start : start + _BLOCK] for start in range(0, len(rollouts), _BLOCK)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,8 +94,14 @@ class RewardModel:
         return pd.DataFrame(self.experience.history)
 
     def score(self, corpus: Corpus) -> Scores:
-        cuts: Counter[str] = Counter()
-        rewards = self._rewards(corpus.rollouts, cuts)
+        """Under `torchrun` every process must call this, and those with the same corpus share the work."""
+        blocks, first, every = _blocks(corpus.rollouts), 0, 1
+        if processes.count() > 1 and processes.all_agree((self.id, digest(list(map(repr, corpus.rollouts))))):
+            first, every = processes.rank(), processes.count()
+        shares = [self._rewards(blocks[first::every])]
+        shares = processes.gathered(shares[0]) if every > 1 else shares
+        rewards = [own for i in range(len(blocks)) for own in shares[i % every][0][i // every]]
+        cuts = sum((theirs for _, theirs in shares), Counter[str]())
         met = {d.id: self.experience.dialogues.get(dialogue_mark(d.rollouts[0])) for d in corpus}
         parts = {name: part for name, part in met.items() if isinstance(part, str)}
         training = Training(
@@ -95,25 +113,29 @@ class RewardModel:
         return Scores(corpus, rewards, "model", label, training, (*self.experience.notes, *cut_notes(cuts)))
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
-        """One reward for each turn of each rollout."""
-        return self._rewards(rollouts, Counter())
+        """One reward for each turn of each rollout, computed by this process alone."""
+        return [own for block in self._rewards(_blocks(rollouts))[0] for own in block]
+
+    def _rewards(self, blocks: Sequence[Sequence[Rollout]]) -> tuple[list[list[Floats]], Counter[str]]:
+        """By block, with a count of the turns that had each part cut."""
+        rewards, cuts, total = [], Counter[str](), sum(map(len, blocks))
+        with tqdm(total=total, desc="Scoring", unit="rollout", delay=2, disable=processes.rank() > 0) as bar:
+            for block in blocks:
+                rewards.append(self._block_rewards(block, cuts))
+                bar.update(len(block))
+        return rewards, cuts
 
     @torch.no_grad()
-    def _rewards(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Floats]:
-        bf16, rewards = uses_bf16(self.precision, self.networks[0].offset.device), []
-        with tqdm(total=len(rollouts), desc="Scoring", unit="rollout", delay=2, mininterval=1) as bar:
-            for start in range(0, len(rollouts), _BLOCK):
-                block = rollouts[start : start + _BLOCK]
-                inputs, judges = self.reader.read(block, cuts), [self._judges(rollout) for rollout in block]
-                sums = [np.zeros(len(turns)) for turns in inputs]
-                for network in self.networks:
-                    if own := [i for i, networks in enumerate(judges) if network in networks]:
-                        found = network([inputs[i] for i in own], 2 * self.config.token_budget, bf16).turns
-                        for i, row in zip(own, found.cpu().numpy(), strict=True):
-                            sums[i] += row[: len(sums[i])]
-                rewards += [total / len(networks) for total, networks in zip(sums, judges, strict=True)]
-                bar.update(len(block))
-        return rewards
+    def _block_rewards(self, block: Sequence[Rollout], cuts: Counter[str]) -> list[Floats]:
+        bf16 = uses_bf16(self.precision, self.networks[0].offset.device)
+        inputs, judges = self.reader.read(block, cuts), [self._judges(rollout) for rollout in block]
+        sums = [np.zeros(len(turns)) for turns in inputs]
+        for network in self.networks:
+            if own := [i for i, networks in enumerate(judges) if network in networks]:
+                found = network([inputs[i] for i in own], 2 * self.config.token_budget, bf16).turns
+                for i, row in zip(own, found.cpu().numpy(), strict=True):
+                    sums[i] += row[: len(sums[i])]
+        return [total / len(networks) for total, networks in zip(sums, judges, strict=True)]
 
     def _judges(self, rollout: Rollout) -> Sequence[RewardNetwork]:
         fold = self.experience.dialogues.get(dialogue_mark(rollout)) if self.config.folds else None
@@ -136,9 +158,6 @@ class RewardModel:
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that opens alone and offline."""
-        folder = Path(folder)
-        write_weights(folder / "weights.safetensors", self._weights())
-        write_text(folder / "tokenizer.json", self.reader.tokenizer.to_str())
         content = {
             "id": self.id,
             "config": asdict(self.config),
@@ -148,8 +167,8 @@ class RewardModel:
             "architecture": self.architecture,
             "experience": asdict(self.experience),
         }
-        write_manifest(
-            folder / "model.json", MODEL_FORMAT, content, ["weights.safetensors", "tokenizer.json"]
+        save_weights(
+            Path(folder, "model.json"), MODEL_FORMAT, content, self._weights(), self.reader.tokenizer
         )
 
     @classmethod
@@ -161,27 +180,27 @@ class RewardModel:
         """
         if precision not in ("fp32", "bf16", "auto"):
             raise unknown("precision", precision, ("fp32", "bf16", "auto"))
-        folder = Path(folder)
-        folder = folder / "model" if (folder / "run.json").is_file() else folder
-        manifest = read_manifest(folder / "model.json", MODEL_FORMAT)
-        if manifest["input_version"] > INPUT_VERSION:
-            raise InputError(
-                f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
+        folder = within_run(folder, "model")
+        with opened(folder / "model.json", MODEL_FORMAT) as manifest:
+            if manifest["input_version"] > INPUT_VERSION:
+                raise InputError(
+                    f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
+                )
+            config, layout = Config(**manifest["config"]), Layout(**manifest["layout"])
+            architecture, weights = manifest["architecture"], stored_weights(folder)
+            networks = [
+                restored(
+                    lambda: RewardNetwork(rebuild(architecture), config, layout.max_tokens),
+                    under(str(i), weights),
+                )
+                for i in range(config.folds or 1)
+            ]
+            reader = Reader(
+                plain_text_tokenizer(stored_tokenizer(folder)), Style(**manifest["style"]), layout
             )
-        config, layout = Config(**manifest["config"]), Layout(**manifest["layout"])
-        weights, networks = safetensors.torch.load_file(folder / "weights.safetensors"), []
-        for index in range(config.folds or 1):
-            with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state
-                network = RewardNetwork(rebuild(manifest["architecture"]), config, layout.max_tokens)
-            try:
-                network.load_state_dict(under(str(index), weights))
-            except RuntimeError as error:
-                raise InputError(f"{folder} does not fit its own architecture. {error!s:.400}") from None
-            networks.append(network.to(best_device()).eval().requires_grad_(False))
-        tokenizer = plain_text_tokenizer(Tokenizer.from_str(read_text(folder / "tokenizer.json")))
-        reader = Reader(tokenizer, Style(**manifest["style"]), layout)
-        experience = Experience(**manifest["experience"])
-        return cls(config, reader, manifest["architecture"], networks, experience, precision)
+            experience = Experience(**manifest["experience"])
+        networks = [network.to(best_device()).requires_grad_(False) for network in networks]
+        return cls(config, reader, architecture, networks, experience, precision)
 
     def _weights(self) -> dict[str, Tensor]:
         return {

@@ -1,12 +1,15 @@
 """The network: an encoder makes each turn a vector, and a head makes the vectors rewards."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
+from rewardlab.learning.hardware import in_shares
 from rewardlab.reward.batching import batches, padded, padded_batch
 from rewardlab.reward.config import Config
 from rewardlab.reward.tokens import Tokens, TurnInput
@@ -32,7 +35,7 @@ class RewardNetwork(nn.Module):
     def __init__(self, encoder: Any, config: Config, max_tokens: int) -> None:
         super().__init__()
         self.encoder, self.is_bounded, self.max_tokens = encoder, config.head == "sigmoid", max_tokens
-        self.silence_is_zero = config.zero_point == "silence"
+        self.silence_is_zero, self.checkpointing = config.zero_point == "silence", config.checkpointing
         width = encoder.config.hidden_size
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
         self.head, self.wording = (
@@ -45,9 +48,13 @@ class RewardNetwork(nn.Module):
         self.offset = nn.Parameter(torch.zeros(()))
 
     def forward(
-        self, rollouts: Sequence[Sequence[TurnInput]], token_budget: int, bf16: bool = False
+        self,
+        rollouts: Sequence[Sequence[TurnInput]],
+        token_budget: int,
+        bf16: bool = False,
+        shared: bool = False,
     ) -> Rewards:
-        """Each distinct input is encoded once, and no turn is padded."""
+        """Each distinct input is encoded once, and no turn is padded. `shared`: among all processes."""
 
         def distinct(*parts: str) -> list[Tokens]:
             found = (getattr(turn, part) for turns in rollouts for turn in turns for part in parts)
@@ -61,7 +68,8 @@ class RewardNetwork(nn.Module):
             return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
 
         inputs = distinct("main", "silence") if self.silence_is_zero else distinct("main")
-        vectors = self.vectors(inputs, token_budget, bf16)
+        encode = partial(self.vectors, token_budget=token_budget, bf16=bf16)
+        vectors = in_shares(encode, inputs) if shared else encode(inputs)
         main, present = by_turn(inputs, vectors, "main")
         remembered = self._remember(main)
         shift = from_wording = torch.zeros_like(present, dtype=main.dtype)
@@ -73,10 +81,13 @@ class RewardNetwork(nn.Module):
         return Rewards(self._reward(main + remembered, shift) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
+        encode = self.encode
+        if self.checkpointing and self.training:  # then only one batch's activations exist at a time
+            encode = partial(checkpoint, self.encode, use_reentrant=False)
         with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
             return torch.cat(
                 [
-                    self.encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
+                    encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
                     for batch in batches(by_length, token_budget)
                 ]
             )

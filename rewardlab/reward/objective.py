@@ -91,7 +91,7 @@ class Objective:
 
     def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> Outcome:
         config, real = self.config, len(batch.labels)
-        rewards = network(batch.inputs, config.token_budget, bf16)
+        rewards = network(batch.inputs, config.token_budget, bf16, shared=True)
         sums = rewards.turns.sum(1)
         lists = [
             range(end - size, end) for size, end in zip(batch.sizes, accumulate(batch.sizes), strict=True)

@@ -2,22 +2,22 @@
 
 import copy
 import math
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rewardlab import runs
+from rewardlab import processes, runs
 from rewardlab.corpus import Corpus, Dialogue, hashed_fraction
 from rewardlab.errors import InputError, listing
-from rewardlab.files import PathLike, write_json_lines
+from rewardlab.files import PathLike, digest
 from rewardlab.labels import label_of, resolve_label, source_means, successful
-from rewardlab.reward.batching import best_device
+from rewardlab.learning.hardware import best_device
+from rewardlab.learning.progress import Progress
 from rewardlab.reward.config import Config, make_config
 from rewardlab.reward.damage import damages
 from rewardlab.reward.encoders import Encoder, make_encoder, position_limit
@@ -26,8 +26,8 @@ from rewardlab.reward.inputs import Style, turn_texts
 from rewardlab.reward.model import Experience, RewardModel, dialogue_mark
 from rewardlab.reward.network import RewardNetwork
 from rewardlab.reward.objective import Objective, learnable
-from rewardlab.reward.progress import Progress
 from rewardlab.reward.tokens import Layout, Reader
+from rewardlab.writing import write_json_lines
 
 VALID_SHARE = 0.2  # of the training dialogues, when no others are given
 _STEPS, _EPOCHS = 600, (2, 12)  # max_epochs=None aims at this many steps, within these epochs
@@ -49,6 +49,7 @@ def train(
     `options` are the fields of `Config`, laid over `preset`. `valid` chooses the weights that are
     kept; without it, a fifth of `train` does. With `folds`, both are pooled and cross-validated.
     `test` is only recorded. With `out`, the run is stored, and a second call reuses or resumes it.
+    Under `torchrun`, the processes share each step, and the first one stores the run.
     """
     parts = {"train": train, "valid": valid or Corpus(()), "test": test or Corpus(())}
     _check_parts(parts)
@@ -61,22 +62,24 @@ def train(
     )
 
     run = None if out is None else (Path(out), runs.Request.of(asdict(config), parts))
-    if run and runs.is_finished(*run):
+    if processes.count() > 1 and not processes.all_agree((config, digest(list(map(repr, pool.rollouts))))):
+        raise InputError("Under torchrun, every process must give rl.train the same data and options.")
+    if run and processes.on_main(lambda: runs.is_finished(*run)):
         return RewardModel.load(run[0])
-    with torch.random.fork_rng(devices=[]):  # the caller's random state stays as it was
+    with torch.random.fork_rng(devices=[]), ExitStack() as held:  # the caller's random state stays as it was
         encoder, objective = prepare(pool, config, weights)
-        with runs.started(*run) if run else nullcontext():
-            networks, history, notes = _fit_all(encoder, objective, splits, run[0] if run else None)
-            if unlabelled := sum(map(math.isnan, objective.labels.values())):
-                notes.append(f"{unlabelled:,} rollouts had no label, and were left out of training")
-            means = source_means(pool if config.folds else train, weights)
-            experience = Experience(
-                _roles(pool, parts, splits, config), means, list(objective.damages), history, notes
-            )
-            model = RewardModel(config, objective.reader, encoder.architecture, networks, experience)
-            if run:
-                model.save(run[0] / "model")
-                shutil.rmtree(run[0] / "checkpoint", ignore_errors=True)
+        if run:
+            processes.on_main(lambda: held.enter_context(runs.started(*run)))
+        networks, history, notes = _fit_all(encoder, objective, splits, run[0] if run else None)
+        if unlabelled := sum(map(math.isnan, objective.labels.values())):
+            notes.append(f"{unlabelled:,} rollouts had no label, and were left out of training")
+        means = source_means(pool if config.folds else train, weights)
+        experience = Experience(
+            _roles(pool, parts, splits, config), means, list(objective.damages), history, notes
+        )
+        model = RewardModel(config, objective.reader, encoder.architecture, networks, experience)
+        if run:
+            processes.on_main(lambda: model.save(run[0] / "model"))
     return model
 
 
@@ -113,7 +116,7 @@ def _fit_all(
 
     def record(progress: Progress) -> None:
         rows[fold] = [{"fold": fold, **row} for row in progress.history]
-        if folder:
+        if folder and processes.rank() == 0:
             write_json_lines(folder / "history.jsonl", (row for own in rows.values() for row in own))
 
     for fold, split in enumerate(splits):

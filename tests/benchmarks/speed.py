@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 import rewardlab as rl
-from rewardlab.reward.batching import uses_bf16
+from rewardlab.learning.hardware import uses_bf16
 from rewardlab.reward.config import DEFAULT_ENCODER, make_config
 from rewardlab.reward.fitting import make_optimizer, take_step
 from rewardlab.reward.network import RewardNetwork

@@ -7,11 +7,11 @@ import torch
 
 import rewardlab as rl
 from rewardlab import managers
+from rewardlab.learning import loop
 from rewardlab.managers.experience import Episodes, Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
 from rewardlab.managers.network import Manager
 from rewardlab.managers.study import over_runs
-from rewardlab.policy import loop
 from rewardlab.simulator.domain import generated_domain
 from tests.policy.toys import gradient, relative_error
 

@@ -7,7 +7,7 @@ import torch
 
 import rewardlab as rl
 from rewardlab import policy as policies
-from rewardlab.policy import loop
+from rewardlab.learning import loop
 from rewardlab.policy.evaluation import distinct_ngrams, measures
 from rewardlab.policy.supervised import folds_of
 from rewardlab.policy.tasks import answered
@@ -95,9 +95,11 @@ def test_an_interrupt_writes_the_best_responses_and_a_second_run_equals_an_unbro
 
 @pytest.mark.parametrize("method", ["words-success", "latent-success", "leave-one-out"])
 def test_a_method_learns_what_its_reward_pays(method, tmp_path):
-    """Only "yes" succeeds, and the corpus mostly says "no" to one of its two questions."""
+    """Only "yes" succeeds, and the corpus says it to x always, to y in two cases of five, and to z never."""
     recorded = [
-        rollout(f"d{i}", responses=["no" if i % 2 and i % 5 else "yes"]).with_turn(0, user="xy"[i % 2])
+        rollout(f"d{i}", responses=["yes" if (i + 2) % 5 < (5, 2, 0)[i % 3] else "no"]).with_turn(
+            0, user="xyz"[i % 3]
+        )
         for i in range(30)
     ]
 

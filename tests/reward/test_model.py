@@ -38,7 +38,7 @@ def test_each_distinct_input_is_encoded_once(model, demo, monkeypatch):
     network, seen = model.networks[0], []
     vectors = network.vectors
     monkeypatch.setattr(
-        network, "vectors", lambda inputs, *rest: seen.extend(inputs) or vectors(inputs, *rest)
+        network, "vectors", lambda inputs, **rest: seen.extend(inputs) or vectors(inputs, **rest)
     )
     model.rewards([demo.rollouts[0]] * 5)
     assert 0 < len(seen) == len(set(seen)) <= 3 * len(demo.rollouts[0].turns)

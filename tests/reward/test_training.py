@@ -10,17 +10,9 @@ from filelock import FileLock
 import rewardlab as rl
 from rewardlab.reward import fitting
 from rewardlab.reward.config import PRESETS, Config, make_config
-from tests.helpers import figure, rollout
+from tests.helpers import figure, good_and_bad, rollout
 
 QUICK = {"encoder": "scratch", "max_epochs": 2}
-
-
-def good_and_bad(dialogues, good=1, bad=0):
-    return rl.Corpus.from_rollouts(
-        rollout(f"d{d}", name, ["hello", reply, "bye"], success=value)
-        for d in range(dialogues)
-        for name, reply, value in (("a", "that is wrong", bad), ("b", "here you are", good))
-    )
 
 
 def failing_after(monkeypatch, steps, failure):
@@ -124,6 +116,20 @@ def test_accumulated_steps_equal_one_large_batch():
     np.testing.assert_allclose(*(one.rewards(corpus.rollouts[:2]) for one in found), atol=1e-3)
 
 
+def test_checkpointing_keeps_far_fewer_activations_and_learns_the_same(parts):
+    def train(checkpointing):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda one: kept.append(one.numel()) or one, lambda one: one
+        ):
+            options = {"input": "memory", "dropout": 0.1, "max_epochs": 1, "checkpointing": checkpointing}
+            return rl.train(*parts[:2], **QUICK | options).id, sum(kept)
+
+    (plain, many), (recomputed, few) = train(False), train(True)
+    assert plain == recomputed
+    assert few < many / 5
+
+
 def test_with_folds_a_dialogues_own_labels_cannot_move_its_rewards(demo, tmp_path):
     corpus = demo.select(demo.ids[:9])
     options = {"encoder": "scratch", "max_epochs": 1, "folds": 3, "damage": 0, "label": "bleu"}
@@ -185,6 +191,7 @@ def test_the_presets_are_the_published_recipes_whatever_the_defaults_become():
             "folds",
             "seed",
             "token_budget",
+            "checkpointing",
             "precision",
         }
     net, mle = (asdict(make_config(name)) for name in ("rewardnet-2023", "rewardmle-2023"))

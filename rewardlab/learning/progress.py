@@ -1,4 +1,4 @@
-"""Early stopping, the rate's decay and checkpoints: what any training loop needs."""
+"""Early stopping, the rate's decay, and checkpoints."""
 
 import json
 import math
@@ -9,12 +9,11 @@ from typing import Any
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import nn
 
 from rewardlab.errors import InputError
-from rewardlab.files import replacing
-
-Weights = dict[str, Tensor]
+from rewardlab.learning.weights import Weights, prefixed, snapshot, under
+from rewardlab.writing import write
 
 
 @dataclass
@@ -36,27 +35,6 @@ class Progress:
         return gain
 
 
-def snapshot(module: nn.Module) -> Weights:
-    """Copies, which also unties the shared weights that safetensors refuses."""
-    return {
-        name: value.detach().to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()
-    }
-
-
-def write_weights(path: Path, weights: Weights, metadata: dict[str, str] | None = None) -> None:
-    # save_file would make a file that only its owner can read.
-    with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(weights, metadata))
-
-
-def prefixed(prefix: str, weights: Weights) -> Weights:
-    return {f"{prefix}/{name}": value for name, value in weights.items()}
-
-
-def under(prefix: str, weights: Weights) -> Weights:
-    return {name.split("/", 1)[1]: value for name, value in weights.items() if name.startswith(f"{prefix}/")}
-
-
 def save_checkpoint(
     path: Path, module: nn.Module, optimizer: torch.optim.Optimizer, best: Weights, progress: Progress
 ) -> None:
@@ -66,7 +44,7 @@ def save_checkpoint(
         weights |= prefixed("now", snapshot(module))
         for index, state in optimizer.state_dict()["state"].items():
             weights |= prefixed(f"optimizer{index}", {name: value.cpu() for name, value in state.items()})
-    write_weights(path, weights, {"progress": json.dumps(asdict(progress))})
+    write(path, safetensors.torch.save(weights, {"progress": json.dumps(asdict(progress))}))
 
 
 def load_checkpoint(

@@ -1,9 +1,6 @@
 """The one training loop of all policies. A method is a `Plan`: what to minimize, and what to keep."""
 
 import json
-import math
-import shutil
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +13,10 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from rewardlab import runs
-from rewardlab.errors import InputError
-from rewardlab.files import write_json_lines
-from rewardlab.reward.progress import load_checkpoint, save_checkpoint, snapshot
+from rewardlab.learning.progress import load_checkpoint, save_checkpoint
+from rewardlab.learning.steps import descend, diverged, seeded
+from rewardlab.learning.weights import snapshot
+from rewardlab.writing import write_json_lines
 
 Measures = dict[str, float]
 Learner = TypeVar("Learner", bound=nn.Module)
@@ -81,7 +79,6 @@ def train(
                     raise
                 on_end(plan.policy)
                 store.save(plan.policy, out / store.name)
-                shutil.rmtree(out / "checkpoint")
     history = pd.read_json(out / "history.jsonl", lines=True, precise_float=True)
     return Trained(store.load(out / store.name), history)
 
@@ -91,7 +88,6 @@ def adam(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
 
 
 def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
-    """All that is random follows from the seed and the step, so a resumed run equals an unbroken one."""
     module = nn.ModuleList([plan.policy, plan.helpers or nn.Module()])
     checkpoint = out / "checkpoint" / "policy.safetensors"
     best, progress = load_checkpoint(checkpoint, module, plan.optimizer)
@@ -117,14 +113,14 @@ def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
             validate()
         with tqdm(total=plan.steps, initial=progress.step, desc=title, unit="step", mininterval=1) as bar:
             while not progress.finished:
-                rng = Random(f"{seed}:{progress.step}")
-                torch.manual_seed(rng.getrandbits(32))
                 module.train()
-                if not _update(
-                    plan, plan.loss(progress.step, rng), [r * progress.rate_factor for r in rates]
-                ):
-                    _warn_of_divergence(title, progress.step, has_best=bool(best))
-                    break
+                if (loss := plan.loss(progress.step, seeded(f"{seed}:{progress.step}"))) is not None:
+                    plan.optimizer.zero_grad()
+                    loss.backward()
+                    if not descend(plan.optimizer, [r * progress.rate_factor for r in rates], plan.clip):
+                        where = f"{title}: the gradient was not finite at step {progress.step + 1}."
+                        diverged(f"{where} Lower the learning rate.", has_best=bool(best))
+                        break
                 progress.step += 1
                 bar.update()
                 if progress.step % plan.every == 0 or progress.step == plan.steps:
@@ -132,24 +128,3 @@ def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
     finally:
         if best:
             module.load_state_dict(best)
-
-
-def _update(plan: Plan[Any], loss: Tensor | None, rates: list[float]) -> bool:
-    """Take one step, unless the gradient is not finite."""
-    if loss is None:
-        return True
-    plan.optimizer.zero_grad()
-    loss.backward()
-    for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):
-        group["lr"] = rate
-        if not math.isfinite(nn.utils.clip_grad_norm_(group["params"], plan.clip).item()):
-            return False
-    plan.optimizer.step()
-    return True
-
-
-def _warn_of_divergence(title: str, step: int, has_best: bool) -> None:
-    message = f"{title}: the gradient was not finite at step {step + 1}. Lower the learning rate."
-    if not has_best:
-        raise InputError(message)
-    warnings.warn(f"{message} Training stopped, and the best weights so far were kept.", stacklevel=4)

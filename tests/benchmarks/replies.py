@@ -1,0 +1,99 @@
+"""Rewards for whole replies, on DailyDialog: python -m tests.benchmarks.replies [PART ...]
+
+A part is "sentiment", "oracle" or "speed". It resumes.
+"""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rewardlab import replies
+from rewardlab.analysis.figures import save_figures
+from rewardlab.analysis.markup import by_method
+from rewardlab.managers.study import over_runs
+from rewardlab.policy.decoding import draw, generate, sampling_logits, up_to_end
+from rewardlab.replies.chats import context_of
+from rewardlab.replies.monte_carlo import prefix_values
+from tests.benchmarks.common import FIGURES, WORK
+from tests.helpers import SHARED
+
+SEEDS = (0, 1, 2)
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+METHODS = [("look-ahead", "hybrid"), ("look-ahead", "baseline"), ("current", "hybrid")]
+
+
+def study_of(seed, **options):
+    chats, settings = replies.load_chats(SHARED / "dailydialog"), replies.make_settings(seed=seed, **options)
+    return replies.Study(chats, settings, replies.PretrainedSentiment(CLASSIFIER), WORK / "replies")
+
+
+def tested(seed):
+    study, began = study_of(seed), time.monotonic()
+    found = replies.on_test(study, {replies.method_name(*pair): study.tune(*pair) for pair in METHODS})
+    print(f"Seed {seed}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
+    return found
+
+
+def sentiment():
+    table = replies.results_table(*map(tested, SEEDS))
+    save_figures({"table-replies": table}, FIGURES)
+    headline = table[table["metric"].isin(replies.HEADLINE)]
+    print(by_method(headline).to_string(), by_method(headline, "difference").to_string(), sep="\n\n")
+
+
+def oracle():
+    tests = pd.concat(replies.oracle_test(out=WORK / "oracle" / str(seed), seed=seed) for seed in SEEDS)
+    table = pd.concat(over_runs(tests, ["method"], name).assign(metric=name) for name in tests.columns[1:])
+    save_figures({"table-oracle": table}, FIGURES)
+    print(tests.to_string(), by_method(table).to_string(), sep="\n\n")
+
+
+def from_the_start(policy, contexts, said, sampling, completions):
+    """The peer: a loop over prefixes and samples. Each pass takes the whole batch, and caches its decoder."""
+    vocabulary = policy.vocabulary
+    for length in range(said.ids.shape[1]):
+        for _ in range(completions):
+            start = torch.full((len(contexts), 1), vocabulary.start)
+            state, ids = policy.begin(contexts), said.ids[:, :length]
+            last = torch.cat([start, ids], 1)
+            while ids.shape[1] < sampling.max_tokens and not (ids == vocabulary.end).any(1).all():
+                logits, _, state = policy.advance(state, last)
+                last = draw(sampling_logits(logits[:, -1:], vocabulary, sampling, ids.shape[1])[:, 0])[
+                    :, None
+                ]
+                ids = torch.cat([ids, last], 1)
+            vocabulary.decode(up_to_end(ids, vocabulary))
+
+
+@torch.no_grad()
+def speed():
+    """Decoding alone: the reward would cost the loop more, since it scores repeated completions again."""
+    study, times = study_of(0), []
+    policy, own = study.likelihood.policy, study.settings
+    torch.manual_seed(0)
+    for batch in range(3):
+        contexts = [context_of(one, own.history) for one in study.chats.valid[batch::100][: own.batch_size]]
+        said, began = generate(policy, policy.begin(contexts), own.sampling(0)), time.perf_counter()
+        from_the_start(policy, contexts, said, own.sampling(0), own.completions)
+        between, state = time.perf_counter(), policy.begin(contexts)
+        prefix_values(
+            policy,
+            state,
+            said,
+            lambda rows, _: np.zeros(len(rows)),
+            own.sampling(0),
+            own.completions,
+            own.row_budget,
+        )
+        times.append((between - began, time.perf_counter() - between))
+    slow, fast = np.mean(times, axis=0)
+    print(f"Values of a batch: the loop {slow:.1f} s, ours {fast:.1f} s, {slow / fast:.1f} times")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (sentiment, oracle, speed)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
