@@ -1,16 +1,47 @@
 """What a release stored keeps opening. Never write tests/stored again: add a folder for a new format."""
 
+import json
+
 import numpy as np
 import pytest
 
 import rewardlab as rl
+from rewardlab import managers
+from rewardlab.policy import Context, load_policy
+from rewardlab.policy.decoding import teacher_forced
+from rewardlab.replies.convolution import load_text_classifier
 from tests.helpers import ROOT
 
+STORED = ROOT / "tests" / "stored"
 
-@pytest.mark.parametrize("run", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda run: run.name)
+
+def first_logits(folder):
+    policy = load_policy(folder).eval()
+    replies = policy.vocabulary.encode(["a b"], policy.device)
+    return teacher_forced(policy, policy.begin([Context("a b c", ("x",))]), replies).logits[0, -1].tolist()
+
+
+def first_chances(folder):
+    belief, info = managers.DialogueEnv(domain := managers.load_domain(), 2).reset(seed=0)
+    return managers.load_manager(folder, domain).chances(belief, info["action_mask"])
+
+
+KINDS = dict.fromkeys(("words", "latent", "language", "pretrained"), first_logits) | {
+    "manager": first_chances,
+    "classifier": lambda folder: load_text_classifier(folder)(["a b", "d c a"]),
+}
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("format-*")), ids=lambda run: run.name)
 def test_a_stored_model_gives_its_stored_corpus_the_stored_scores(run):
     corpus, stored = rl.load_corpus(run), rl.Scores.load(run)
     assert stored.corpus == corpus
     again = rl.RewardModel.load(run).score(corpus)
     np.testing.assert_allclose(again.turns["reward"], stored.turns["reward"], atol=1e-4)
     assert again.held_out().corpus.ids == stored.held_out().corpus.ids
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("learners-*/*/")), ids=lambda folder: folder.name)
+def test_a_stored_policy_manager_or_classifier_gives_its_stored_answer(folder):
+    answers = json.loads((folder.parent / "answers.json").read_text())
+    np.testing.assert_allclose(KINDS[folder.name](folder), answers[folder.name], atol=1e-4)

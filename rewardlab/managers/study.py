@@ -26,7 +26,14 @@ from rewardlab.simulator.transcripts import as_text
 Runs = Mapping[str, Sequence[Trained[Manager]]]  # by name, a run for each seed
 
 YARDSTICKS = {"hand-written": hand_written, "random": random_agent}
-_REWARD: dict[str, Any] = {"encoder": "scratch", "label": LABEL, "max_epochs": 6}
+# A policy needs totals that mean the same for every user, which ranking within a dialogue does not give.
+_REWARD: dict[str, Any] = {
+    "encoder": "scratch",
+    "label": LABEL,
+    "max_epochs": 6,
+    "loss": "pointwise",
+    "damage": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,10 @@ class Study:
         return train(rollouts, out=self.out / "reward", **_REWARD | options)
 
     def true_credit(self) -> Corpus:
-        """Of an agent that slips in two turns of five, since the turns of a faultless one change nothing."""
+        """Of an agent that slips in most turns: one that recovers from every slip has no turn that counts."""
         count = max(self._tests // 5, 1)
         return true_credit(
-            exploring(hand_written, 0.4), self.domain, self.setting, dialogues=count, continuations=32
+            exploring(hand_written, 0.8), self.domain, self.setting, dialogues=count, continuations=32
         )
 
     def curves(self, runs: Runs, measure: str, *, yardsticks: bool = False) -> pd.DataFrame:

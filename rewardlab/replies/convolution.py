@@ -114,16 +114,16 @@ def fit_classifier(
             merit=lambda measured: -measured["loss"],
         )
 
-    store = Store("classifier", _save, _load)
+    store = Store("classifier", save_text_classifier, load_text_classifier)
     return train(plan, title=title, settings={"seed": 0, **settings}, out=out, store=store).policy
 
 
-def _save(classifier: TextClassifier, folder: Path) -> None:
+def save_text_classifier(classifier: TextClassifier, folder: Path) -> None:
     content, weights = {"fields": classifier.fields}, snapshot(classifier)
     save_weights(folder / "classifier.json", CLASSIFIER_FORMAT, content, weights, classifier.tokenizer)
 
 
-def _load(folder: Path) -> TextClassifier:
+def load_text_classifier(folder: Path) -> TextClassifier:
     with opened(folder / "classifier.json", CLASSIFIER_FORMAT) as manifest:
         found = restored(
             lambda: TextClassifier(stored_tokenizer(folder), manifest["fields"]), stored_weights(folder)

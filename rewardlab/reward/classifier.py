@@ -15,23 +15,17 @@ from rewardlab.files import PathLike
 from rewardlab.formats.chat import as_conversation, message_text
 from rewardlab.learning.hardware import best_device
 from rewardlab.returns import Floats
-from rewardlab.reward.encoders import position_limit, quiet_transformers
+from rewardlab.reward.encoders import loading, position_limit
 from rewardlab.scores import Scores, label_for
 
 
 def load_classifier(name: PathLike, what: str) -> tuple[Any, Any, list[str]]:
     """A trained classifier's tokenizer, its model, and the names of its classes."""
-    try:
-        with quiet_transformers():
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model, info = AutoModelForSequenceClassification.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot load the {what} {str(name)!r}: {str(error).splitlines()[0]}\n"
-            "Give a Hugging Face model's name or folder."
-        ) from None
+    with loading(what, str(name), "Give a Hugging Face model's name or folder."):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, info = AutoModelForSequenceClassification.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
     if missing := sorted(info["missing_keys"]):
         raise InputError(f"{name} is no trained classifier: it lacks {listing(missing, 3)}.")
     return (

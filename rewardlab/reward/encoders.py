@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig
 
@@ -56,15 +58,11 @@ def load_pretrained(
 
     The model and the copy also know the bracketed words of `texts`.
     """
-    try:
+    advice = f"Give a Hugging Face model's name or folder, or {what}='scratch', which needs no download."
+    with loading(what, name, advice):
         config = _with_dropout(AutoConfig.from_pretrained(name, trust_remote_code=False), dropout)
         wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, info = kind.from_pretrained(name, config=config, output_loading_info=True, **MODEL_OPTIONS)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot load the {what} {name!r}: {str(error).splitlines()[0]}\nGive a Hugging Face "
-            f"model's name or folder, or {what}='scratch', which needs no download."
-        ) from None
     unused = ("pooler", "decoder") if config.is_encoder_decoder and kind is AutoModel else ("pooler",)
     if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
         raise InputError(f"The {what} {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
@@ -128,6 +126,21 @@ def quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(what: str, name: str, advice: str) -> Iterator[None]:
+    """Whatever transformers makes of a missing, damaged or hostile model becomes one short error."""
+    try:
+        with quiet_transformers():
+            yield
+    except UnpicklingError:  # torch's own message advises loading it unsafely
+        raise InputError(
+            f"Cannot load the {what} {name!r}: its weights are damaged, or hold code, which is never run.\n"
+            "Use a copy saved as safetensors."
+        ) from None
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"Cannot load the {what} {name!r}: {str(error).splitlines()[0]}\n{advice}") from None
 
 
 def _bracketed(texts: Sequence[str]) -> list[str]:

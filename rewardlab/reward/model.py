@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,11 @@ def dialogue_mark(rollout: Rollout) -> str:
     return digest([rollout.dialogue_id, rollout.goal])
 
 
+class _Scored(NamedTuple):
+    rewards: list[Floats]
+    cuts: Counter[str]  # how many turns had each part cut
+
+
 def _blocks(rollouts: Sequence[Rollout]) -> list[Sequence[Rollout]]:
     return [rollouts[start : start + _BLOCK] for start in range(0, len(rollouts), _BLOCK)]
 
@@ -95,13 +100,9 @@ class RewardModel:
 
     def score(self, corpus: Corpus) -> Scores:
         """Under `torchrun` every process must call this, and those with the same corpus share the work."""
-        blocks, first, every = _blocks(corpus.rollouts), 0, 1
-        if processes.count() > 1 and processes.all_agree((self.id, digest(list(map(repr, corpus.rollouts))))):
-            first, every = processes.rank(), processes.count()
-        shares = [self._rewards(blocks[first::every])]
-        shares = processes.gathered(shares[0]) if every > 1 else shares
-        rewards = [own for i in range(len(blocks)) for own in shares[i % every][0][i // every]]
-        cuts = sum((theirs for _, theirs in shares), Counter[str]())
+        blocks = self._shared_blocks(corpus.rollouts)
+        rewards = [own for block in blocks for own in block.rewards]
+        cuts = sum((block.cuts for block in blocks), Counter[str]())
         met = {d.id: self.experience.dialogues.get(dialogue_mark(d.rollouts[0])) for d in corpus}
         parts = {name: part for name, part in met.items() if isinstance(part, str)}
         training = Training(
@@ -114,20 +115,26 @@ class RewardModel:
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
         """One reward for each turn of each rollout, computed by this process alone."""
-        return [own for block in self._rewards(_blocks(rollouts))[0] for own in block]
+        return [own for block in self._scored(_blocks(rollouts)) for own in block.rewards]
 
-    def _rewards(self, blocks: Sequence[Sequence[Rollout]]) -> tuple[list[list[Floats]], Counter[str]]:
-        """By block, with a count of the turns that had each part cut."""
-        rewards, cuts, total = [], Counter[str](), sum(map(len, blocks))
+    def _shared_blocks(self, rollouts: Sequence[Rollout]) -> list[_Scored]:
+        blocks, count = _blocks(rollouts), processes.count()
+        if count == 1 or not processes.all_agree((self.id, digest(list(map(repr, rollouts))))):
+            return self._scored(blocks)
+        shares = processes.gathered(self._scored(blocks[processes.rank() :: count]))
+        return [shares[i % count][i // count] for i in range(len(blocks))]
+
+    def _scored(self, blocks: Sequence[Sequence[Rollout]]) -> list[_Scored]:
+        scored, total = [], sum(map(len, blocks))
         with tqdm(total=total, desc="Scoring", unit="rollout", delay=2, disable=processes.rank() > 0) as bar:
             for block in blocks:
-                rewards.append(self._block_rewards(block, cuts))
+                scored.append(self._score_block(block))
                 bar.update(len(block))
-        return rewards, cuts
+        return scored
 
     @torch.no_grad()
-    def _block_rewards(self, block: Sequence[Rollout], cuts: Counter[str]) -> list[Floats]:
-        bf16 = uses_bf16(self.precision, self.networks[0].offset.device)
+    def _score_block(self, block: Sequence[Rollout]) -> _Scored:
+        bf16, cuts = uses_bf16(self.precision, self.networks[0].offset.device), Counter[str]()
         inputs, judges = self.reader.read(block, cuts), [self._judges(rollout) for rollout in block]
         sums = [np.zeros(len(turns)) for turns in inputs]
         for network in self.networks:
@@ -135,7 +142,7 @@ class RewardModel:
                 found = network([inputs[i] for i in own], 2 * self.config.token_budget, bf16).turns
                 for i, row in zip(own, found.cpu().numpy(), strict=True):
                     sums[i] += row[: len(sums[i])]
-        return [total / len(networks) for total, networks in zip(sums, judges, strict=True)]
+        return _Scored([total / len(networks) for total, networks in zip(sums, judges, strict=True)], cuts)
 
     def _judges(self, rollout: Rollout) -> Sequence[RewardNetwork]:
         fold = self.experience.dialogues.get(dialogue_mark(rollout)) if self.config.folds else None

@@ -1,4 +1,5 @@
 import os
+import time
 from functools import cache
 from pathlib import Path
 
@@ -18,3 +19,24 @@ def multiwoz():
     if not path.exists():
         rl.save_corpus(rl.multiwoz.load(MULTIWOZ), path)
     return rl.load_corpus(path)
+
+
+def seconds(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def untrained(corpus, preset=None, **options):
+    """It scores as fast as a trained one."""
+    from rewardlab.reward.config import make_config
+    from rewardlab.reward.model import Experience
+    from rewardlab.reward.network import RewardNetwork
+    from rewardlab.reward.training import prepare
+
+    config = make_config(preset, **options)
+    encoder, objective = prepare(corpus, config, {"success": 1})
+    network = RewardNetwork(encoder.module, config, objective.reader.layout.max_tokens).eval()
+    return rl.RewardModel(
+        config, objective.reader, encoder.architecture, [network], Experience({}, {}, [], [], [])
+    )

@@ -77,8 +77,8 @@ def with_a_learned_reward():
     for name, seeds in plain.items():
         print(name, [one.history.query("success >= 85")["dialogues"].min() for one in seeds])
     return {
-        "progress__enac": study.curves(enac, "success"),
-        "progress__reinforce": study.curves(plain, "success"),
+        "progress-enac": study.curves(enac, "success"),
+        "progress-reinforce": study.curves(plain, "success"),
     }
 
 

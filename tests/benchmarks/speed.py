@@ -1,33 +1,60 @@
-"""The evaluator, a training step and the explorer, timed: python -m tests.benchmarks.speed"""
+"""Every timing of docs/results.md, on a quiet machine: python -m tests.benchmarks.speed [PART ...]"""
 
-import time
+import json
+import subprocess
+import sys
+import tempfile
 from dataclasses import replace
-from random import Random
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 import pandas as pd
-import torch
 
 import rewardlab as rl
-from rewardlab.learning.hardware import uses_bf16
-from rewardlab.reward.config import DEFAULT_ENCODER, make_config
-from rewardlab.reward.fitting import make_optimizer, take_step
-from rewardlab.reward.network import RewardNetwork
-from rewardlab.reward.training import prepare
-from tests.benchmarks.common import MULTIWOZ, SPLIT, multiwoz
-
-TURNS, TOKENS = 20, 150  # to which the published code pads every rollout
+from tests.benchmarks.common import MULTIWOZ, SPLIT, multiwoz, seconds, untrained
+from tests.benchmarks.peers import padding, pipeline, products, trainer
 
 
-def seconds(action, *arguments):
-    start = time.perf_counter()
-    action(*arguments)
-    return time.perf_counter() - start
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE).stdout
 
 
-def evaluator(corpus):
-    ours = rl.score(lambda rollout: 0, corpus).rollouts.set_index(["source", "dialogue_id"])
+def compare():
+    rng = np.random.default_rng(0)
+    scores = rl.score(lambda rollout: rng.normal(size=len(rollout.turns)), multiwoz())
+    took = seconds(lambda: rl.compare(scores, resamples=1000))
+    print(f"compare on {len(scores.rewards):,} rollouts: {took:.2f} s")
+
+
+def startup():
+    for arguments in (["-c", "import rewardlab"], ["-m", "rewardlab", "--help"]):
+        print(f"python {' '.join(arguments)}: {median(seconds(python, *arguments) for _ in range(5)):.2f} s")
+
+
+def copies(turns):
+    """MultiWOZ again and again under new ids. Copies lie too far apart for scoring to reuse its work."""
+    for copy in range(turns):
+        for dialogue in multiwoz():
+            yield from (replace(one, dialogue_id=f"{copy}-{dialogue.id}") for one in dialogue.rollouts)
+            if (turns := turns - sum(len(one.turns) for one in dialogue.rollouts)) <= 0:
+                return
+
+
+def scale():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        untrained(multiwoz().select(multiwoz().ids[::10])).save(Path(folder, "model"))
+        for turns in (100_000, 1_000_000):
+            rl.save_corpus(rl.Corpus.from_rollouts(copies(turns)), Path(folder, "corpus.jsonl"))
+            rows.append(json.loads(python("-m", "tests.benchmarks.scale", folder)))
+    table = pd.DataFrame(rows)
+    table.loc["growth"] = table.iloc[1] / table.iloc[0]
+    print(table.round(2).to_string())
+
+
+def evaluator():
+    ours = rl.score(lambda rollout: 0, multiwoz()).rollouts.set_index(["source", "dialogue_id"])
     theirs = pd.read_csv(MULTIWOZ / "expected" / "per_dialogue.csv", index_col=["system", "dialogue_id"])
     metrics = ["match", "success"]
     agrees = (ours[metrics] == theirs.loc[ours.index.tolist(), metrics].to_numpy()).groupby("source").mean()
@@ -35,39 +62,9 @@ def evaluator(corpus):
     print(f"Evaluating a system: {took:.1f} s; the least agreement: {agrees.min(axis=None):.1%}")
 
 
-def padded_step(network, optimizer, batch, bf16):
-    """The same lists and loss, with every rollout as a block of 20 × 150 tokens."""
-    ids = torch.zeros(len(batch.inputs), TURNS, TOKENS, dtype=torch.long)
-    for row, turns in enumerate(batch.inputs):
-        for number, turn in enumerate(turns[:TURNS]):
-            ids[row, number, : len(turn.main)] = torch.tensor(turn.main)
-    shape, flat = (len(batch.sizes), -1), ids.flatten(0, 1)
-    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-        vectors = network.encode(flat, torch.ones_like(flat, dtype=torch.bool))
-    totals = network.rewards(vectors.unflatten(0, (-1, TURNS))).sum(1)
-    rl.losses.listmle(totals.view(shape), torch.tensor(batch.labels).view(shape)).backward()
-    torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-    optimizer.step()
-    optimizer.zero_grad(set_to_none=False)
-
-
-def training_step(corpus, steps=6):
-    config = make_config("rewardmle-2023", encoder=DEFAULT_ENCODER)
-    encoder, objective = prepare(corpus, config, config.label)
-    network = RewardNetwork(encoder.module, config, TOKENS).train()
-    optimizer, rng = make_optimizer(network, config), Random(0)
-    bf16, times = uses_bf16("auto", torch.device("cpu")), []
-    for _ in range(1 + steps):  # the first warms up
-        batch = objective.batch(rng.sample(corpus.dialogues, config.lists_per_step), rng)
-        fast = seconds(take_step, network, objective, optimizer, [batch], config.rate, bf16)
-        times.append((seconds(padded_step, network, optimizer, batch, bf16), fast))
-    slow, fast = np.mean(times[1:], axis=0)
-    print(
-        f"A step of 20 rollouts, bf16={bf16}: padded {slow:.2f} s, ours {fast:.2f} s, {slow / fast:.1f} times"
-    )
-
-
-def explorer(corpus, small):
+def explorer():
+    corpus = multiwoz()
+    small = corpus.select(corpus.split_by(SPLIT)[0].ids[:8])
     model, rng = rl.train(small, max_epochs=1), np.random.default_rng(0)
     again = corpus.select(corpus.ids[:60]).rollouts  # MultiWOZ alone falls short of 100,000 turns
     extra = [replace(rollout, dialogue_id=f"{rollout.dialogue_id}b") for rollout in again]
@@ -91,7 +88,7 @@ def explorer(corpus, small):
 
 
 if __name__ == "__main__":
-    evaluator(multiwoz())
-    train = multiwoz().split_by(SPLIT)[0]
-    training_step(train.select(train.ids[::7]))
-    explorer(multiwoz(), train.select(train.ids[:8]))
+    every = (padding, trainer, pipeline, products, compare, startup, scale, evaluator, explorer)
+    parts = {part.__name__: part for part in every}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

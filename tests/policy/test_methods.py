@@ -109,7 +109,7 @@ def test_a_method_learns_what_its_reward_pays(method, tmp_path):
     def reward(one):
         return 5 * judge(one)["success"]
 
-    task = policies.tasks.Task(recorded, recorded[:2], recorded[:2], judge, lambda *_: ())
+    task = policies.tasks.Task(recorded, recorded, recorded[:2], judge, lambda *_: ())
     settings = replace(
         SETTINGS,
         epochs=120,
