@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -76,8 +77,7 @@ def quick(monkeypatch, tmp_path, demo):
 def test_python(page, quick, demo, parts, model):
     scores = model.score(parts[2])
     rl.save_corpus(demo, "rollouts.jsonl")
-    model.save("runs/demo/model")
-    scores.save("runs/demo/scores")
+    shutil.copytree(ROOT / "tests" / "stored" / "format-1", "runs/demo")
     for name, content in (MULTIWOZ | {"predictions/ubar.json": MULTIWOZ["predictions/a.json"]}).items():
         Path("data/multiwoz", name).parent.mkdir(parents=True, exist_ok=True)
         Path("data/multiwoz", name).write_bytes(encoded(name, content))

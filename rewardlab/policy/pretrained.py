@@ -66,9 +66,8 @@ class PretrainedPolicy(Policy):
             output_hidden_states=True,
             **{self.cache_keyword: _detached(state.cache)},
         )
-        return Step(
-            found.logits, found.decoder_hidden_states[-1], state._replace(cache=found.past_key_values)
-        )
+        cache = found["cache" if "cache" in found else "past_key_values"]
+        return Step(found.logits, found.decoder_hidden_states[-1], state._replace(cache=cache))
 
     def select(self, state: State, rows: Tensor) -> State:
         if (cache := _detached(state.cache)) is not None:

@@ -8,7 +8,10 @@ import torch
 import rewardlab as rl
 from rewardlab import policy as policies
 from rewardlab.learning import loop
+from rewardlab.policy.episodes import episodes_plan
 from rewardlab.policy.evaluation import distinct_ngrams, measures
+from rewardlab.policy.recurrent import LatentPolicy, word_vocabulary
+from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.supervised import folds_of
 from rewardlab.policy.tasks import answered
 from tests.helpers import SHARED, figure, needs_data, rollout
@@ -93,7 +96,7 @@ def test_an_interrupt_writes_the_best_responses_and_a_second_run_equals_an_unbro
     torch.testing.assert_close(resumed.policy.state_dict(), whole.policy.state_dict(), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["words-success", "latent-success", "leave-one-out"])
+@pytest.mark.parametrize("method", ["words-success", "leave-one-out"])
 def test_a_method_learns_what_its_reward_pays(method, tmp_path):
     """Only "yes" succeeds, and the corpus says it to x always, to y in two cases of five, and to z never."""
     recorded = [
@@ -109,7 +112,7 @@ def test_a_method_learns_what_its_reward_pays(method, tmp_path):
     def reward(one):
         return 5 * judge(one)["success"]
 
-    task = policies.tasks.Task(recorded, recorded, recorded[:2], judge, lambda *_: ())
+    task = policies.tasks.Task(recorded, recorded[:2], recorded[:2], judge, lambda *_: ())
     settings = replace(
         SETTINGS,
         epochs=120,
@@ -124,6 +127,34 @@ def test_a_method_learns_what_its_reward_pays(method, tmp_path):
     results = policies.train_methods([method], task, settings, reward=reward, out=tmp_path)
     start, end = (measures(result.rollouts, task.test, task.judge)["success"] for result in results.values())
     assert (start, end) == (50, 100)
+
+
+def test_latent_reinforce_finds_the_paid_reply_and_leaves_the_decoder_alone(tmp_path):
+    """A random decoder says different things for different actions. All but its first reply pay."""
+    torch.manual_seed(0)
+    policy = LatentPolicy(word_vocabulary(["yes no"], 1), [], 16, 0.0)
+    before = {name: weight.clone() for name, weight in policy.state_dict().items()}
+    [first] = policies.reply_to(policy, [policies.Context("user: x")], policies.Sampling(max_tokens=1))
+    recorded = [rollout(responses=["yes"]).with_turn(0, user="x")]
+    task = policies.tasks.Task(
+        recorded,
+        recorded,
+        recorded,
+        lambda one: {"success": float(one.turns[0].response != first)},
+        lambda *_: (),
+    )
+    settings = replace(SETTINGS, episodes=200, max_tokens=1, episode_rate=0.05, episodes_per_validation=100)
+    trained = loop.train(
+        lambda: episodes_plan(policy, task, settings, None),
+        title="latent",
+        settings={"seed": 0},
+        out=tmp_path,
+        store=POLICIES,
+    )
+    assert trained.history["success"].tolist() == [0, 100, 100]
+    changed = {name for name, weight in trained.policy.state_dict().items() if not weight.equal(before[name])}
+    assert "actor.weight" in changed
+    assert not any(name.startswith(("meanings", "decoder")) for name in changed), changed
 
 
 def test_a_reward_that_takes_no_soft_tokens_is_refused_before_training(task, model, tmp_path):
