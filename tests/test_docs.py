@@ -7,7 +7,9 @@ from dataclasses import asdict
 import pytest
 
 import rewardlab as rl
+from rewardlab import policy, replies
 from rewardlab.execution import NOTEBOOKS
+from rewardlab.managers.learning import Recipe
 from rewardlab.parameters import defaults_of
 from rewardlab.reward.config import Config
 from tests.helpers import ROOT
@@ -16,9 +18,19 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_reference_gives_every_training_keyword_with_its_default():
-    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", REFERENCE, re.MULTILINE)
-    assert {name: ast.literal_eval(default) for name, default in rows} == asdict(Config())
+@pytest.mark.parametrize(
+    ("page", "defaults"),
+    [
+        ("reference", Config),
+        ("policies", policy.make_settings),
+        ("replies", replies.make_settings),
+        ("simulator", Recipe),
+    ],
+)
+def test_a_page_gives_every_setting_with_its_default(page, defaults):
+    table = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8").partition("| Default | Meaning |")[2]
+    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", table, re.MULTILINE)
+    assert {name: ast.literal_eval(default) for name, default in rows} == asdict(defaults())
 
 
 def test_the_reference_names_every_public_name_and_notebook_parameter():

@@ -37,7 +37,7 @@ class Recipe:
     test_dialogues: int = 500
     dialogues_per_update: int = 2
     learning_rate: float | None = None
-    gamma: float = 0.99
+    gamma: float | None = None
     seed: int = 0
 
     # eNAC alone.
@@ -52,7 +52,7 @@ class Recipe:
         check_fields(self, _RANGES)
 
 
-_RATES = {"enac": 2e-4, "reinforce": 1e-3}
+_RATES, _GAMMAS = {"enac": 2e-4, "reinforce": 3e-3}, {"enac": 0.99, "reinforce": 0.9}
 _RANGES: Ranges = {
     **dict.fromkeys(("dialogues", "test_every", "test_dialogues", "dialogues_per_update"), (1, math.inf)),
     **dict.fromkeys(("capacity", "batch_size"), (2, math.inf)),
@@ -81,6 +81,8 @@ def train_manager(
     The history has each test's true figures. The last weights are kept, whatever the tests say.
     """
     recipe = make_recipe(**options)
+    rate = recipe.learning_rate or _RATES[recipe.learner]
+    gamma = _GAMMAS[recipe.learner] if recipe.gamma is None else recipe.gamma
     env: gym.Env[Any, int] = DialogueEnv(domain, setting)
     env = LearnedReward(env, reward, scale=scale, at_end=True) if reward else env
 
@@ -91,10 +93,10 @@ def train_manager(
         def loss(step: int, rng: Random) -> Tensor:
             episodes = play(env, manager, _epsilons(recipe, step), rng)
             if replay is None:
-                return reinforce_loss(manager, episodes, recipe.gamma)
-            replay.add(episodes, recipe.gamma)
+                return reinforce_loss(manager, episodes, gamma)
+            replay.add(episodes, gamma)
             batch = replay.sample(recipe.batch_size, recipe.replay == "prioritized")
-            return enac_loss(manager, batch, recipe.gamma, recipe.ridge)
+            return enac_loss(manager, batch, gamma, recipe.ridge)
 
         def measure(step: int) -> Measures:
             found = evaluate(
@@ -105,7 +107,7 @@ def train_manager(
         return Plan(
             policy=manager,
             helpers=replay,
-            optimizer=adam(manager.parameters(), recipe.learning_rate or _RATES[recipe.learner]),
+            optimizer=adam(manager.parameters(), rate),
             steps=math.ceil(recipe.dialogues / recipe.dialogues_per_update),
             loss=loss,
             every=math.ceil((recipe.test_every or recipe.dialogues / 4) / recipe.dialogues_per_update),
@@ -119,6 +121,8 @@ def train_manager(
         "setting": setting,
         "reward": reward and name_of(reward),
         "scale": scale,
+        "learning_rate": rate,
+        "gamma": gamma,
     }
     store = Store("manager", save_manager, lambda folder: load_manager(folder, domain))
     threads = torch.get_num_threads()

@@ -28,11 +28,11 @@ class Settings:
     seed: int = 0
 
     # Going on with a reward.
-    rounds: int = 4
-    steps_per_round: int = 100
+    rounds: int = 8
+    steps_per_round: int = 30
     rl_weight: float | None = None
-    temperature: float = 1.0
-    cooling: float = 0.2
+    temperature: float = 0.6
+    cooling: float = 0.0
     top_k: int | None = 40
     patience: int = 3
     keep_diversity: float = 0.8

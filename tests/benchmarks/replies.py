@@ -22,7 +22,6 @@ from tests.helpers import SHARED
 
 SEEDS = (0, 1, 2)
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-METHODS = [("look-ahead", "hybrid"), ("look-ahead", "baseline"), ("current", "hybrid")]
 
 
 def study_of(seed, **options):
@@ -32,7 +31,14 @@ def study_of(seed, **options):
 
 def tested(seed):
     study, began = study_of(seed), time.monotonic()
-    found = replies.on_test(study, {replies.method_name(*pair): study.tune(*pair) for pair in METHODS})
+    tuned = {
+        "look-ahead, hybrid": study.tune("look-ahead", "hybrid"),
+        # What the table must make visible: nothing holds this one to the language.
+        "current, baseline, unguarded": study_of(seed, keep_diversity=0, rounds=4).tune(
+            "current", "baseline"
+        ),
+    }
+    found = replies.on_test(study, tuned)
     print(f"Seed {seed}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
     return found
 

@@ -94,7 +94,11 @@ def test_replay_keeps_the_latest_and_draws_by_priority(tiny):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"exploration": "boltzmann", "replay": "prioritized"}, {"learner": "reinforce"}],
+    [
+        {"learning_rate": 6e-4, "replay": "prioritized"},
+        {"learning_rate": 1e-3, "exploration": "epsilon"},
+        {"learner": "reinforce"},
+    ],
     ids=str,
 )
 def test_a_learner_learns(options, tmp_path):
@@ -112,9 +116,9 @@ def test_policy_and_replay_resume_together_and_belong_to_their_domain(tmp_path, 
             DOMAIN, 3, out=tmp_path / name, dialogues=40, test_dialogues=5, capacity=16
         )
 
-    whole, update, calls = run("whole"), loop._update, iter(range(13))
+    whole, update, calls = run("whole"), loop.descend, iter(range(13))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):  # noqa: PT012
-        patch.setattr(loop, "_update", lambda *given: next(calls) >= 0 and update(*given))
+        patch.setattr(loop, "descend", lambda *given: next(calls) >= 0 and update(*given))
         run("cut")
     torch.testing.assert_close(run("cut").policy.state_dict(), whole.policy.state_dict(), atol=0, rtol=0)
 
@@ -147,7 +151,7 @@ def test_a_policy_exploits_a_flawed_reward(tmp_path):
     def talkative(rollout):
         return [2.0 * (turn.kind == "question") - 1 for turn in rollout.turns]
 
-    options = {"dialogues": 200, "test_dialogues": 30, "exploration": "boltzmann"}
+    options = {"dialogues": 200, "test_dialogues": 30, "learning_rate": 1e-3}
     last = managers.train_manager(DOMAIN, 1, out=tmp_path, reward=talkative, **options).history.iloc[-1]
     assert last["learned_reward"] > 4
     assert last["success"] < 30

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import count
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ import torch
 import rewardlab as rl
 from rewardlab import policy as policies
 from rewardlab.learning import loop
-from rewardlab.policy.episodes import episodes_plan
+from rewardlab.policy import episodes
 from rewardlab.policy.evaluation import distinct_ngrams, measures
 from rewardlab.policy.recurrent import LatentPolicy, word_vocabulary
 from rewardlab.policy.storage import POLICIES
@@ -78,16 +79,15 @@ def test_an_interrupt_writes_the_best_responses_and_a_second_run_equals_an_unbro
             "latent-success"
         ]
 
-    whole, update, steps = run("whole"), loop._update, []
+    whole, loss, steps = run("whole"), episodes.episode_loss, count(1)
 
-    def interrupting(plan, *rest):
-        steps.extend([0] * bool(plan.helpers))
-        if len(steps) == 33:
+    def interrupting(*given):
+        if next(steps) == 33:
             raise KeyboardInterrupt
-        return update(plan, *rest)
+        return loss(*given)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(loop, "_update", interrupting)
+        patch.setattr(episodes, "episode_loss", interrupting)
         run("cut")
     written = json.loads((tmp_path / "cut" / "latent-success" / "predictions.json").read_text())
     assert list(written) == [one.dialogue_id for one in task.test]
@@ -145,7 +145,7 @@ def test_latent_reinforce_finds_the_paid_reply_and_leaves_the_decoder_alone(tmp_
     )
     settings = replace(SETTINGS, episodes=200, max_tokens=1, episode_rate=0.05, episodes_per_validation=100)
     trained = loop.train(
-        lambda: episodes_plan(policy, task, settings, None),
+        lambda: episodes.episodes_plan(policy, task, settings, None),
         title="latent",
         settings={"seed": 0},
         out=tmp_path,
