@@ -26,6 +26,8 @@ SEEDS = range(5)
 DOMAIN = managers.load_domain(SHARED / "camrest")
 PPO = {"n_steps": 256, "policy_kwargs": {"net_arch": [130, 50]}}
 REWARD_USERS = 200
+# The best of the same grid from which REINFORCE has its defaults, on seeds 100 to 102.
+WITH_TURN_REWARDS = {"learning_rate": 6e-3, "gamma": 0.7}
 
 
 def study_of(setting):
@@ -69,10 +71,10 @@ def with_a_learned_reward():
         "eNAC, learned reward": study.train("enac", reward, rollouts),
     }
     print(by_method(study.results_table(enac)).to_string())
-    short = {"dialogues": 1500, "test_every": 50}
+    short = {"dialogues": 1200, "test_every": 50, "test_dialogues": 200}
     plain = {
         "outcome alone": study.train("reinforce", **short),
-        "learned turn rewards": study.train("reinforce", reward, rollouts, **short),
+        "learned turn rewards": study.train("reinforce", reward, rollouts, **short, **WITH_TURN_REWARDS),
     }
     for name, seeds in plain.items():
         print(name, [one.history.query("success >= 85")["dialogues"].min() for one in seeds])
