@@ -23,17 +23,28 @@ class Episodes(NamedTuple):
     beliefs: Tensor
     masks: Tensor
     actions: Tensor
-    behaviour: Tensor  # μ: the chance that the action had of being taken
+    chances: Tensor  # μ: the chance that each action had of being taken
     rewards: Tensor  # over the reward for success
 
     @property
+    def behaviour(self) -> Tensor:
+        """μ of the action that was taken."""
+        return self.chances.gather(2, self.actions.unsqueeze(2)).squeeze(2)
+
+    @property
     def present(self) -> Tensor:
-        return self.behaviour > 0
+        return self.chances.any(2)
 
     def taken(self, log_probs: Tensor) -> Tensor:
         """From log π of the real turns, (turns, actions), to that of each episode's actions."""
         chosen = log_probs.gather(1, self.actions[self.present].unsqueeze(1))
         return torch.zeros_like(self.rewards, dtype=chosen.dtype).masked_scatter(self.present, chosen)
+
+    def expected(self, log_probs: Tensor) -> Tensor:
+        """Like `taken`, but the mean over the actions that μ might have taken."""
+        chances = self.chances[self.present]
+        means = (log_probs.where(chances > 0, 0.0) * chances).sum(1)
+        return torch.zeros_like(self.rewards, dtype=means.dtype).masked_scatter(self.present, means)
 
     def returns(self, gamma: float) -> Tensor:
         return self.rewards.new_tensor(
@@ -54,7 +65,7 @@ def play(env: gym.Env[Any, int], manager: Manager, epsilons: Sequence[float | No
                     np.arange(len(mask)) == chances.argmax()
                 )
             [action] = rng.choices(range(len(mask)), chances.tolist())
-            turns.append((belief, mask, action, np.float32(chances[action])))
+            turns.append((belief, mask, action, chances.astype(np.float32)))
             belief, reward, *ended, info = env.step(action)
             rewards.append(reward)
             over = any(ended)
@@ -76,7 +87,7 @@ class Replay(nn.Module):
             torch.zeros(*shape, inputs),
             torch.zeros(*shape, actions, dtype=torch.bool),
             torch.zeros(shape, dtype=torch.long),
-            torch.zeros(shape),
+            torch.zeros(*shape, actions),
             torch.zeros(shape),
         )
         for name, part in {
@@ -101,5 +112,5 @@ class Replay(nn.Module):
         rows = torch.multinomial(
             weights if prioritized else torch.ones_like(weights), min(size, len(weights))
         )
-        longest = int((self.get_buffer("behaviour")[rows] > 0).sum(1).max())
+        longest = int(self.get_buffer("chances")[rows].any(2).sum(1).max())
         return Episodes(*(self.get_buffer(name)[rows, :longest] for name in Episodes._fields))

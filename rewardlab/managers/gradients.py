@@ -13,11 +13,15 @@ def enac_loss(manager: Manager, episodes: Episodes, gamma: float, ridge: float) 
 
     The natural gradient w solves [Ψ 1]·[w; J] ≈ R, where an episode's ψ is Σₜ ∇log π. With Ψ and R
     centred, w = Ψᵀα for α = (ΨΨᵀ + ridge·I)⁻¹R, which is the gradient of Σ α·log π.
+
+    From each ∇log π we take its mean under μ. On-policy that is 0. Off-policy it is not, and would
+    credit an action for the states in which μ favours it.
     """
     present = episodes.present
     log_probs, inputs, outputs = manager.trace(episodes.beliefs[present], episodes.masks[present])
     taken = episodes.taken(log_probs)
     returns = weighted_returns(taken.detach(), episodes, gamma).double()
+    taken = taken - episodes.expected(log_probs)
 
     # A layer's share of ψ is Σₜ (the gradient at its output) × (its input, and 1 for the bias).
     def by_episode(rows: Tensor) -> Tensor:

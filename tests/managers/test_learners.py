@@ -42,6 +42,22 @@ def test_the_natural_gradient_equals_the_one_from_an_explicit_fisher_matrix(tiny
     assert relative_error(found, plain.float()) > 0.5
 
 
+def test_off_policy_a_reward_for_the_state_alone_teaches_nothing(tiny):
+    """In each of two states, μ favours another action. The episodes stand in μ's exact proportions."""
+    beliefs = torch.rand(2, 1, tiny.layers[0].in_features).repeat_interleave(4, 0)
+    chances = torch.zeros(8, 1, 14)
+    chances[:4, 0, :2], chances[4:, 0, :2] = torch.tensor([0.75, 0.25]), torch.tensor([0.25, 0.75])
+    actions = torch.tensor([0, 0, 0, 1, 0, 1, 1, 1])[:, None]
+    rewards = torch.tensor([5.0] * 4 + [0.0] * 4)[:, None]  # clipped to 1, whatever its weight
+
+    def size(rewards):
+        return gradient(
+            enac_loss(tiny, Episodes(beliefs, chances > 0, actions, chances, rewards), 1, 0.1), tiny
+        ).norm()
+
+    assert size(rewards) < 1e-3 * size(5.0 * actions)
+
+
 def test_off_policy_returns_by_hand():
     """π/μ is 2, 0.35 and 0.5, so the weights are 1, 0.7 and the floor of 0.5."""
     behaviour, rewards = (
@@ -49,7 +65,9 @@ def test_off_policy_returns_by_hand():
         torch.tensor([[-0.1, 0.2, 0.8, 0], [3, 0, 0, 0]]),
     )
     log_probs = torch.tensor([[0.5, 0.28, 0.2, 1]] * 2).log()
-    found = weighted_returns(log_probs, Episodes(None, None, None, behaviour, rewards), 0.5)
+    found = weighted_returns(
+        log_probs, Episodes(None, None, torch.zeros(2, 4).long(), behaviour[..., None], rewards), 0.5
+    )
     assert found.tolist() == pytest.approx([-0.1 + 0.5 * 0.7 * 0.2 + 0.25 * 0.5 * 0.8, 1])
 
 
@@ -62,7 +80,7 @@ def test_reinforce_gives_the_exact_gradient_over_every_pair_of_one_turn_episodes
     loss = sum(
         chances[pair].prod().detach()
         * reinforce_loss(
-            tiny, Episodes(beliefs, masks, pair[:, None], torch.ones(2, 1), worth[pair, None]), 1
+            tiny, Episodes(beliefs, masks, pair[:, None], torch.ones(2, 1, 14), worth[pair, None]), 1
         )
         for pair in torch.cartesian_prod(torch.arange(3), torch.arange(3))
     )
@@ -84,7 +102,7 @@ def test_replay_keeps_the_latest_and_draws_by_priority(tiny):
     for rewards in ([9.0, 9.0, 9.0], [0.0, 1.0], [-0.1]):
         ones = torch.ones(1, len(rewards))
         beliefs, masks = (torch.ones(1, len(rewards), size) for size in (replay.beliefs.shape[2], 14))
-        replay.add(Episodes(beliefs, masks.bool(), ones.long(), ones, torch.tensor([rewards])), gamma=0.5)
+        replay.add(Episodes(beliefs, masks.bool(), ones.long(), masks, torch.tensor([rewards])), gamma=0.5)
     torch.manual_seed(0)
     for prioritized, share in ((False, 0.5), (True, 0.75**0.6 / (0.75**0.6 + 0.1**0.6))):
         drawn = [replay.sample(1, prioritized).rewards.sum().item() for _ in range(1500)]
@@ -96,7 +114,7 @@ def test_replay_keeps_the_latest_and_draws_by_priority(tiny):
     "options",
     [
         {"learning_rate": 6e-4, "replay": "prioritized"},
-        {"learning_rate": 1e-3, "exploration": "epsilon"},
+        {"learning_rate": 6e-4},
         {"learner": "reinforce"},
     ],
     ids=str,
