@@ -53,7 +53,7 @@ def on_main(action: Callable[[], Value]) -> Value:
         result = error
     if isinstance(result := gathered(result)[0], InputError):
         raise result
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 def once(job: str, action: Callable[[], object]) -> None:

@@ -76,7 +76,7 @@ class Study:
 
     def true_credit(self) -> Corpus:
         """Of an agent that slips in most turns: one that recovers from every slip has no turn that counts."""
-        count = max(self._tests // 5, 1)
+        count = max(self._tests // 10, 1)
         return true_credit(
             exploring(hand_written, 0.8), self.domain, self.setting, dialogues=count, continuations=32
         )
