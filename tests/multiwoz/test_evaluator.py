@@ -37,8 +37,9 @@ def root(tmp_path):
     for folder in ("db", "predictions"):
         (tmp_path / folder).mkdir()
     hotels = [{"id": "0", "pricerange": "cheap"}, {"id": "1", "pricerange": "expensive"}]
-    for domain in ("hotel", "train", "restaurant", "attraction"):
+    for domain in ("hotel", "restaurant", "attraction"):
         (tmp_path / "db" / f"{domain}_db.json").write_text(json.dumps(hotels))
+    (tmp_path / "db" / "train_db.json").write_text(json.dumps([{"trainID": "TR1"}]))
     return tmp_path
 
 
