@@ -37,6 +37,8 @@ def suffix_of(path: Path) -> str:
 def read_records(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
     """`is_known` says whether a column's name is an expected one, which marks a table's header."""
     suffix = suffix_of(path)
+    if not path.exists():  # a mistyped folder is no unknown kind of file
+        raise InputError(f"{path} does not exist. Check the path.")
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: cannot read this kind of file. Use one of: {listing(SUFFIXES)}.")
     if suffix == ".parquet":

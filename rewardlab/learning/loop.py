@@ -34,6 +34,7 @@ class Plan(Generic[Learner]):
     measure: Callable[[int], Measures]
     merit: Callable[[Measures], float]  # the weights with the highest are kept; the start competes too
     clip: float = 5.0
+    anneal: bool = False  # whether the rate falls to 0 over the steps
     helpers: nn.Module | None = None  # whatever else changes, so that the checkpoint holds it
     patience: int | None = None  # validations without a gain; until then each halves the rate
 
@@ -117,7 +118,8 @@ def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
                 if (loss := plan.loss(progress.step, seeded(f"{seed}:{progress.step}"))) is not None:
                     plan.optimizer.zero_grad()
                     loss.backward()
-                    if not descend(plan.optimizer, [r * progress.rate_factor for r in rates], plan.clip):
+                    pace = progress.rate_factor * (1 - plan.anneal * progress.step / plan.steps)
+                    if not descend(plan.optimizer, [rate * pace for rate in rates], plan.clip):
                         where = f"{title}: the gradient was not finite at step {progress.step + 1}."
                         diverged(f"{where} Lower the learning rate.", has_best=bool(best))
                         break

@@ -114,6 +114,8 @@ def train_manager(
             measure=measure,
             merit=lambda measured: measured["dialogues"],
             clip=math.inf,
+            # Once all goes well, eNAC's gradient is noise, on which Adam would still take whole steps.
+            anneal=recipe.learner == "enac",
         )
 
     given = {

@@ -44,3 +44,8 @@ def test_camrest():
     domain = load_domain(SHARED / "camrest")
     assert (len(domain.venues), domain.slots) == (110, ("food", "area", "price"))
     assert [sum(slot not in venue for venue in domain.venues) for slot in ("phone", "food")] == [3, 1]
+
+
+def test_a_mistyped_folder_is_said_not_to_exist(tmp_path):
+    with pytest.raises(rl.InputError, match="camrst does not exist"):
+        load_domain(tmp_path / "camrst")

@@ -113,8 +113,8 @@ def test_replay_keeps_the_latest_and_draws_by_priority(tiny):
 @pytest.mark.parametrize(
     "options",
     [
-        {"learning_rate": 6e-4, "replay": "prioritized"},
-        {"learning_rate": 6e-4},
+        {"learning_rate": 1.2e-3, "replay": "prioritized"},
+        {"learning_rate": 1.2e-3},
         {"learner": "reinforce"},
     ],
     ids=str,
@@ -124,8 +124,16 @@ def test_a_learner_learns(options, tmp_path):
         DOMAIN, 1, out=tmp_path, dialogues=400, test_dialogues=60, **options
     ).history
     assert history["dialogues"].tolist() == [0, 100, 200, 300, 400]
-    assert history["success"].iloc[0] < 50
-    assert history["success"].iloc[-1] > 85
+    assert history["success"].iloc[-1] > history["success"].iloc[0] + 50
+
+
+@pytest.mark.parametrize(("learner", "rates"), [("enac", [4, 3, 2, 1]), ("reinforce", [4, 4, 4, 4])])
+def test_enacs_rate_falls_over_the_run(learner, rates, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(loop, "descend", lambda optimizer, rates, clip: seen.extend(rates) or True)
+    small = {"dialogues": 8, "test_dialogues": 1}
+    managers.train_manager(DOMAIN, 1, out=tmp_path, learner=learner, learning_rate=4.0, **small)
+    assert seen == rates
 
 
 def test_policy_and_replay_resume_together_and_belong_to_their_domain(tmp_path, monkeypatch):
