@@ -121,4 +121,6 @@ def over_runs(tests: pd.DataFrame, keys: list[str], measure: str) -> pd.DataFram
     """Each group's mean, with Student's 95% interval. It covers test users too: each run has its own."""
     found = tests.groupby(keys, sort=False)[measure].agg(["mean", "sem", "size"]).reset_index()
     reach = found["sem"] * stats.t.ppf(0.975, np.maximum(found["size"] - 1, 1))
-    return found[keys].assign(value=found["mean"], low=found["mean"] - reach, high=found["mean"] + reach)
+    least, most = (0, 100) if measure == "success" else (-np.inf, np.inf)
+    low, high = (found["mean"] - reach).clip(lower=least), (found["mean"] + reach).clip(upper=most)
+    return found[keys].assign(value=found["mean"], low=low, high=high)

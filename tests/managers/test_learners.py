@@ -190,6 +190,11 @@ def test_the_interval_over_seeds_by_hand():
     )
 
 
+def test_an_interval_of_success_stays_within_a_percentage():
+    table = over_runs(pd.DataFrame({"method": "a", "success": [0.0, 100.0]}), ["method"], "success")
+    assert table.iloc[0, 1:].tolist() == [50, 0, 100]
+
+
 def test_maskable_ppo_trains_in_the_environment():
     peer = pytest.importorskip("sb3_contrib").MaskablePPO(
         "MlpPolicy", managers.DialogueEnv(setting=3), n_steps=64, seed=0
