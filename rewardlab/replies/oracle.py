@@ -42,17 +42,18 @@ class Size:
 
 
 ORACLE_SETTINGS = Settings(
-    epochs=20,
+    epochs=6,  # likelihood overfits after 4
     batch_size=64,
-    learning_rate=1e-2,
-    rounds=5,
+    learning_rate=4e-3,  # of the adversarial part; at 1e-2 its noise undid its gain
+    rounds=10,
     steps_per_round=20,
     temperature=1.0,
     top_k=None,
     completions=2,
-    discriminator_warm_up=400,
-    discriminator_steps=3,
+    discriminator_warm_up=800,
+    discriminator_steps=1,
 )
+_LIKELIHOOD_RATE = 1e-2
 _TEMPERATURES = (1.0, 0.9, 0.8, 0.7)
 _SAMPLES = 2000
 
@@ -99,7 +100,7 @@ def oracle_test(*, out: PathLike, size: Size = Size(), seed: int = 0, **options:
             *examples,
             epochs=settings.epochs,
             batch_size=settings.batch_size,
-            rate=settings.rate,
+            rate=_LIKELIHOOD_RATE,
             seed=seed,
         )
 
@@ -111,13 +112,13 @@ def oracle_test(*, out: PathLike, size: Size = Size(), seed: int = 0, **options:
             classified(discriminator),
             "monte-carlo",
             settings,
-            measure=lambda step: measures(policy),
+            measure=lambda step: measures(policy) if step >= settings.discriminator_warm_up else {},
             merit=lambda found: found["updates"],
             discriminator=discriminator,
         )
 
     given = asdict(settings) | {"size": asdict(size)}
-    first = {name: given[name] for name in ("epochs", "batch_size", "learning_rate", "seed", "size")}
+    first = {name: given[name] for name in ("epochs", "batch_size", "seed", "size")}
     start = train(
         by_likelihood, title="likelihood", settings=first, out=Path(out, "likelihood"), store=POLICIES
     ).policy
