@@ -48,7 +48,7 @@ def scale():
         for turns in (100_000, 1_000_000):
             rl.save_corpus(rl.Corpus.from_rollouts(copies(turns)), Path(folder, "corpus.jsonl"))
             rows.append(json.loads(python("-m", "tests.benchmarks.scale", folder)))
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows, dtype=float)
     table.loc["growth"] = table.iloc[1] / table.iloc[0]
     print(table.round(2).to_string())
 
