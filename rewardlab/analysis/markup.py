@@ -18,9 +18,10 @@ def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     for name, prefix in (("value", ""), ("difference", "difference_")):
         bounds = [f"{prefix}low", f"{prefix}high"]
         if {name, *bounds} <= set(table):
+            has_bounds = pd.to_numeric(table[bounds[0]], errors="coerce").notna()
             cells = [
-                ("{}" if pd.isna(row[1]) else "{} ({}, {})").format(*(_cell(one, digits) for one in row))
-                for row in table[[name, *bounds]].to_numpy()
+                ("{} ({}, {})" if bounded else "{}").format(*(_cell(one, digits) for one in row))
+                for row, bounded in zip(table[[name, *bounds]].to_numpy(), has_bounds, strict=True)
             ]
             table = table.assign(**{name: cells}).drop(columns=bounds)
     return table

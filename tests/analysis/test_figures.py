@@ -84,6 +84,12 @@ def test_markdown_by_hand():
     assert "0.500 (−0.250, 1.000)" in to_markdown(TABLE)
 
 
+def test_a_gap_in_a_stored_table_is_one_dash(tmp_path):
+    save_figures({"table-gaps": TABLE.assign(a_name=["a", "b"])}, tmp_path)
+    rows = (tmp_path / "table-gaps.md").read_text(encoding="utf-8").splitlines()[2:]
+    assert rows == ["| a | 0.500 (−0.250, 1.000) |", "| b | – |"]
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_the_latex_compiles(tmp_path):
     tables = [
