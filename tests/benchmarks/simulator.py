@@ -17,6 +17,7 @@ import rewardlab as rl
 from rewardlab import managers
 from rewardlab.analysis.figures import save_figures
 from rewardlab.analysis.markup import by_method
+from rewardlab.managers.learned import TEACHERS
 from rewardlab.managers.study import over_runs
 from rewardlab.simulator.conversation import SETTINGS, SUCCESS_REWARD
 from tests.benchmarks.common import FIGURES, WORK
@@ -59,7 +60,18 @@ def in_setting(setting):
         over_runs(tests, ["method"], metric).assign(metric=metric)
         for metric in ("success", "turns", "return")
     )
-    return pd.concat([table, *theirs]).assign(setting=setting)
+    table = pd.concat([table, *theirs]).assign(setting=setting)
+    return table[["setting", "method", "metric", "value", "low", "high"]]
+
+
+def second_round(reward, rollouts):
+    """A new reward, from rollouts that include those of a policy which exploits the first."""
+    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "exploiter", [100])
+    [exploiter] = study.train("enac", reward, rollouts, dialogues=2000)
+    agents = {f"exploiter {e}": managers.exploring(exploiter.policy.greedy, e) for e in (0, 0.1, 0.2)}
+    more = managers.collect(DOMAIN, 3, 3 * REWARD_USERS, agents=TEACHERS | agents)
+    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "second", SEEDS)
+    return study.train("enac", study.learn_reward(more), more)
 
 
 def with_a_learned_reward():
@@ -69,6 +81,7 @@ def with_a_learned_reward():
     enac = {
         "eNAC, true reward": study.train("enac"),
         "eNAC, learned reward": study.train("enac", reward, rollouts),
+        "eNAC, relearned reward": second_round(reward, rollouts),
     }
     print(by_method(study.results_table(enac)).to_string())
     short = {"dialogues": 1200, "test_every": 50, "test_dialogues": 200}
