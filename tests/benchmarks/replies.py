@@ -53,7 +53,7 @@ def sentiment():
 def oracle():
     tests = pd.concat(replies.oracle_test(out=WORK / "oracle" / str(seed), seed=seed) for seed in SEEDS)
     table = pd.concat(over_runs(tests, ["method"], name).assign(metric=name) for name in tests.columns[1:])
-    save_figures({"table-oracle": table}, FIGURES)
+    save_figures({"table-oracle": table[["method", "metric", "value", "low", "high"]]}, FIGURES)
     print(tests.to_string(), by_method(table).to_string(), sep="\n\n")
 
 
