@@ -74,11 +74,10 @@ def from_the_start(policy, contexts, said, sampling, completions):
             vocabulary.decode(up_to_end(ids, vocabulary))
 
 
-@torch.no_grad()
 def speed():
     """Decoding alone: the reward would cost the loop more, since it scores repeated completions again."""
     study, times = study_of(0), []
-    policy, own = study.likelihood.policy, study.settings
+    policy, own = study.likelihood.policy.eval().requires_grad_(False), study.settings
     torch.manual_seed(0)
     for batch in range(3):
         contexts = [context_of(one, own.history) for one in study.chats.valid[batch::100][: own.batch_size]]
