@@ -103,6 +103,13 @@ def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: An
     return ({"encoder": "scratch", "max_epochs": 6} if demo else {}) | chosen | dict(options)
 
 
+def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
+    """Keywords of `policy.make_settings`. The demo is small, so a new policy needs more and larger steps."""
+    chosen = parameters | dict(options)
+    quick = {"batch_size": 16, "learning_rate": 5e-3, "dropout": 0.1, "episodes": 600}
+    return (quick if demo and chosen["policy"] == "scratch" else {}) | chosen
+
+
 def function(name: str) -> Callable[..., Any]:
     """The user's function, named as `module:function`."""
     try:

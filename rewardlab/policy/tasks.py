@@ -119,7 +119,12 @@ def load_task(
         [_recorded(dialogue, label) for dialogue in part]
         for part in corpus.split(valid=VALID_SHARE, test=TEST_SHARE)
     )
-    return Task(train, valid, test, judge, lambda rollout, index: _beliefs(rollout.turns[index].state))
+
+    def facts(rollout: Rollout, index: int) -> list[str]:
+        state = rollout.turns[index].state
+        return _beliefs(state) + (restaurants.looked_up(state) if is_demo else [])
+
+    return Task(train, valid, test, judge, facts)
 
 
 def _recorded(dialogue: Dialogue, label: Mapping[str, float]) -> Rollout:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from random import Random
+from typing import Any
 
 from rewardlab.corpus import Corpus, Rollout
 from rewardlab.multiwoz.text import bleu
@@ -75,6 +76,12 @@ def judge(rollout: Rollout) -> dict[str, float]:
     match = last.lower() in said and VENUES[last] == goal["info"]
     answered = len(set(goal["reqt"]).intersection(placeholders(said))) / len(goal["reqt"])
     return {"success": float(match and answered == 1), "match": float(match), "soft_success": answered}
+
+
+def looked_up(state: Any) -> list[str]:
+    """What the database tells a policy: the words in the name of the venue that the belief settles on."""
+    names = [name for name, venue in VENUES.items() if state == {_DOMAIN.name: venue}]
+    return [f"venue {word}" for word in names[0].lower().split()] if names else []
 
 
 def _said(rollout: Rollout) -> str:

@@ -34,6 +34,15 @@ def task(demo):
     return policies.load_task(demo)
 
 
+def test_a_demo_policy_is_told_the_venue_that_fits_once_the_belief_is_whole(task):
+    for recorded in task.train[:20]:
+        [offer] = [i for i, turn in enumerate(recorded.turns) if turn.kind == "offer"]
+        told = [[f[6:] for f in c.facts if f.startswith("venue ")] for c in task.contexts([recorded], 1)]
+        assert not any(told[:offer])
+        assert len(told[offer]) > 1
+        assert " ".join(told[offer]) in recorded.turns[offer].response.lower()
+
+
 def test_folds_are_a_partition(task):
     folds = folds_of(task.train, 4)
     assert sorted(r.dialogue_id for fold in folds for r in fold) == sorted(r.dialogue_id for r in task.train)
