@@ -17,6 +17,7 @@ from rewardlab.files import read_text
 from rewardlab.formats.export import FORMATS, write_csv
 from rewardlab.formats.load import load_corpus
 from rewardlab.returns import discounted_returns
+from rewardlab.reward.config import SCRATCH
 from rewardlab.scores import Scores
 from rewardlab.simulator.restaurants import demo_corpus
 from rewardlab.simulator.tool_use import tool_use_logs
@@ -100,14 +101,14 @@ def split(
 def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """The parameters that were set, as keywords of `rl.train`. The demo needs no download."""
     chosen = {name: value for name, value in parameters.items() if value not in (None, "")}
-    return ({"encoder": "scratch", "max_epochs": 6} if demo else {}) | chosen | dict(options)
+    return ({"encoder": SCRATCH, "max_epochs": 6} if demo else {}) | chosen | dict(options)
 
 
 def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """Keywords of `policy.make_settings`. The demo is small, so a new policy needs more and larger steps."""
     chosen = parameters | dict(options)
     quick = {"batch_size": 16, "learning_rate": 5e-3, "dropout": 0.1, "episodes": 600}
-    return (quick if demo and chosen["policy"] == "scratch" else {}) | chosen
+    return (quick if demo and chosen["policy"] == SCRATCH else {}) | chosen
 
 
 def function(name: str) -> Callable[..., Any]:

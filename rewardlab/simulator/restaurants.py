@@ -1,8 +1,8 @@
 """The demo: the simulator's dialogues with scripted agents, whose mistakes fall on known turns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any
 
 from rewardlab.corpus import Corpus, Rollout
 from rewardlab.multiwoz.text import bleu
@@ -78,10 +78,12 @@ def judge(rollout: Rollout) -> dict[str, float]:
     return {"success": float(match and answered == 1), "match": float(match), "soft_success": answered}
 
 
-def looked_up(state: Any) -> list[str]:
+def looked_up(state: object) -> list[str]:
     """What the database tells a policy: the words in the name of the venue that the belief settles on."""
-    names = [name for name, venue in VENUES.items() if state == {_DOMAIN.name: venue}]
-    return [f"venue {word}" for word in names[0].lower().split()] if names else []
+    believed = state.get(_DOMAIN.name, {}) if isinstance(state, Mapping) else {}
+    found = _DOMAIN.search(tuple(believed.items())).venues
+    name = _DOMAIN.venues[found[0]]["name"] if len(found) == 1 else ""
+    return [f"venue {word}" for word in name.lower().split()]
 
 
 def _said(rollout: Rollout) -> str:
