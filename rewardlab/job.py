@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rewardlab.analysis.markup import by_method, side_by_side, with_intervals
-from rewardlab.corpus import Corpus
+from rewardlab.core.corpus import Corpus
+from rewardlab.core.returns import discounted_returns
+from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import read_text
-from rewardlab.formats.export import FORMATS, write_csv
+from rewardlab.export.returns import FORMATS, write_csv
 from rewardlab.formats.load import load_corpus
-from rewardlab.returns import discounted_returns
-from rewardlab.reward.config import SCRATCH
-from rewardlab.scores import Scores
+from rewardlab.plots.markup import by_method, side_by_side, with_intervals
+from rewardlab.reward.neural.settings import SCRATCH
 from rewardlab.simulator.restaurants import demo_corpus
 from rewardlab.simulator.tool_use import tool_use_logs
-from rewardlab.writing import write_json_lines, write_text
+from rewardlab.storage.reading import read_text
+from rewardlab.storage.writing import write_json_lines, write_text
 
 if TYPE_CHECKING:
     from rewardlab.analysis.verdicts import Verdict
@@ -158,7 +158,7 @@ def draw(run: Path, **tables: pd.DataFrame) -> None:
     """Show each table as the plot of its name, and save both. Text after `__` only tells files apart."""
     from IPython.display import Image, display
 
-    from rewardlab.analysis.figures import save_figures
+    from rewardlab.plots.figures import save_figures
 
     for name, table in tables.items():
         [picture] = save_figures({name.replace("__", "-"): table}, run / "figures")
@@ -166,7 +166,7 @@ def draw(run: Path, **tables: pd.DataFrame) -> None:
 
 
 def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
-    from rewardlab.analysis.figures import save_figures
+    from rewardlab.plots.figures import save_figures
 
     save_figures({"sweep": table}, run / "figures")
     failed = [f"Failed: {row.setting}, seed {row.seed}: {row.error}" for row in failures.itertuples()]
@@ -185,7 +185,7 @@ def export_plan(run: Path, scores: Scores, format: str, gamma: float | None) -> 
 
 def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any = "") -> dict[Path, str]:
     """Draw all of a run's figures into its folder. Returns each PNG with its caption."""
-    from rewardlab.analysis.figures import CAPTIONS, figure_tables, read_table, save_figures
+    from rewardlab.plots.figures import CAPTIONS, figure_tables, read_table, save_figures
 
     tables = figure_tables(scores, dialogue_id=dialogue_id)
     # These need the model or an outcome function, so they come from earlier notebooks.

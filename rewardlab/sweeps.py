@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from rewardlab.analysis.bootstrap import Estimate, over_seeds
 from rewardlab.analysis.comparison import accuracies
-from rewardlab.analysis.tables import headline
-from rewardlab.bootstrap import Estimate, over_seeds
+from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, digest, fingerprint
-from rewardlab.reward.config import make_config
-from rewardlab.scores import Scores
-from rewardlab.writing import write_text
+from rewardlab.plots.tables import headline
+from rewardlab.reward.neural.settings import make_config
+from rewardlab.storage.reading import PathLike, digest, fingerprint
+from rewardlab.storage.writing import write_text
 
 
 @dataclass(frozen=True)

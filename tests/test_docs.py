@@ -8,10 +8,10 @@ import pytest
 
 import rewardlab as rl
 from rewardlab import policy, replies
-from rewardlab.execution import NOTEBOOKS
+from rewardlab.cli.execution import NOTEBOOKS
+from rewardlab.cli.parameters import defaults_of
 from rewardlab.managers.learning import Recipe
-from rewardlab.parameters import defaults_of
-from rewardlab.reward.config import Config
+from rewardlab.reward.neural.settings import Config
 from tests.helpers import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")

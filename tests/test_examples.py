@@ -13,10 +13,10 @@ import transformers as hf
 import rewardlab as rl
 from rewardlab import cli, job, policy, replies
 from rewardlab.formats import download
-from tests.faults.test_readers import MULTIWOZ, encoded
+from tests.export.test_trainers import TEMPLATE, WORDS
+from tests.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.helpers import ROOT, tiny_tokenizer
 from tests.replies.toys import word_classifier
-from tests.reward.test_trainers import TEMPLATE, WORDS
 from tests.test_docs import PAGES
 
 

@@ -1,1 +1,1 @@
-"""Statistics, plots and the explorer. Nothing here imports torch."""
+"""Numbers about a reward. Nothing here needs torch or draws."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rewardlab.corpus import Rollout
-from rewardlab.labels import source_means
-from rewardlab.returns import Floats
-from rewardlab.scores import Scores
-from rewardlab.slots import PLACEHOLDER
+from rewardlab.core.corpus import Rollout
+from rewardlab.core.labels import source_means
+from rewardlab.core.returns import Floats
+from rewardlab.core.scores import Scores
+from rewardlab.core.slots import PLACEHOLDER
 
 BASELINES = ("length", "placeholders", "source mean", "uniform", "last turn")
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from rewardlab.analysis import rankings
 from rewardlab.analysis.baselines import BASELINES, total_baselines
+from rewardlab.analysis.bootstrap import Estimate, draw_resamples, ratio
 from rewardlab.analysis.rankings import Flags, Ints
-from rewardlab.bootstrap import Estimate, draw_resamples, ratio
+from rewardlab.core.returns import Floats
+from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, unknown
-from rewardlab.returns import Floats
-from rewardlab.scores import Scores
 
 COLUMNS = ["metric", "statistic", "scorer", "value", "low", "high", "n"]
 SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's words

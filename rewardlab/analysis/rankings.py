@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardlab.returns import Floats
+from rewardlab.core.returns import Floats
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]

@@ -8,12 +8,12 @@ import pandas as pd
 
 from rewardlab.analysis import rankings
 from rewardlab.analysis.baselines import turn_baselines
+from rewardlab.analysis.bootstrap import draw_resamples, ratio
 from rewardlab.analysis.comparison import COLUMNS, named_apart
-from rewardlab.bootstrap import draw_resamples, ratio
-from rewardlab.corpus import Turn
+from rewardlab.core.corpus import Turn
+from rewardlab.core.pivotal import Outcome, mark_pivotal
+from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError
-from rewardlab.pivotal import Outcome, mark_pivotal
-from rewardlab.scores import Scores
 
 _TRUTHS: dict[str, Callable[[Turn], float | None]] = {
     "pivotal": lambda turn: turn.pivotal,

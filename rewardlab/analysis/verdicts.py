@@ -9,10 +9,10 @@ import pandas as pd
 
 from rewardlab.analysis.baselines import BASELINES
 from rewardlab.analysis.comparison import compare, shortcuts
+from rewardlab.analysis.probes import Probed
 from rewardlab.analysis.turn_credit import agreement, credit
-from rewardlab.labels import main_metric
-from rewardlab.probing import Probed
-from rewardlab.scores import Scores
+from rewardlab.core.labels import main_metric
+from rewardlab.core.scores import Scores
 
 TRUST, DISTRUST, OPEN = "Trust it for", "Do not trust it for", "Not known"
 FEWEST_DIALOGUES = 10  # with fewer, a bootstrap interval means little

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.core.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.core.returns import discounted_returns
+from rewardlab.core.scores import Scores
+from rewardlab.core.slots import PLACEHOLDER
 from rewardlab.errors import InputError, fixed_shape, listing
-from rewardlab.files import parse_json, read_json
 from rewardlab.formats.records import Record, read_records
 from rewardlab.formats.values import as_number, as_structure, as_text
-from rewardlab.returns import discounted_returns
-from rewardlab.scores import Scores
-from rewardlab.slots import PLACEHOLDER
-from rewardlab.writing import write_json
+from rewardlab.storage.reading import parse_json, read_json
+from rewardlab.storage.writing import write_json
 
 _REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(\w+)_dp\.csv")
 _DAMD_SHAPE = 'Expected {id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rewardlab.corpus import CALL, RESULT, Notes, Rollout, Turn
+from rewardlab.core.corpus import CALL, RESULT, Notes, Rollout, Turn
+from rewardlab.core.slots import describe_goal
 from rewardlab.errors import InputError
-from rewardlab.files import digest
 from rewardlab.formats.native import rollout_of
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_text, is_empty, nested
-from rewardlab.slots import describe_goal
+from rewardlab.storage.reading import digest
 
 _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "bot", "model", "ai", "agent", "function_call"), "assistant"),

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.core.corpus import Corpus, Notes, Rollout, Turn
 from rewardlab.errors import fixed_shape
-from rewardlab.files import read_zipped_json
+from rewardlab.storage.reading import read_zipped_json
 
 _PARTS = ("test", "validation", "train")  # a dialogue stays in the first of these that has it
 _VALENCE = {"happiness": 1.0, "anger": 0.0, "disgust": 0.0, "fear": 0.0, "sadness": 0.0}

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, read_json
-from rewardlab.writing import write
+from rewardlab.storage.reading import PathLike, read_json
+from rewardlab.storage.writing import write
 
 GITHUB = "https://raw.githubusercontent.com"
 DATASETS = read_json(Path(__file__).with_name("datasets.json"))

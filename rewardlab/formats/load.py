@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from rewardlab import limits, multiwoz
-from rewardlab.corpus import Corpus, Notes, Rollout
+from rewardlab import multiwoz
+from rewardlab.core.corpus import Corpus, Notes, Rollout
 from rewardlab.errors import InputError, listing
-from rewardlab.files import PathLike
 from rewardlab.formats.caspi import is_caspi, load_caspi
 from rewardlab.formats.chat import as_messages, chat_rollout, role_of
 from rewardlab.formats.fields import FIELDS, Fields, check_fields, found_fields, is_known, standardize
@@ -22,6 +21,8 @@ from rewardlab.formats.records import SUFFIXES, Record, frame_records, read_reco
 from rewardlab.formats.table import table_rollouts
 from rewardlab.formats.values import as_text, nested
 from rewardlab.multiwoz.rollouts import is_root
+from rewardlab.storage import limits
+from rewardlab.storage.reading import PathLike
 
 
 def load_corpus(

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rewardlab.corpus import Notes
+from rewardlab.core.corpus import Notes
+from rewardlab.core.labels import RANK_METRIC
 from rewardlab.errors import InputError
 from rewardlab.formats.fields import FIELDS, METRIC_NAMES
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_number, has_decimal_comma, is_empty, is_number, nested
-from rewardlab.labels import RANK_METRIC
 
 UNREAD = "Fields not read; to use one, pass fields={'success': NAME} or the like"
 # Columns of `Scores.rollouts`, which a metric must not hide.

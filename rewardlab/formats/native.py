@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from rewardlab.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.core.corpus import Corpus, Notes, Rollout, Turn
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_number, as_structure, as_text, is_empty, nested
-from rewardlab.writing import write_json_lines
+from rewardlab.storage.reading import PathLike
+from rewardlab.storage.writing import write_json_lines
 
 _TURN_KEYS = {field.name for field in fields(Turn)} - {"number"} | {"turn", "turn_label", "domain"}
 

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rewardlab.corpus import Notes, Rollout
+from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.errors import InputError
-from rewardlab.files import digest
 from rewardlab.formats.chat import as_messages, read_chat, role_of, with_chat
 from rewardlab.formats.fields import FIELDS, squeezed
 from rewardlab.formats.metrics import UNREAD
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_text
+from rewardlab.storage.reading import digest
 
 _OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
 _VERDICTS = ("label", "winner", "preference", "preferred", "choice")

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rewardlab import limits
-from rewardlab.corpus import Notes
+from rewardlab.core.corpus import Notes
 from rewardlab.errors import InputError, listing
-from rewardlab.files import next_json, read_bytes, read_text
 from rewardlab.formats.values import as_text
+from rewardlab.storage import limits
+from rewardlab.storage.reading import next_json, read_bytes, read_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".xlsx")
 _WRAPPERS = ("data", "results", "rows", "records", "rollouts", "episodes")

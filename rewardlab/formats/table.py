@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from rewardlab.corpus import Notes, Rollout
+from rewardlab.core.corpus import Notes, Rollout
+from rewardlab.core.labels import RANK_METRIC
 from rewardlab.errors import InputError
 from rewardlab.formats.fields import METRIC_NAMES
 from rewardlab.formats.metrics import ended_in_error, read_metrics
 from rewardlab.formats.native import in_order, read_turn, rollout_of
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_text, is_empty
-from rewardlab.labels import RANK_METRIC
 
 _SUBSTANCE = ("response", "user", "prompt", "act", "rollout_id")
 

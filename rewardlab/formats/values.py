@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardlab.errors import InputError
-from rewardlab.files import parse_json
+from rewardlab.storage.reading import parse_json
 
 _WORDS = dict.fromkeys("true yes y pass passed success succeeded solved correct".split(), 1.0)
 _WORDS |= dict.fromkeys("false no n fail failed failure unsolved incorrect".split(), 0.0)

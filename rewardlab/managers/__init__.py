@@ -1,13 +1,13 @@
 """A simulated user, and dialogue managers that learn against it. `docs/simulator.md` is the manual."""
 
-from rewardlab.formats.venues import load_domain
+from rewardlab.managers.credit import true_credit
+from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.learned import LearnedReward, collect
 from rewardlab.managers.learning import evaluate, train_manager
 from rewardlab.managers.network import load_manager
 from rewardlab.managers.study import Study
+from rewardlab.managers.venues import load_domain
 from rewardlab.simulator.agents import exploring, hand_written, random_agent
-from rewardlab.simulator.credit import true_credit
-from rewardlab.simulator.environment import DialogueEnv
 
 __all__ = [
     "DialogueEnv",

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from rewardlab.core.returns import discounted_returns
 from rewardlab.managers.network import Manager
-from rewardlab.returns import discounted_returns
 from rewardlab.simulator.conversation import MOST_TURNS, SUCCESS_REWARD
 
 _PRIORITY_POWER = 0.6

@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 from tqdm import tqdm
 
-from rewardlab.corpus import Corpus
-from rewardlab.scorers import ScorerLike, as_scorer
+from rewardlab.core.corpus import Corpus
+from rewardlab.core.scorers import ScorerLike, as_scorer
+from rewardlab.managers.environment import DialogueEnv, Info, Observation
 from rewardlab.simulator.agents import Agent, exploring, hand_written, played
 from rewardlab.simulator.conversation import SUCCESS_REWARD
 from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.environment import DialogueEnv, Info, Observation
 from rewardlab.simulator.transcripts import as_rollout
 
 # The environment's own return, over its reward for success.

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewardlab.files import PathLike
-from rewardlab.learning.loop import Measures, Plan, Store, Trained, adam, train
+from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
+from rewardlab.core.settings import Ranges, check_fields, check_names
+from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.experience import Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss
 from rewardlab.managers.learned import LearnedReward
 from rewardlab.managers.network import Manager, load_manager, save_manager
-from rewardlab.options import Ranges, check_fields, check_names
-from rewardlab.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.simulator.agents import Agent, played
 from rewardlab.simulator.conversation import SUCCESS_REWARD
 from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.environment import DialogueEnv
 from rewardlab.simulator.transcripts import as_rollout
+from rewardlab.storage.reading import PathLike
+from rewardlab.training.loop import Measures, Plan, Store, Trained, adam, train
 
 
 @dataclass(frozen=True, kw_only=True)

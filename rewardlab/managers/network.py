@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike
-from rewardlab.learning.weights import restored, save_weights, snapshot, stored_weights
-from rewardlab.manifests import opened, within_run
 from rewardlab.simulator.actions import Mask, action_names
 from rewardlab.simulator.belief import Belief
 from rewardlab.simulator.domain import Domain
+from rewardlab.storage.manifests import opened, within_run
+from rewardlab.storage.reading import PathLike
+from rewardlab.training.weights import restored, save_weights, snapshot, stored_weights
 
 MANAGER_FORMAT = 1
 

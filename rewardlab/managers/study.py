@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rewardlab.corpus import Corpus
+from rewardlab.core.corpus import Corpus
 from rewardlab.errors import InputError
-from rewardlab.learning.loop import Trained
+from rewardlab.managers.credit import true_credit
 from rewardlab.managers.learned import LABEL, collect, scale_of
 from rewardlab.managers.learning import Recipe, evaluate, make_recipe, train_manager
 from rewardlab.managers.network import Manager
@@ -19,9 +19,9 @@ from rewardlab.reward.model import RewardModel
 from rewardlab.reward.training import train
 from rewardlab.simulator.agents import exploring, hand_written, played, random_agent
 from rewardlab.simulator.conversation import setting_of
-from rewardlab.simulator.credit import true_credit
 from rewardlab.simulator.domain import Domain
 from rewardlab.simulator.transcripts import as_text
+from rewardlab.training.loop import Trained
 
 Runs = Mapping[str, Sequence[Trained[Manager]]]  # by name, a run for each seed
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from rapidfuzz import fuzz
 
 from rewardlab.errors import fixed_shape
-from rewardlab.files import read_json
 from rewardlab.multiwoz.dialogues import FETCH
 from rewardlab.multiwoz.states import normalize_slots
+from rewardlab.storage.reading import read_json
 
 DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
 _FUZZY_SLOTS = ("name", "food", "departure", "destination")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Rollout, Turn
+from rewardlab.core.corpus import Rollout, Turn
+from rewardlab.core.slots import DOMAINS, NO_VALUE
 from rewardlab.errors import fixed_shape
-from rewardlab.files import read_zipped_json
 from rewardlab.multiwoz.states import active_domains, normalize_slots
 from rewardlab.multiwoz.text import delexicalize
-from rewardlab.slots import DOMAINS, NO_VALUE
+from rewardlab.storage.reading import read_zipped_json
 
 HUMAN = "human"
 FETCH = "Fetch it with `rewardlab download multiwoz`."

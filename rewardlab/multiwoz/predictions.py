@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Notes, Rollout
+from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.errors import InputError, listing
-from rewardlab.files import read_json
 from rewardlab.multiwoz.dialogues import HumanDialogue, dialogue_id
 from rewardlab.multiwoz.states import active_domains, normalize_slots
+from rewardlab.storage.reading import read_json
 
 Predictions = dict[str, list[dict[str, Any]]]
 _SHAPE = '{"mul0003": [{"response": "...", "state": {domain: {slot: value}}}, ...], ...}'

@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.corpus import Corpus, Notes, Rollout
+from rewardlab.core.corpus import Corpus, Notes, Rollout
+from rewardlab.core.pivotal import with_pivotal
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike
 from rewardlab.multiwoz.database import Database
 from rewardlab.multiwoz.dialogues import PART_FILES, HumanDialogue, read_part
 from rewardlab.multiwoz.predictions import read_predictions, system_rollouts
 from rewardlab.multiwoz.success import task_metrics
 from rewardlab.multiwoz.text import bleu
-from rewardlab.pivotal import with_pivotal
+from rewardlab.storage.reading import PathLike
 
 
 def is_root(path: Path) -> bool:

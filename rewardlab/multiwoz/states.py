@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from rewardlab.slots import state_slot
+from rewardlab.core.slots import state_slot
 
 State = Mapping[str, Mapping[str, str]]
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rewardlab.corpus import Rollout
+from rewardlab.core.corpus import Rollout
+from rewardlab.core.slots import goal_domains, placeholders, requested
 from rewardlab.multiwoz.database import DATABASE_DOMAINS, Database
-from rewardlab.slots import goal_domains, placeholders, requested
 
 
 def task_metrics(rollout: Rollout, booked: Sequence[Collection[str]], database: Database) -> dict[str, float]:

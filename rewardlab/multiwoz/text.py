@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from rewardlab.slots import KNOWN_KINDS, slot_kind
+from rewardlab.core.slots import KNOWN_KINDS, slot_kind
 
 _PLACEHOLDER = re.compile(r"\[([\w\s]+)\](?:-?e?s)?")
 _CLITIC = re.compile(r" (n't|'s|'re|'m|'ll|'ve|'d)\b")

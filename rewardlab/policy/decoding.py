@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from rewardlab.reward.batching import padded
+from rewardlab.reward.neural.batching import padded
 
 
 class Context(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from rewardlab.bootstrap import Estimate, draw_resamples, over_seeds, ratio
-from rewardlab.corpus import Rollout
+from rewardlab.analysis.bootstrap import Estimate, draw_resamples, over_seeds, ratio
+from rewardlab.core.corpus import Rollout
+from rewardlab.core.returns import Floats
 from rewardlab.multiwoz.text import bleu_counts, bleu_of
 from rewardlab.policy.tasks import Judge
-from rewardlab.returns import Floats
 
 _WORD = re.compile(r"\[[^][]+\]|\w+(?:'\w+)?")
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rewardlab.learning.loop import Plan, adam
 from rewardlab.policy.decoding import Context, Policy, Replies, State, Step, teacher_forced, token_log_probs
 from rewardlab.policy.objectives import weighted_likelihood
+from rewardlab.training.loop import Plan, adam
 
 _POOL = 16  # batches whose replies are sorted by length together
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, read_json
-from rewardlab.learning.loop import Plan, train
 from rewardlab.policy import tuning
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.episodes import episodes_plan
@@ -21,8 +20,9 @@ from rewardlab.policy.supervised import responses, supervised_plan, supervised_r
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.training import train as train_reward
-from rewardlab.scorers import ScorerLike, as_scorer, name_of
-from rewardlab.writing import write_json
+from rewardlab.storage.reading import PathLike, read_json
+from rewardlab.storage.writing import write_json
+from rewardlab.training.loop import Plan, train
 
 SUPERVISED, LATENT_SUPERVISED = "supervised", "latent-supervised"
 # Each method, with the one that it is compared against.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.returns import Floats, discounted_returns, leave_one_out
+from rewardlab.core.returns import Floats, discounted_returns, leave_one_out
 
 
 def weighted_likelihood(log_probs: Tensor, weights: Tensor, tokens: float) -> Tensor:

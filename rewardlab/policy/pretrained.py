@@ -10,8 +10,8 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from rewardlab.policy.decoding import Context, Policy, State, Step, Vocabulary
-from rewardlab.reward.batching import padded
-from rewardlab.reward.encoders import (
+from rewardlab.reward.neural.batching import padded
+from rewardlab.reward.neural.encoders import (
     architecture_of,
     from_architecture,
     load_pretrained,

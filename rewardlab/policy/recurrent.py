@@ -12,8 +12,8 @@ from torch.nn import functional
 from rewardlab.errors import InputError
 from rewardlab.policy.decoding import Context, Policy, State, Step, Vocabulary
 from rewardlab.policy.objectives import kl_from_uniform
-from rewardlab.reward.batching import padded
-from rewardlab.reward.encoders import MARKERS, SCRATCH_WORDS, word_tokenizer
+from rewardlab.reward.neural.batching import padded
+from rewardlab.reward.neural.encoders import MARKERS, SCRATCH_WORDS, word_tokenizer
 
 EMBEDDING = 100
 VARIABLES, VALUES = 10, 20  # of a latent action

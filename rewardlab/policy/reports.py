@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from rewardlab.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike
-from rewardlab.writing import write
+from rewardlab.storage.reading import PathLike
+from rewardlab.storage.writing import write
 
 _METRICS = ("soft", "hard")
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rewardlab.options import Ranges, check_fields, check_names
+from rewardlab.core.settings import Ranges, check_fields, check_names
 from rewardlab.policy.storage import LATENT
-from rewardlab.reward.config import SCRATCH
+from rewardlab.reward.neural.settings import SCRATCH
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,16 +4,16 @@ import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rewardlab.files import PathLike
-from rewardlab.learning.hardware import best_device
-from rewardlab.learning.loop import Store
-from rewardlab.learning.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
-from rewardlab.manifests import opened, within_run
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
 from rewardlab.policy.pretrained import PretrainedPolicy
 from rewardlab.policy.recurrent import LanguageModel, LatentPolicy, WordPolicy, word_vocabulary
-from rewardlab.reward.config import SCRATCH
-from rewardlab.reward.encoders import SCRATCH_WORDS, plain_text_tokenizer
+from rewardlab.reward.neural.encoders import SCRATCH_WORDS, plain_text_tokenizer
+from rewardlab.reward.neural.settings import SCRATCH
+from rewardlab.storage.manifests import opened, within_run
+from rewardlab.storage.reading import PathLike
+from rewardlab.training.devices import best_device
+from rewardlab.training.loop import Store
+from rewardlab.training.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
 
 POLICY_FORMAT = 1
 LATENT = "latent"

@@ -6,11 +6,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Corpus, Rollout, hashed_fraction
+from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, read_json
 from rewardlab.formats.native import save_corpus
-from rewardlab.learning.loop import Measures, Plan, train
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
 from rewardlab.policy.likelihood import likelihood_plan, perplexity
@@ -18,7 +16,9 @@ from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import POLICIES, new_policy
 from rewardlab.policy.tasks import Task, answered
-from rewardlab.writing import write_json
+from rewardlab.storage.reading import PathLike, read_json
+from rewardlab.storage.writing import write_json
+from rewardlab.training.loop import Measures, Plan, train
 
 _SUPERVISED = (
     "policy",

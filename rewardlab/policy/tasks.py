@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rewardlab.corpus import Corpus, Dialogue, Rollout, Turn, hashed_fraction
+from rewardlab.core.corpus import Corpus, Dialogue, Rollout, Turn, hashed_fraction
+from rewardlab.core.labels import label_of
+from rewardlab.core.scores import label_for
+from rewardlab.core.slots import flat_text
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, digest
 from rewardlab.formats.load import load_corpus
-from rewardlab.labels import label_of
 from rewardlab.multiwoz.database import DATABASE_DOMAINS, Database
 from rewardlab.multiwoz.dialogues import PART_FILES, read_part
 from rewardlab.multiwoz.rollouts import is_root
@@ -19,9 +20,8 @@ from rewardlab.multiwoz.success import task_metrics
 from rewardlab.multiwoz.text import bleu
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
-from rewardlab.scores import label_for
 from rewardlab.simulator import restaurants
-from rewardlab.slots import flat_text
+from rewardlab.storage.reading import PathLike, digest
 
 Judge = Callable[[Rollout], Mapping[str, float]]
 Facts = Callable[[Rollout, int], Sequence[str]]

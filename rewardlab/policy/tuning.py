@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rewardlab.core.labels import label_of, resolve_label
+from rewardlab.core.returns import Floats, discounted_returns
+from rewardlab.core.scorers import Scorer
 from rewardlab.errors import InputError
-from rewardlab.labels import label_of, resolve_label
-from rewardlab.learning.loop import Plan, adam
 from rewardlab.policy.decoding import Policy, Sampling, Vocabulary, generate, sampled_log_probs
 from rewardlab.policy.likelihood import Forced, force, likelihood_loss, mean_length
 from rewardlab.policy.objectives import (
@@ -21,10 +22,9 @@ from rewardlab.policy.objectives import (
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.supervised import validation
 from rewardlab.policy.tasks import Task, answered
-from rewardlab.returns import Floats, discounted_returns
 from rewardlab.reward.model import RewardModel
-from rewardlab.reward.soft import require_soft_input
-from rewardlab.scorers import Scorer
+from rewardlab.reward.neural.soft import require_soft_input
+from rewardlab.training.loop import Plan, adam
 
 Term = Callable[[Sequence[int], Forced, Random], Tensor]  # what a method adds to the likelihood's loss
 

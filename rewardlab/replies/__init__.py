@@ -2,7 +2,6 @@
 
 from rewardlab.replies.chats import load_chats
 from rewardlab.replies.metrics import HEADLINE
-from rewardlab.replies.oracle import oracle_test
 from rewardlab.replies.results import curve_figures, on_test, results_table, token_credit
 from rewardlab.replies.rewards import SequenceReward
 from rewardlab.replies.sentiment import PretrainedSentiment
@@ -19,7 +18,6 @@ __all__ = [
     "make_settings",
     "method_name",
     "on_test",
-    "oracle_test",
     "results_table",
     "token_credit",
 ]

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from rewardlab.corpus import Corpus, Rollout, hashed_fraction
+from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
 from rewardlab.errors import InputError
-from rewardlab.files import PathLike, digest
 from rewardlab.formats.dailydialog import load_dailydialog
 from rewardlab.formats.load import load_corpus
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
 from rewardlab.simulator.small_talk import small_talk
+from rewardlab.storage.reading import PathLike, digest
 
 Prompts = Sequence[Rollout]
 

@@ -11,13 +11,13 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.learning.hardware import best_device
-from rewardlab.learning.loop import Measures, Plan, Store, adam, train
-from rewardlab.learning.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
-from rewardlab.manifests import opened
-from rewardlab.returns import Floats
-from rewardlab.reward.batching import padded
-from rewardlab.reward.encoders import MARKERS, word_tokenizer
+from rewardlab.core.returns import Floats
+from rewardlab.reward.neural.batching import padded
+from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
+from rewardlab.storage.manifests import opened
+from rewardlab.training.devices import best_device
+from rewardlab.training.loop import Measures, Plan, Store, adam, train
+from rewardlab.training.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
 
 CLASSIFIER_FORMAT = 1
 _WIDTH, _WINDOWS = 48, (1, 2, 3)

@@ -9,12 +9,12 @@ from sacrebleu import BLEU
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.bootstrap import Estimate, ratio
+from rewardlab.analysis.bootstrap import Estimate, ratio
+from rewardlab.core.returns import Floats
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.replies.chats import Prompts, reference
 from rewardlab.replies.rewards import heard
 from rewardlab.replies.sentiment import Sentiment
-from rewardlab.returns import Floats
 
 HEADLINE = ("next sentiment", "improvement", "distinct-2", "commonest reply", "length", "BLEU-2")
 

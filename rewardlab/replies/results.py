@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rewardlab.analysis.colours import Scale
-from rewardlab.bootstrap import Estimate
-from rewardlab.learning.loop import Trained
+from rewardlab.analysis.bootstrap import Estimate
+from rewardlab.plots.colours import Scale
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.evaluation import paired_table, resamples_for
 from rewardlab.replies import estimators
@@ -18,6 +17,7 @@ from rewardlab.replies.chats import context_of, reference
 from rewardlab.replies.metrics import reply_estimates
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.study import Study
+from rewardlab.training.loop import Trained
 
 LIKELIHOOD = "likelihood"
 _LEFT = 'style="text-align:left;max-width:32em;line-height:1.9"'

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rewardlab.core.returns import Floats
+from rewardlab.core.scorers import ScorerLike, as_scorer
 from rewardlab.multiwoz.text import sentence_bleu
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.replies.chats import Prompts, context_of, reference
 from rewardlab.replies.convolution import TextClassifier
 from rewardlab.replies.sentiment import Sentiment
-from rewardlab.returns import Floats
-from rewardlab.scorers import ScorerLike, as_scorer
 
 SequenceReward = Callable[[Prompts, Sequence[str]], Floats]
 """A number for each prompt's reply."""

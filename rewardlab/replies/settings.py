@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rewardlab.options import Ranges, check_fields, check_names
+from rewardlab.core.settings import Ranges, check_fields, check_names
 from rewardlab.policy.decoding import Sampling
-from rewardlab.reward.config import SCRATCH
+from rewardlab.reward.neural.settings import SCRATCH
 
 _COLDEST = 0.2
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from rewardlab.core.scorers import ScorerLike, name_of
 from rewardlab.errors import InputError, unknown
-from rewardlab.learning.loop import Measures, Plan, Trained, train
 from rewardlab.policy.decoding import Policy, reply_to
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.policy.likelihood import Examples, likelihood_plan
@@ -22,7 +22,7 @@ from rewardlab.replies.rewards import SequenceReward, UserModel
 from rewardlab.replies.sentiment import PretrainedSentiment, Sentiment
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
-from rewardlab.scorers import ScorerLike, name_of
+from rewardlab.training.loop import Measures, Plan, Trained, train
 
 REWARDS = (
     "current",

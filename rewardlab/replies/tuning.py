@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.learning.loop import Measures, Plan, adam
 from rewardlab.policy.decoding import Policy, Sampling, generate
 from rewardlab.policy.likelihood import Examples, force, mean_length
 from rewardlab.policy.storage import copy_of
@@ -18,6 +17,7 @@ from rewardlab.replies.monte_carlo import follow
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.sentiment import Sentiment
 from rewardlab.replies.settings import Settings
+from rewardlab.training.loop import Measures, Plan, adam
 
 # Each with its λ, the weight of the reward against likelihood, unless `rl_weight` gives another.
 ESTIMATORS = {

@@ -9,14 +9,14 @@ import torch
 from tqdm import tqdm
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardlab.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.returns import Floats
+from rewardlab.core.scores import Scores, label_for
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.files import PathLike
 from rewardlab.formats.chat import as_conversation, message_text
-from rewardlab.learning.hardware import best_device
-from rewardlab.returns import Floats
-from rewardlab.reward.encoders import loading, position_limit
-from rewardlab.scores import Scores, label_for
+from rewardlab.reward.neural.encoders import loading, position_limit
+from rewardlab.storage.reading import PathLike
+from rewardlab.training.devices import best_device
 
 
 def load_classifier(name: PathLike, what: str) -> tuple[Any, Any, list[str]]:

@@ -17,12 +17,21 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from rewardlab import processes
-from rewardlab.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.returns import Floats
+from rewardlab.core.scores import Scores, Training, label_for
 from rewardlab.errors import InputError, unknown
-from rewardlab.files import PathLike, digest
-from rewardlab.learning.hardware import best_device, uses_bf16
-from rewardlab.learning.weights import (
+from rewardlab.reward.neural.encoders import plain_text_tokenizer, rebuild
+from rewardlab.reward.neural.inputs import INPUT_VERSION, Style
+from rewardlab.reward.neural.network import RewardNetwork
+from rewardlab.reward.neural.settings import Config
+from rewardlab.reward.neural.soft import last_rewards, require_soft_input
+from rewardlab.reward.neural.tokens import Layout, Reader, cut_notes
+from rewardlab.storage import processes
+from rewardlab.storage.manifests import opened, within_run
+from rewardlab.storage.reading import PathLike, digest
+from rewardlab.training.devices import best_device, uses_bf16
+from rewardlab.training.weights import (
     prefixed,
     restored,
     save_weights,
@@ -31,15 +40,6 @@ from rewardlab.learning.weights import (
     stored_weights,
     under,
 )
-from rewardlab.manifests import opened, within_run
-from rewardlab.returns import Floats
-from rewardlab.reward.config import Config
-from rewardlab.reward.encoders import plain_text_tokenizer, rebuild
-from rewardlab.reward.inputs import INPUT_VERSION, Style
-from rewardlab.reward.network import RewardNetwork
-from rewardlab.reward.soft import last_rewards, require_soft_input
-from rewardlab.reward.tokens import Layout, Reader, cut_notes
-from rewardlab.scores import Scores, Training, label_for
 
 MODEL_FORMAT = 1
 _BLOCK = 512  # rollouts scored together; duplicates within a block are encoded once

@@ -11,23 +11,24 @@ from typing import Any
 
 import torch
 
-from rewardlab import processes, runs
-from rewardlab.corpus import Corpus, Dialogue, hashed_fraction
+from rewardlab.core.corpus import Corpus, Dialogue, hashed_fraction
+from rewardlab.core.labels import label_of, resolve_label, source_means, successful
 from rewardlab.errors import InputError, listing
-from rewardlab.files import PathLike, digest
-from rewardlab.labels import label_of, resolve_label, source_means, successful
-from rewardlab.learning.hardware import best_device
-from rewardlab.learning.progress import Progress
-from rewardlab.reward.config import Config, make_config
-from rewardlab.reward.damage import damages
-from rewardlab.reward.encoders import Encoder, make_encoder, position_limit
-from rewardlab.reward.fitting import fit
-from rewardlab.reward.inputs import Style, turn_texts
 from rewardlab.reward.model import Experience, RewardModel, dialogue_mark
-from rewardlab.reward.network import RewardNetwork
-from rewardlab.reward.objective import Objective, learnable
-from rewardlab.reward.tokens import Layout, Reader
-from rewardlab.writing import write_json_lines
+from rewardlab.reward.neural.damage import damages
+from rewardlab.reward.neural.encoders import Encoder, make_encoder, position_limit
+from rewardlab.reward.neural.fitting import fit
+from rewardlab.reward.neural.inputs import Style, turn_texts
+from rewardlab.reward.neural.network import RewardNetwork
+from rewardlab.reward.neural.objective import Objective, learnable
+from rewardlab.reward.neural.settings import Config, make_config
+from rewardlab.reward.neural.tokens import Layout, Reader
+from rewardlab.storage import processes
+from rewardlab.storage.reading import PathLike, digest
+from rewardlab.storage.writing import write_json_lines
+from rewardlab.training import runs
+from rewardlab.training.checkpoints import Progress
+from rewardlab.training.devices import best_device
 
 VALID_SHARE = 0.2  # of the training dialogues, when no others are given
 _STEPS, _EPOCHS = 600, (2, 12)  # max_epochs=None aims at this many steps, within these epochs

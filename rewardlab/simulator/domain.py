@@ -7,7 +7,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from rewardlab.files import digest
+from rewardlab.storage.reading import digest
 
 ANY = "dontcare"
 Venue = Mapping[str, str]  # it has a "name", and lacks the slots whose cell is missing

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
-from rewardlab.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.pivotal import with_pivotal
+from rewardlab.core.slots import goal_domains, placeholders
 from rewardlab.multiwoz.text import bleu
-from rewardlab.pivotal import with_pivotal
 from rewardlab.simulator.actions import full_act
 from rewardlab.simulator.acts import Act
 from rewardlab.simulator.agents import hand_written
@@ -14,7 +15,6 @@ from rewardlab.simulator.conversation import MOST_TURNS, Conversation, Setting
 from rewardlab.simulator.domain import generated_domain
 from rewardlab.simulator.transcripts import as_rollout
 from rewardlab.simulator.user import Manner
-from rewardlab.slots import goal_domains, placeholders
 
 _DOMAIN = generated_domain()
 VENUES = {venue["name"]: {slot: venue[slot] for slot in _DOMAIN.slots} for venue in _DOMAIN.venues}

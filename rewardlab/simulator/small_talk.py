@@ -2,7 +2,7 @@
 
 from random import Random
 
-from rewardlab.corpus import Corpus, Rollout, Turn
+from rewardlab.core.corpus import Corpus, Rollout, Turn
 
 _WHEN = ("today", "yesterday", "this morning", "last week", "on Friday")
 _NEWS = {

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from random import Random
 
-from rewardlab.corpus import Rollout, Turn
+from rewardlab.core.corpus import Rollout, Turn
+from rewardlab.core.slots import describe_goal
 from rewardlab.simulator import phrases
 from rewardlab.simulator.conversation import Conversation
-from rewardlab.slots import describe_goal
 
 _KINDS = {"request": "question", "bye": "goodbye", "more": "request more"}
 

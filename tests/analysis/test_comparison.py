@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rewardlab as rl
-from rewardlab.scores import Training
+from rewardlab.core.scores import Training
 from tests.helpers import figure, rollout, scored
 
 

@@ -29,9 +29,9 @@ def seconds(action, *arguments):
 
 def untrained(corpus, preset=None, **options):
     """It scores as fast as a trained one."""
-    from rewardlab.reward.config import make_config
     from rewardlab.reward.model import Experience
-    from rewardlab.reward.network import RewardNetwork
+    from rewardlab.reward.neural.network import RewardNetwork
+    from rewardlab.reward.neural.settings import make_config
     from rewardlab.reward.training import prepare
 
     config = make_config(preset, **options)

@@ -5,7 +5,7 @@ import time
 import torch
 
 import rewardlab as rl
-from rewardlab.reward.config import DEFAULT_ENCODER
+from rewardlab.reward.neural.settings import DEFAULT_ENCODER
 from tests.benchmarks.common import SPLIT, multiwoz
 from tests.helpers import figure
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from rewardlab.analysis.figures import read_table, save_figures
-from rewardlab.cli import main
-from rewardlab.reward.config import DEFAULT_ENCODER
+from rewardlab.cli.commands import main
+from rewardlab.plots.figures import read_table, save_figures
+from rewardlab.reward.neural.settings import DEFAULT_ENCODER
 from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
 
 PARAMETERS = {

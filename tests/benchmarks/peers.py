@@ -11,13 +11,13 @@ import torch
 import transformers as hf
 
 import rewardlab as rl
-from rewardlab.learning.hardware import uses_bf16
-from rewardlab.reward.config import DEFAULT_ENCODER, make_config
-from rewardlab.reward.fitting import make_optimizer, take_step
-from rewardlab.reward.inputs import turn_texts
-from rewardlab.reward.network import RewardNetwork
+from rewardlab.core.slots import flat_text
+from rewardlab.reward.neural.fitting import make_optimizer, take_step
+from rewardlab.reward.neural.inputs import turn_texts
+from rewardlab.reward.neural.network import RewardNetwork
+from rewardlab.reward.neural.settings import DEFAULT_ENCODER, make_config
 from rewardlab.reward.training import prepare
-from rewardlab.slots import flat_text
+from rewardlab.training.devices import uses_bf16
 from tests.benchmarks.common import SPLIT, multiwoz, seconds, untrained
 
 TURNS, TOKENS = 20, 150  # to which the published code pads every rollout

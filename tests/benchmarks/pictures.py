@@ -4,9 +4,9 @@ import tempfile
 from pathlib import Path
 
 import rewardlab as rl
-from rewardlab.analysis.figures import figure_tables, save_figures
-from tests.analysis.lab import command, notebook_page
+from rewardlab.plots.figures import figure_tables, save_figures
 from tests.benchmarks.common import FIGURES
+from tests.explorer.lab import command, notebook_page
 from tests.helpers import ROOT
 
 RUN, DIALOGUE = ROOT / "runs" / "demo", "demo0233"  # a test dialogue with two kinds of mistake

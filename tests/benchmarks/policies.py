@@ -7,8 +7,8 @@ import sys
 import time
 
 from rewardlab import policy as policies
-from rewardlab.analysis.figures import save_figures
-from rewardlab.analysis.markup import by_method
+from rewardlab.plots.figures import save_figures
+from rewardlab.plots.markup import by_method
 from rewardlab.policy.methods import METHODS
 from tests.benchmarks.common import FIGURES, MULTIWOZ, WORK
 

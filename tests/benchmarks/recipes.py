@@ -15,9 +15,9 @@ from typing import NamedTuple
 import pandas as pd
 
 import rewardlab as rl
-from rewardlab.analysis import tables
-from rewardlab.analysis.figures import save_figures
-from rewardlab.reward.config import DEFAULT_ENCODER, PRESETS
+from rewardlab.plots import tables
+from rewardlab.plots.figures import save_figures
+from rewardlab.reward.neural.settings import DEFAULT_ENCODER, PRESETS
 from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 
 from rewardlab import replies
-from rewardlab.analysis.figures import save_figures
-from rewardlab.analysis.markup import by_method
 from rewardlab.managers.study import over_runs
+from rewardlab.plots.figures import save_figures
+from rewardlab.plots.markup import by_method
 from rewardlab.policy.decoding import draw, generate, sampling_logits, up_to_end
 from rewardlab.replies.chats import context_of
 from rewardlab.replies.monte_carlo import prefix_values

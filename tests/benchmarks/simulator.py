@@ -15,10 +15,10 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.analysis.figures import save_figures
-from rewardlab.analysis.markup import by_method
 from rewardlab.managers.learned import TEACHERS
 from rewardlab.managers.study import over_runs
+from rewardlab.plots.figures import save_figures
+from rewardlab.plots.markup import by_method
 from rewardlab.simulator.conversation import SETTINGS, SUCCESS_REWARD
 from tests.benchmarks.common import FIGURES, WORK
 from tests.helpers import SHARED

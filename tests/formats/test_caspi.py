@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.reward.inputs import Style, turn_texts
+from rewardlab.reward.neural.inputs import Style, turn_texts
 from tests.helpers import SHARED, needs_data
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import rewardlab as rl
-from rewardlab.labels import label_of, resolve_label
+from rewardlab.core.labels import label_of, resolve_label
 from tests.helpers import ROOT
 
 PAGE = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rewardlab.cli import main
+from rewardlab.cli.commands import main
 from rewardlab.formats import download
 from tests.helpers import SHARED, needs_data
 

@@ -7,12 +7,12 @@ import torch
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.learning import loop
 from rewardlab.managers.experience import Episodes, Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
 from rewardlab.managers.network import Manager
 from rewardlab.managers.study import over_runs
 from rewardlab.simulator.domain import generated_domain
+from rewardlab.training import loop
 from tests.policy.toys import gradient, relative_error
 
 DOMAIN = generated_domain()

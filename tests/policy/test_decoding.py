@@ -8,7 +8,7 @@ from rewardlab.policy.decoding import Context, Sampling, generate, reply_to, tea
 from rewardlab.policy.storage import load_policy, new_policy, save_policy
 from tests.helpers import tiny_tokenizer
 from tests.policy.toys import CONTEXT, every_reply, reply_log_probs, tiny_policy
-from tests.reward.test_encoders import BART
+from tests.reward.neural.test_encoders import BART
 
 CONTEXTS = [Context("a b c d e", ("x",)), Context("b"), Context("e d", ("x", "y")), Context("")]
 MARKERS = {"eos_token_id": 0, "pad_token_id": 1, "decoder_start_token_id": 1}

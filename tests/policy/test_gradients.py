@@ -10,13 +10,13 @@ import torch
 from torch.nn import functional
 
 import rewardlab as rl
+from rewardlab.core.scorers import FunctionScorer
 from rewardlab.policy import episodes, objectives, recurrent
 from rewardlab.policy.decoding import Replies, Sampling
 from rewardlab.policy.likelihood import force, likelihood_loss
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.tasks import Task
 from rewardlab.policy.tuning import gumbel_term, leave_one_out_term
-from rewardlab.scorers import FunctionScorer
 from tests.helpers import rollout
 from tests.policy.toys import every_reply, gradient, relative_error, reply_log_probs, tiny_policy
 

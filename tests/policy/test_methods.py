@@ -8,13 +8,13 @@ import torch
 
 import rewardlab as rl
 from rewardlab import policy as policies
-from rewardlab.learning import loop
 from rewardlab.policy import episodes
 from rewardlab.policy.evaluation import distinct_ngrams, measures
 from rewardlab.policy.recurrent import LatentPolicy, word_vocabulary
 from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.supervised import folds_of
 from rewardlab.policy.tasks import answered
+from rewardlab.training import loop
 from tests.helpers import SHARED, figure, needs_data, rollout
 
 SMALL = {

@@ -8,8 +8,8 @@ import torch
 from filelock import FileLock
 
 import rewardlab as rl
-from rewardlab.reward import fitting
-from rewardlab.reward.config import PRESETS, Config, make_config
+from rewardlab.reward.neural import fitting
+from rewardlab.reward.neural.settings import PRESETS, Config, make_config
 from tests.helpers import figure, good_and_bad, rollout
 
 QUICK = {"encoder": "scratch", "max_epochs": 2}

@@ -1,0 +1,32 @@
+from . import losses as losses
+from . import multiwoz as multiwoz
+from . import plots as plots
+from .analysis.comparison import compare as compare
+from .analysis.comparison import shortcuts as shortcuts
+from .analysis.comparison import systems as systems
+from .analysis.probes import probe as probe
+from .analysis.turn_credit import agreement as agreement
+from .analysis.turn_credit import credit as credit
+from .analysis.turn_credit import doubt as doubt
+from .analysis.verdicts import verdict as verdict
+from .core.corpus import Corpus as Corpus
+from .core.corpus import Rollout as Rollout
+from .core.corpus import Turn as Turn
+from .core.pivotal import mark_pivotal as mark_pivotal
+from .core.scorers import score as score
+from .core.scores import Scores as Scores
+from .errors import InputError as InputError
+from .explorer.widget import explore as explore
+from .export.returns import advantages as advantages
+from .export.returns import export_returns as export_returns
+from .export.trainers import best_of as best_of
+from .export.trainers import reward_function as reward_function
+from .export.trainers import token_advantages as token_advantages
+from .formats.load import load_corpus as load_corpus
+from .formats.native import save_corpus as save_corpus
+from .reward.classifier import ClassifierScorer as ClassifierScorer
+from .reward.model import RewardModel as RewardModel
+from .reward.training import train as train
+from .simulator.restaurants import demo_corpus as demo_corpus
+
+__version__: str

@@ -1,0 +1,1 @@
+"""The `rewardlab` command: its arguments, and running notebooks."""

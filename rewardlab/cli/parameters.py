@@ -1,0 +1,78 @@
+"""A notebook's parameters: read from its tagged cell, and checked before anything runs.
+
+papermill alone only warns of an unknown name, and reads `false` as text and `007` as 7.
+"""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rewardlab.errors import InputError, unknown
+from rewardlab.storage.reading import read_json
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: 'a list, such as \'["a", "b"]\'',
+    dict: "a mapping, such as '{\"name\": 1}'",
+}
+
+
+def defaults_of(notebook: Path) -> dict[str, Any]:
+    content = read_json(notebook)
+    if not isinstance(content, dict) or "cells" not in content:
+        raise InputError(f"{notebook} is not a notebook.")
+    defaults = {}
+    for cell in content["cells"]:
+        if "parameters" in cell["metadata"].get("tags", ()):
+            try:
+                for line in ast.parse("".join(cell["source"])).body:
+                    if isinstance(line, ast.Assign | ast.AnnAssign) and line.value:
+                        target = line.targets[0] if isinstance(line, ast.Assign) else line.target
+                        defaults[ast.unparse(target)] = ast.literal_eval(line.value)
+            except (SyntaxError, ValueError):
+                raise InputError(
+                    f"{notebook}: its parameters cell must hold only `name = literal` lines."
+                ) from None
+    return defaults
+
+
+def typed(given: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Command-line text as values of the kind that each default has."""
+    for name in given:
+        if name not in defaults:
+            raise unknown("parameter", name, defaults)
+    return {name: _value(name, text, defaults[name]) for name, text in given.items()}
+
+
+def _value(name: str, text: str, default: object) -> Any:
+    kind = type(default)
+    if kind is str:
+        return text
+    try:
+        value = _literal(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError):
+        value = text
+    if kind is list and not text.lstrip().startswith("["):
+        return [text]
+    if kind is float and type(value) is int:
+        return float(value)
+    if default is not None and type(value) is not kind:
+        raise InputError(f"The parameter {name} must be {_KINDS.get(kind, kind.__name__)}, not {text!r}.")
+    return value
+
+
+def _literal(node: ast.expr) -> Any:
+    """A Python or JSON literal, in which a bare word is text: `{loss: [listnet, listmle]}`."""
+    if isinstance(node, ast.Name):
+        return _WORDS.get(node.id.lower(), node.id)
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_literal(item) for item in node.elts]
+    if isinstance(node, ast.Dict):
+        return {
+            _literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key
+        }
+    return ast.literal_eval(node)

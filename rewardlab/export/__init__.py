@@ -1,0 +1,1 @@
+"""Rewards out: returns, advantages, and what trainers call."""

@@ -1,0 +1,65 @@
+"""What a turn was truly worth, from continuations of copies of the simulator."""
+
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+from tqdm import trange
+
+from rewardlab.core.corpus import Corpus
+from rewardlab.core.returns import Floats
+from rewardlab.errors import InputError
+from rewardlab.simulator.agents import Agent, finish
+from rewardlab.simulator.conversation import Conversation, setting_of
+from rewardlab.simulator.domain import Domain
+from rewardlab.simulator.transcripts import as_rollout
+
+
+def play_with_credit(talk: Conversation, agent: Agent, continuations: int) -> Floats:
+    """Play to the end, and give each turn the change across it in the agent's chance of success.
+
+    A turn is the user's words and the system's reply, so the chance is taken just after each reply,
+    before the user reacts. The credits sum to the outcome less the chance at the start.
+    """
+    if continuations < 1:
+        raise InputError(f"continuations must be at least 1, not {continuations}.")
+    rng = Random(f"{talk.dialogue}:continuations")
+
+    def chance(action: int | None) -> float:
+        forks = [talk.fork(rng) for _ in range(continuations)]
+        for fork in forks if action is not None else ():
+            fork.take(action)  # type: ignore[arg-type]
+        return float(np.mean([finish(fork, agent).success for fork in forks]))
+
+    chances = [chance(None)]
+    while not talk.is_over:
+        action = agent(talk.belief, talk.mask(), talk.rng)
+        chances.append(chance(action))
+        talk.take(action)
+    return np.diff(chances)
+
+
+def true_credit(
+    agent: Agent,
+    domain: Domain,
+    setting: int,
+    *,
+    dialogues: int = 100,
+    continuations: int = 64,
+    step: float = 0.25,
+) -> Corpus:
+    """Rollouts whose `Turn.label` is the true credit, which `rl.credit` judges a reward against.
+
+    It is rounded to multiples of `step`, so that sampling noise alone seldom makes one turn the better.
+    """
+    rollouts = []
+    for index in trange(dialogues, desc="Continuing", unit="dialogue", delay=2):
+        talk = Conversation(domain, setting_of(setting), f"credit{index:04}", Random(f"credit:{index}"))
+        credits = play_with_credit(talk, agent, continuations)
+        labels = (credits / step).round() * step + 0.0 if step else credits
+        rollout = as_rollout(talk, "0")
+        turns = (
+            replace(turn, label=label) for turn, label in zip(rollout.turns, labels.tolist(), strict=True)
+        )
+        rollouts.append(replace(rollout, turns=tuple(turns)))
+    return Corpus.from_rollouts(rollouts)

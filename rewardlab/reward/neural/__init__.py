@@ -1,0 +1,1 @@
+"""The neural kind: an encoder reads each turn, and a head gives its reward."""

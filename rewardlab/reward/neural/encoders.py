@@ -1,0 +1,194 @@
+"""Pretrained and from-scratch text encoders, with their tokenizers."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig
+
+from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.errors import InputError, listing
+from rewardlab.reward.neural.settings import SCRATCH
+
+_MOST_NEW_WORDS = 300
+SCRATCH_WORDS = 8000
+MARKERS = {"<pad>": 0, "<unk>": 1, "<s>": 2, "</s>": 3}
+# Half-precision weights do not train, so they are widened whatever the checkpoint holds.
+MODEL_OPTIONS = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": "eager"}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    module: Any
+    architecture: dict[str, Any]  # all that `rebuild` needs
+    tokenizer: Tokenizer
+    start: int | None
+    separator: int
+
+
+def make_encoder(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:
+    """An encoder ready to train, whose vocabulary has the bracketed words of `texts`."""
+    with quiet_transformers():
+        return _scratch(texts, dropout) if name == SCRATCH else _pretrained(name, texts, dropout)
+
+
+def word_tokenizer(texts: Sequence[str], min_count: int = 1, most_words: int = SCRATCH_WORDS) -> Tokenizer:
+    """Lower-case words and placeholders, after the four `MARKERS`."""
+    splitter = pre_tokenizers.BertPreTokenizer()
+    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(text.lower()))
+    common = sorted((w for w in counts if counts[w] >= min_count), key=lambda word: (-counts[word], word))
+    vocabulary = {word: i for i, word in enumerate([*MARKERS, *common[:most_words]])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), splitter
+    tokenizer.add_tokens(sorted({word.lower() for word in _bracketed(texts)}))
+    return tokenizer
+
+
+def load_pretrained(
+    kind: Any, name: str, texts: Sequence[str], dropout: float | None, what: str = "encoder"
+) -> tuple[Any, Any, Tokenizer]:
+    """A whole model through the Auto class `kind`, its tokenizer, and a plain copy of that.
+
+    The model and the copy also know the bracketed words of `texts`.
+    """
+    advice = f"Give a Hugging Face model's name or folder, or {what}='scratch', which needs no download."
+    with loading(what, name, advice):
+        config = _with_dropout(AutoConfig.from_pretrained(name, trust_remote_code=False), dropout)
+        wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, info = kind.from_pretrained(name, config=config, output_loading_info=True, **MODEL_OPTIONS)
+    unused = ("pooler", "decoder") if config.is_encoder_decoder and kind is AutoModel else ("pooler",)
+    if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
+        raise InputError(f"The {what} {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
+    if len(wrapper) <= len(wrapper.all_special_ids):
+        raise InputError(f"The {what} {name!r} has no tokenizer files. Save its tokenizer beside it.")
+    tokenizer = plain_text_tokenizer(Tokenizer.from_str(wrapper.backend_tokenizer.to_str()))
+    _add_words(model, tokenizer, _bracketed(texts))
+    return model, wrapper, tokenizer
+
+
+def architecture_of(model: Any) -> dict[str, Any]:
+    return {key: value for key, value in model.config.to_dict().items() if not key.startswith("_")}
+
+
+def rebuild(architecture: dict[str, Any]) -> Any:
+    """An encoder of a stored shape, with weights still to be loaded."""
+    return _encoder_of(from_architecture(AutoModel, architecture))
+
+
+def from_architecture(kind: Any, architecture: dict[str, Any]) -> Any:
+    """One of transformers' own models, through the Auto class `kind`."""
+    with quiet_transformers():
+        return kind.from_config(AutoConfig.for_model(**_without_code(architecture)), **MODEL_OPTIONS)
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """These keys can name code beside the model or on a hub. The folder may be someone else's."""
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if key != "auto_map" and "implementation" not in str(key)
+    }
+
+
+def position_limit(architecture: dict[str, Any]) -> int | None:
+    """The longest input. RoBERTa and its kin keep their first two positions for padding."""
+    limit = architecture.get("max_position_embeddings") or architecture.get("n_positions")
+    if not limit or limit < 0:
+        return None
+    return int(limit - 2 if limit % 8 == 2 else limit)
+
+
+def plain_text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
+    """No cutting or padding of its own, and `[SEP]` typed by a user stays text."""
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Loading reports list every unused weight. The missing ones are checked here instead."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(what: str, name: str, advice: str) -> Iterator[None]:
+    """Whatever transformers makes of a missing, damaged or hostile model becomes one short error."""
+    try:
+        with quiet_transformers():
+            yield
+    except UnpicklingError:  # torch's own message advises loading it unsafely
+        raise InputError(
+            f"Cannot load the {what} {name!r}: its weights are damaged, or hold code, which is never run.\n"
+            "Use a copy saved as safetensors."
+        ) from None
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"Cannot load the {what} {name!r}: {str(error).splitlines()[0]}\n{advice}") from None
+
+
+def _bracketed(texts: Sequence[str]) -> list[str]:
+    counts = Counter(found[0] for text in texts for found in PLACEHOLDER.finditer(text))
+    return sorted(sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_NEW_WORDS])
+
+
+def _pretrained(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:
+    model, wrapper, tokenizer = load_pretrained(AutoModel, name, texts, dropout)
+    start = _first_given(wrapper.cls_token_id, wrapper.bos_token_id)
+    separator = _first_given(wrapper.sep_token_id, wrapper.eos_token_id, wrapper.pad_token_id) or 0
+    return Encoder(_encoder_of(model), architecture_of(model), tokenizer, start, separator)
+
+
+def _add_words(model: Any, tokenizer: Tokenizer, words: list[str]) -> None:
+    """Each new word starts as the mean of its old pieces, so `[hotel_phone]` is near "phone"."""
+    words = [word for word in words if tokenizer.token_to_id(word) is None]
+    spelled = [tokenizer.encode(word[1:-1].replace("_", " "), add_special_tokens=False).ids for word in words]
+    tokenizer.add_tokens(words)
+    if tokenizer.get_vocab_size() > model.get_input_embeddings().num_embeddings:
+        model.resize_token_embeddings(tokenizer.get_vocab_size(), mean_resizing=False)
+    table = model.get_input_embeddings().weight.data
+    for word, pieces in zip(words, spelled, strict=True):
+        if pieces:
+            table[tokenizer.token_to_id(word)] = table[pieces].mean(0)
+
+
+def _scratch(texts: Sequence[str], dropout: float | None) -> Encoder:
+    tokenizer = word_tokenizer(texts)
+    shape = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
+    config = _with_dropout(BertConfig(vocab_size=tokenizer.get_vocab_size(), **shape), dropout)
+    model = AutoModel.from_config(config, **MODEL_OPTIONS)
+    return Encoder(_encoder_of(model), architecture_of(model), tokenizer, MARKERS["<s>"], MARKERS["</s>"])
+
+
+def _encoder_of(model: Any) -> Any:
+    encoder = model.get_encoder() if model.config.is_encoder_decoder else model
+    if getattr(encoder, "pooler", None) is not None:
+        encoder.pooler = None
+    return encoder
+
+
+def _with_dropout(config: Any, dropout: float | None) -> Any:
+    for name, value in config.to_dict().items():
+        if dropout is not None and isinstance(value, float) and ("dropout" in name or "pdrop" in name):
+            setattr(config, name, float(dropout))
+    return config
+
+
+def _first_given(*ids: int | None) -> int | None:
+    return next((one for one in ids if one is not None), None)

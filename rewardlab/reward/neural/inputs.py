@@ -1,0 +1,192 @@
+"""How a turn becomes text.
+
+This is part of every stored model: whatever changes the text must raise INPUT_VERSION and keep
+the old way for old models. A turn's text never depends on later turns, and never holds a metric,
+an annotation, the source's name or another rollout's words.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rewardlab.core.corpus import Corpus, Rollout, Turn
+from rewardlab.core.slots import (
+    NO_VALUE,
+    PLACEHOLDER,
+    flat_text,
+    goal_domains,
+    placeholders,
+    requested,
+    slot_kind,
+    state_slot,
+)
+
+INPUT_VERSION = 1
+_OFFERS = frozenset(("name", "trainid"))
+_SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer
+_WORD = re.compile(r"[^][\s,.!?]+")
+_TELLING_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
+
+Beliefs = dict[str, str]  # the system's own state in one domain
+Fit = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
+
+
+class TurnText(NamedTuple):
+    """The parts of a turn's input, in the order in which the encoder reads them.
+
+    In a ledger, the state says what the action achieves, and the two are read apart.
+    `silence` is then the state as it would be had the turn said nothing.
+    """
+
+    state: str
+    user: str
+    action: str
+    goal: str
+    silence: str | None = None
+
+
+@dataclass
+class _Memory:
+    """What a rollout has said so far in one domain."""
+
+    said: dict[str, Beliefs] = field(default_factory=dict)  # each kind, with the state when last given
+    offer: Fit | None = None  # how the state stood at the last offer
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one model writes its turns, with what it took from the training goals. Stored with it."""
+
+    input: str
+    action: str = "response"
+    shared_goal: str = ""  # a start that all goals have, which is left out
+    values: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "hotel area": ["east", ...]
+
+    @classmethod
+    def of(cls, corpus: Corpus, input: str, action: str) -> "Style":
+        goals = list({goal_text(rollout) for rollout in corpus.rollouts} - {""})
+        shared = os.path.commonprefix(goals)
+        if len(goals) > 1:
+            shared = shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
+        values: dict[str, set[str]] = {}
+        for dialogue in corpus:
+            for domain, part in goal_domains(dialogue.goal).items():
+                for slot, value in part.get("info", {}).items():
+                    if _TELLING_VALUE.fullmatch(word := str(value).lower()):
+                        values.setdefault(f"{domain} {slot}", set()).add(word)
+        return cls(input, action, shared, {name: sorted(words) for name, words in values.items()})
+
+
+def turn_texts(rollout: Rollout, style: Style) -> Iterator[TurnText]:
+    by_act = style.action == "act"
+    parts, goal = goal_domains(rollout.goal), goal_text(rollout)
+    memories: dict[str, _Memory] = {}
+    for turn in rollout.turns:
+        said = turn.act if by_act else turn.response
+        if style.input == "published":
+            yield TurnText(_slot_names(turn.state), "", said, goal)
+            continue
+        given = _act_slots(said) if by_act else placeholders(said)
+        state = [] if parts and isinstance(turn.state, Mapping) else [flat_text(turn.state)]
+        silence = list(state)
+        for domain in (parts or [""]) if turn.domains is None else turn.domains:
+            memory, part = memories.setdefault(domain, _Memory()), parts.get(domain, {})
+            believed = _believed(turn, domain)
+            fit = _fit(believed, part) if part and isinstance(turn.state, Mapping) else []
+            standing = [f"{domain} [unasked]" if parts and not part else domain]
+            standing += [f"[{how}] {slot}" for how, slot in fit] + _recall(memory, part)
+            silence += standing
+            state += standing
+            if style.input == "ledger":
+                state += _gifts(memory, part, given, believed) + _claims(said, domain, part, style)
+            memory.said |= dict.fromkeys(given, believed)
+            if _OFFERS.intersection(given):
+                memory.offer = fit
+        summary = " ".join(filter(None, state))
+        if not parts:
+            yield TurnText(summary, turn.user, said, goal.removeprefix(style.shared_goal).strip())
+        elif style.input == "ledger":
+            plain = PLACEHOLDER.sub(lambda found: f"[{slot_kind(found[1])}]", _SPLIT_ENDING.sub("", said))
+            yield TurnText(summary, "", plain, "", " ".join(filter(None, silence)))
+        else:
+            yield TurnText(summary, "", said, "")
+
+
+def goal_text(rollout: Rollout) -> str:
+    parts = goal_domains(rollout.goal)
+    return " ".join(f"[{name}] {flat_text(part)}" for name, part in parts.items()) or flat_text(rollout.goal)
+
+
+def _recall(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
+    """What was still open before this turn, and what was amiss at the last offer."""
+    words = [f"[open] {kind}" for kind in requested(part) if kind not in memory.said]
+    if memory.offer is not None:
+        words += ["[offered]", *(f"[had_{how}] {slot}" for how, slot in memory.offer if how != "agrees")]
+    return words
+
+
+def _gifts(memory: _Memory, part: Mapping[str, Any], given: list[str], believed: Beliefs) -> list[str]:
+    """What this turn gives. Once the state has changed, the same slot may hold something new."""
+    asked, gifts = requested(part), []
+    for kind in sorted(set(given)):
+        if kind in memory.said:
+            gifts.append(f"[{'repeats' if memory.said[kind] == believed else 'updates'}] {kind}")
+        else:
+            gifts.append(f"[{'answers' if kind in asked else 'adds'}] {kind}")
+    return gifts
+
+
+def _claims(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
+    """Which of the goal's values the turn spells out, and for which it names another goal's."""
+    words = _WORD.findall(PLACEHOLDER.sub("", said).lower())
+    plain, distinct, claims = f" {' '.join(words)} ", set(words), []
+    for slot, value in sorted(part.get("info", {}).items()):
+        if f" {str(value).lower()} " in plain:
+            claims.append(f"[states] {slot}")
+        elif not distinct.isdisjoint(style.values.get(f"{domain} {slot}", ())):
+            claims.append(f"[contradicts] {slot}")
+    return claims
+
+
+def _believed(turn: Turn, domain: str) -> Beliefs:
+    slots = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
+    return _filled(slots) if isinstance(slots, Mapping) else {}
+
+
+def _fit(believed: Beliefs, part: Mapping[str, Any]) -> Fit:
+    """The system's own state against the goal's constraints, by comparing their words."""
+    wanted = _filled(part.get("info", {}))
+    book = part["book"] if isinstance(part.get("book"), Mapping) else {}
+    booking = {slot: value for slot, value in _filled(book).items() if "invalid" not in slot}
+    fit = [
+        ("lacks" if slot not in believed else "agrees" if believed[slot] == value else "differs", slot)
+        for slot, value in sorted(wanted.items())
+    ]
+    fit += [("extra", slot) for slot in sorted(believed) if slot not in wanted and slot not in booking]
+    if booking and booking.keys() <= believed.keys():
+        fit.append(("agrees" if booking.items() <= believed.items() else "differs", "book"))
+    return fit
+
+
+def _filled(slots: Mapping[str, Any]) -> dict[str, str]:
+    named = {state_slot(slot): str(value).lower() for slot, value in slots.items()}
+    return {slot: value for slot, value in named.items() if value not in NO_VALUE}
+
+
+def _act_slots(act: str) -> list[str]:
+    """An act names its slots as bare words, `[hotel] [inform] name phone`; a request gives none."""
+    given = re.sub(r"\[request\][^[]*", " ", act)
+    return [slot_kind(word) for word in PLACEHOLDER.sub(" ", given).split()]
+
+
+def _slot_names(state: str | Mapping[str, Any]) -> str:
+    """The published state: `[hotel] area stars`, without the values."""
+    if isinstance(state, str):
+        return state
+    return " ".join(
+        f"[{name}] {' '.join(slots)}" if isinstance(slots, Mapping) else name
+        for name, slots in state.items()
+        if slots
+    )

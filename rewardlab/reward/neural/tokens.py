@@ -1,0 +1,109 @@
+"""From a rollout's text to token ids, each distinct piece of text tokenized once."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from rewardlab.core.corpus import Rollout
+from rewardlab.reward.neural.inputs import Style, TurnText, turn_texts
+
+Tokens = tuple[int, ...]
+
+PUBLISHED_PART = 50  # tokens in each part of the published input, its closing marker included
+_PARTS = ("state", "user", "action", "goal")
+_CONTEXT_SHARES = {"state": 96, "user": 128, "goal": 64}  # claimed in this order
+
+
+class TurnInput(NamedTuple):
+    """What the network reads for a turn. The others are empty unless `main` is a ledger."""
+
+    main: Tokens
+    wording: Tokens = ()
+    silence: Tokens = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The length limit and marker tokens of one model. Stored with it."""
+
+    max_tokens: int
+    start: int | None
+    separator: int
+
+
+@dataclass(frozen=True)
+class Reader:
+    tokenizer: Tokenizer
+    style: Style
+    layout: Layout
+
+    def texts(self, rollout: Rollout) -> list[TurnText]:
+        return list(turn_texts(rollout, self.style))
+
+    def read(self, rollouts: Iterable[Rollout], cuts: Counter[str] | None = None) -> list[list[TurnInput]]:
+        """The input of every turn, by rollout. `cuts` counts the turns that had each part cut."""
+        return self.read_texts([self.texts(rollout) for rollout in rollouts], cuts)
+
+    def read_texts(
+        self, texts: Sequence[Sequence[TurnText]], cuts: Counter[str] | None = None
+    ) -> list[list[TurnInput]]:
+        distinct = Counter(text for turns in texts for text in turns)
+        pieces = list(dict.fromkeys(part for text in distinct for part in text if part is not None))
+        ids = dict(zip(pieces, self._ids(pieces), strict=True))
+        inputs = {}
+        for text, count in distinct.items():
+            whole = {name: ids[getattr(text, name)] for name in _PARTS}
+            inputs[text], cut = self._lay_out(whole, None if text.silence is None else ids[text.silence])
+            if cuts is not None:
+                cuts.update(dict.fromkeys(cut, count))
+        return [[inputs[text] for text in turns] for turns in texts]
+
+    def with_action(self, text: TurnText, action: list[int]) -> Tokens:
+        """A turn's input with these ids in place of its action's."""
+        whole = dict(zip(_PARTS, self._ids([getattr(text, name) for name in _PARTS]), strict=True))
+        return self._lay_out(whole | {"action": action}, None)[0].main
+
+    def _ids(self, pieces: Sequence[object]) -> Iterable[list[int]]:
+        for start in range(0, len(pieces), 4096):  # encodings are large, so few are held at once
+            batch = self.tokenizer.encode_batch_fast(pieces[start : start + 4096], add_special_tokens=False)
+            yield from (encoding.ids for encoding in batch)
+
+    def _lay_out(self, whole: dict[str, list[int]], silence: list[int] | None) -> tuple[TurnInput, list[str]]:
+        layout = self.layout
+        if self.style.input == "published":
+            keep = min(PUBLISHED_PART, layout.max_tokens // 3) - 1
+            kept, start = {name: part[-keep:] for name, part in whole.items() if name != "user"}, []
+        else:
+            kept = _share_room(whole, layout.max_tokens - len(whole) - 1)
+            start = [] if layout.start is None else [layout.start]
+
+        def joined(*names: str) -> Tokens:
+            return (*start, *(token for name in names for token in (*kept[name], layout.separator)))
+
+        cut = [name for name, part in kept.items() if len(part) < len(whole[name])]
+        if silence is None:
+            return TurnInput(joined(*kept)), cut
+        kept["silence"] = _cut(silence, len(kept["state"]))
+        return TurnInput(joined("state"), joined("action"), joined("silence")), cut
+
+
+def cut_notes(cuts: Counter[str]) -> list[str]:
+    names = {"action": "reply", "user": "observation"}
+    return [f"{count:,} turns had their {names.get(part, part)} cut to fit" for part, count in cuts.items()]
+
+
+def _share_room(whole: dict[str, list[int]], room: int) -> dict[str, list[int]]:
+    """The reply is served first, so context is cut before it is."""
+    kept = dict(whole)
+    for name, share in {"action": room, **_CONTEXT_SHARES}.items():
+        kept[name] = _cut(whole[name], min(share, room))
+        room -= len(kept[name])
+    return kept
+
+
+def _cut(part: list[int], size: int) -> list[int]:
+    """Both ends are kept."""
+    return part if len(part) <= size else part[: size - size // 2] + part[len(part) - size // 2 :]

@@ -1,0 +1,128 @@
+"""Every notebook at a small size, through the command, as a user runs it."""
+
+import json
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+
+import rewardlab as rl
+from rewardlab import sweeps
+from rewardlab.cli.commands import main
+from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
+from rewardlab.simulator.tool_use import tool_use_logs
+from tests.helpers import figure, write_lines
+
+
+def run(*notebooks, **parameters):
+    given = [word for name, value in parameters.items() for word in ("-p", name, str(value))]
+    return main(["run", *map(str, notebooks), *given])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, demo, parts):
+    folder = tmp_path_factory.mktemp("my {data}")
+    rl.save_corpus(demo, folder / "demo.jsonl")
+    ids = {name: part.ids for name, part in zip(("train", "valid", "test"), parts, strict=True)}
+    (folder / "split.json").write_text(json.dumps(ids))
+    return {"data": folder / "demo.jsonl", "split": folder / "split.json"}
+
+
+@pytest.fixture(scope="module")
+def job(small):
+    settings = small | {"out": small["data"].parent / "run {1}", "encoder": "scratch", "max_epochs": 1}
+    assert run(**settings, gamma=0.5, format="csv", unseen_sources='["hasty", "sloppy"]') == 0
+    return settings
+
+
+def test_the_main_job_leaves_a_whole_run(job, parts):
+    out = job["out"]
+    scores = rl.Scores.load(out)
+    assert scores.held_out().corpus.ids == parts[2].ids
+    assert {path.stem for path in (out / "notebooks").iterdir()} == set(MAIN_JOB)
+    returns = pd.read_csv(out / "exports" / "returns.csv")
+    first = scores.rewards[0]
+    assert returns["discounted_return"][0] == pytest.approx(first @ 0.5 ** np.arange(len(first)))
+    verdict = (out / "exports" / "verdict.txt").read_text(encoding="utf-8")
+    assert rl.verdict(scores.held_out()).headline in verdict
+    assert "sources left out of training" in verdict
+    for picture in ("agreement", "probes", "learning_curve", "total_vs_metric-bleu"):
+        assert all((out / "figures" / f"{picture}.{suffix}").is_file() for suffix in ("pdf", "png", "csv"))
+
+
+def test_a_saved_notebook_shows_a_static_explorer(job):
+    cells = nbformat.read(job["out"] / "notebooks" / "explore.ipynb", 4).cells
+    shown = next(cell for cell in cells if cell.id == "explore").outputs[-1].data
+    assert "rl-reward" in shown["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"epochs": 3}, "Unknown parameter 'epochs'"),
+        ({"gamma": 2}, "gamma must be"),
+        ({"probes": "no_such_module:probe"}, "Cannot find the function"),
+        ({"data": "absent.jsonl"}, "absent.jsonl does not exist"),
+        ({"seed": 1}, "seed: 0 there, 1 now"),
+    ],
+    ids=str,
+)
+def test_bad_input_gives_a_message_and_leaves_earlier_results_untouched(job, capfd, change, message):
+    before = contents(job["out"])
+    assert run(**job | change) == 2
+    error = capfd.readouterr().err
+    assert message in error
+    assert "Traceback" not in error
+    assert contents(job["out"]) == before
+
+
+def test_the_agents_notebook_goes_from_a_chat_log_to_advantages(tmp_path, capfd):
+    logs = write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=8))
+    assert (
+        run("agents", data=logs, out=tmp_path / "run", folds=2, options="{encoder: scratch, max_epochs: 1}")
+        == 0
+    )
+    assert "the data is too little to tell" in capfd.readouterr().out
+    table = pd.read_parquet(tmp_path / "run" / "exports" / "advantages.parquet")
+    starts = table[table["turn"] == 0].groupby("dialogue_id")["advantage"]
+    assert starts.size().tolist() == [6] * 8
+    np.testing.assert_allclose(starts.sum(), 0, atol=1e-9)
+
+
+def test_a_sweep_reports_a_failed_run_pairs_the_others_and_resumes(small, tmp_path, capfd):
+    grid, options = {"label": ["success", "bleu", "absent"]}, {"encoder": "scratch", "max_epochs": 1}
+    assert run("sweep", **small, out=tmp_path, grid=grid, options=options, seeds=[0]) == 0
+    assert "Failed: label=absent, seed 0: The label needs a metric" in capfd.readouterr().out
+    table = pd.read_csv(tmp_path / "figures" / "sweep.csv")
+    base, other = (figure(table, setting=f"label={name}", metric="match") for name in ("success", "bleu"))
+    assert base[["difference", "difference_low", "difference_high"]].tolist() == [0, 0, 0]
+    assert other["difference"] == pytest.approx(other["value"] - base["value"], abs=2e-4)
+
+    before = contents(tmp_path / "trials")
+    paths = {name: str(path) for name, path in small.items()}
+    trials = sweeps.run_sweep({"label": ["bleu"]}, tmp_path, seeds=[0], options=options, **paths)
+    assert contents(tmp_path / "trials") == before
+    own = rl.compare(rl.Scores.load(trials[0].folder))
+    expected = figure(own, metric="match", statistic="pairwise_accuracy", scorer="model")
+    assert other["value"] == pytest.approx(expected["value"], abs=1e-4)
+
+
+def test_a_notebook_that_exits_early_is_a_failure(tmp_path, capfd):
+    cells = [nbformat.v4.new_code_cell(code) for code in ('out = ""', "raise SystemExit", "print(1)")]
+    cells[0].metadata["tags"] = ["parameters"]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "mine.ipynb")
+    assert run(tmp_path / "mine.ipynb", out=tmp_path / "out") == 1
+    assert "stopped before its last cell" in capfd.readouterr().err
+
+
+def test_init_copies_the_notebooks_and_spares_edited_ones(tmp_path):
+    assert main(["init", str(tmp_path)]) == 0
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in NOTEBOOKS.glob("*.ipynb")}
+    (tmp_path / "train.ipynb").write_text("edited")
+    assert main(["init", str(tmp_path)]) == 2
+    assert (tmp_path / "train.ipynb").read_text() == "edited"

@@ -1,0 +1,134 @@
+import re
+from html import unescape
+
+import pandas as pd
+import pytest
+
+import rewardlab as rl
+from rewardlab.explorer.editing import word_effects
+from rewardlab.simulator.tool_use import tool_use_logs
+from tests.helpers import rollout, scored, write_lines
+
+
+def good_words(one):
+    return [turn.response.split().count("good") for turn in one.turns]
+
+
+@pytest.fixture
+def scores():
+    corpus = rl.Corpus.from_rollouts(
+        [
+            rollout("right", "fail", ["good", "bad", "good"], source="old", goal="Book a taxi", passed=0),
+            rollout(
+                "right", "pass", ["good", "good good", "good"], source="new", goal="Book a taxi", passed=1
+            ),
+            rollout("wrong", "fail", ["good"], source="new", passed=0),
+            rollout("wrong", "pass", ["Zebra"], source="other", passed=1),
+            rollout("easy", "pass", ["good"], source="old", passed=1),
+        ]
+    )
+    return rl.score(good_words, corpus)
+
+
+def shown(explorer):
+    """The rewards on the page, turn by turn and left to right."""
+    return re.findall(r'class="rl-reward".*?<b>(.*?)</b>', explorer.view.value)
+
+
+def test_it_opens_on_a_pass_beside_a_fail_and_marks_where_they_part(scores):
+    explorer = rl.explore(scores)
+    assert explorer.rollouts.value == ("pass", "fail")
+    assert shown(explorer) == ["+1.00", "+1.00", "+2.00", "0.00", "+1.00", "+1.00"]
+    assert re.findall(r'>(\d+)<div class="rl-parting', explorer.view.value) == ["1"]
+    assert "Book a taxi" in explorer._repr_mimebundle_()["text/html"]
+
+
+def test_search_filters_and_order(scores):
+    explorer = rl.explore(scores)
+    explorer.order.value = "most disagreement"
+    assert explorer.selection[0] == "wrong"
+    explorer.search.value = "zebra"
+    assert explorer.selection == ["wrong"]
+    explorer.search.value = ""
+    explorer.filters["source"].value = "old"
+    assert explorer.selection == ["right", "easy"]
+    explorer.filters["outcome"].value = "all fail"
+    assert explorer.selection == ["right"]
+
+
+def test_an_empty_selection_says_so_and_recovers(scores):
+    explorer = rl.explore(scores, model=good_words)
+    explorer.search.value = "nothing like this"
+    explorer.gamma.value = 0.5
+    assert "No dialogue matches" in explorer.view.value
+    explorer.search.value = "easy"
+    assert shown(explorer) == ["+1.00"]
+
+
+def test_gamma_turns_rewards_into_returns(scores):
+    explorer = rl.explore(scores)
+    explorer.gamma.value = 0.5
+    assert shown(explorer)[:2] == ["+2.25", "+1.25"]
+
+
+def test_an_edit_and_a_probe_are_rescored_beside_the_original(scores):
+    explorer = rl.explore(scores, model=good_words)
+    assert explorer.workbench.text.value == "bad"
+    explorer.workbench.text.value = "good good good"
+    assert shown(explorer)[3:6] == ["+2.00", "0.00", "+3.00"]
+    explorer.workbench.probe.value = "repeat"
+    assert len(shown(explorer)) == 10
+    explorer.workbench.reset.click()
+    assert len(shown(explorer)) == 6
+
+
+def test_word_effects():
+    assert word_effects(rl.scorers.as_scorer(good_words), rollout(responses=["a good one"]), 0) == [
+        ("a", 0),
+        ("good", 1),
+        ("one", 0),
+    ]
+
+
+def test_an_error_in_a_callback_is_shown(scores):
+    explorer = rl.explore(scores, model=lambda one: 1 / 0)
+    explorer.workbench.text.value = "anything"
+    assert "ZeroDivisionError" in explorer.widget.children[1].children[-1].value
+
+
+def test_rewards_from_a_table_stand_beside_ours(scores):
+    table = pd.DataFrame(scores.turns).assign(reward=-7.0)
+    explorer = rl.explore(scores, rl.Scores.from_table(table, scores.corpus, name="judge"))
+    assert shown(explorer)[:2] == ["+1.00", "−7.00"]
+
+
+def test_scores_of_another_model_are_refused(scores, model):
+    with pytest.raises(rl.InputError, match="another model"):
+        rl.explore(scores, model=model)
+
+
+def test_markup_stays_text_everywhere(tmp_path):
+    bad = "<script>alert(1)</script>"
+    one = rollout(bad, bad, [bad], source=f"s{bad}", goal=bad * 40, **{bad: 1}).with_turn(
+        0, user=f"<call> {bad}"
+    )
+    explorer = rl.explore(scored((one, 1), name=bad), scored((one, 2)))
+    for page in (explorer.view.value, explorer.save_html(tmp_path / "a.html").read_text(encoding="utf-8")):
+        assert "<script" not in page
+        assert bad in unescape(page)
+
+
+def test_the_saved_page_has_the_selection_and_needs_no_network(scores, tmp_path):
+    explorer = rl.explore(scores)
+    explorer.search.value = "taxi"
+    page = explorer.save_html(tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "good good" in page
+    assert not re.search("Zebra|http|src=|href=", page)
+    assert explorer.save_figure(tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_tool_calls_are_readable(tmp_path):
+    corpus = rl.load_corpus(write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=1)))
+    text = unescape(re.sub("<[^>]*>", "", rl.explore(rl.score(good_words, corpus)).view.value))
+    assert re.search(r"CALL get_order\(.*order.*\d{4}", text)
+    assert "RESULT" in text
