@@ -3,25 +3,41 @@
 Copied notebooks import these names, so they stay supported.
 """
 
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rewardlab.analysis.associations import CAUTION
+from rewardlab.analysis.blaming import blame
+from rewardlab.analysis.methods import by_data_set, compare_methods, differing_settings
 from rewardlab.core.corpus import Corpus
+from rewardlab.core.functions import function
 from rewardlab.core.returns import discounted_returns
 from rewardlab.core.scores import Scores
-from rewardlab.errors import InputError, unknown
-from rewardlab.export.returns import FORMATS, write_csv
-from rewardlab.formats.load import load_corpus
-from rewardlab.plots.markup import by_method, side_by_side, with_intervals
+from rewardlab.errors import InputError, listing, unknown
+from rewardlab.export.returns import FORMATS
+from rewardlab.formats.joins import with_labels
+from rewardlab.formats.load import data_fingerprint, load_corpus
+from rewardlab.formats.values import at
+from rewardlab.plots.markup import by_method, methods_by_measures, side_by_side, to_markdown, with_intervals
+from rewardlab.plots.view import number
+from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.settings import SCRATCH
 from rewardlab.simulator.restaurants import demo_corpus
 from rewardlab.simulator.tool_use import tool_use_logs
-from rewardlab.storage.reading import read_text
-from rewardlab.storage.writing import write_json_lines, write_text
+from rewardlab.storage.reading import read_json, read_text
+from rewardlab.storage.writing import (
+    CHECKSUMS,
+    own_output,
+    protect,
+    write_csv,
+    write_json,
+    write_json_lines,
+    write_text,
+)
+from rewardlab.training.runs import same_rollouts
 
 if TYPE_CHECKING:
     from rewardlab.analysis.verdicts import Verdict
@@ -36,10 +52,15 @@ __all__ = [
     "folder",
     "function",
     "keep",
+    "keep_findings",
+    "keep_methods",
     "keep_results",
     "keep_sweep",
     "keep_verdict",
     "load",
+    "model_of",
+    "policy_options",
+    "rates",
     "scores_of",
     "side_by_side",
     "split",
@@ -47,50 +68,108 @@ __all__ = [
     "with_intervals",
 ]
 
-FEW_DIALOGUES = 250  # with fewer, a tenth is too small a test, so every dialogue takes its turn
+Data = str | Sequence[str]
+
+FEW_TASKS = 250  # with fewer, a share of them is too small a test, so all are tested, in folds
 AUTO_FOLDS = 5
-_APART = ("sweep", "policy", "empathy", "simulator")  # notebooks whose runs are not the main job's
+_APART = (
+    "sweep",
+    "policy",
+    "empathy",
+    "simulator",
+    "closed_loop",
+)  # notebooks whose runs are not the main job's
 
 
-def folder(data: str, out: str, notebook: str = "train") -> Path:
-    """`out`, or else a folder in runs/ named after the data."""
+def folder(data: Data, out: str, notebook: str = "train") -> Path:
+    """`out`, or else a folder in runs/ named after the data. It is refused if it holds a run on other data.
+
+    From here on, the notebook replaces only those outputs that the run wrote and nobody has changed.
+    """
     name = (
-        Path(data).absolute().name.partition(".")[0] if data else "agents" if notebook == "agents" else "demo"
+        _paths(data)[0].absolute().name.partition(".")[0]
+        if data
+        else "agents"
+        if notebook == "agents"
+        else "demo"
     )
-    return (
+    run = (
         Path(out).expanduser() if out else Path("runs", f"{name}-{notebook}" if notebook in _APART else name)
+    )
+    protect(run)
+    pd.set_option("display.html.use_mathjax", False)  # users' dollar signs are no mathematics
+    if data and (run / "scores" / "scores.json").is_file():
+        _require_same_data(run, _paths(data))
+    return run
+
+
+def _paths(data: Data) -> list[Path]:
+    return [Path(one).expanduser() for one in ([data] if isinstance(data, str | Path) else data)]
+
+
+def _require_same_data(run: Path, paths: Sequence[Path]) -> None:
+    origin = at(read_json(run / "scores" / "scores.json"), "corpus.origin") or {}
+    if origin.get("data") == data_fingerprint(paths):
+        return
+    try:
+        options = {f"caspi_{name}": origin[name] for name in ("k", "metric") if name in origin}
+        given, stored = load_corpus(paths, **options, **origin.get("options", {})), Scores.load(run)
+    except InputError:
+        if "data" not in origin:  # an older run, which does not say how its data was read
+            return
+    else:
+        known = {rollout.key for rollout in stored.corpus.rollouts}
+        is_whole = (
+            known >= {r.key for r in load_corpus(run).rollouts} if (run / "corpus.jsonl").is_file() else True
+        )
+        given = given if is_whole else given.filter(lambda rollout: rollout.key in known)
+        if same_rollouts(given, stored.corpus, set(stored.label) & set(given.metrics)):
+            return
+    raise InputError(
+        f"{run} holds a run on other data than {listing(paths)}. Choose another out, or leave data "
+        "out to use the "
+        f"run's own. To score new logs with its model: rewardlab score {run} DATA --out DIR."
     )
 
 
 def load(
-    data: str, *, fields: Mapping[str, str] | None = None, caspi_k: int | None = None, caspi_metric: str = ""
+    data: Data, *, caspi_metric: str = "", outcomes: Any = "", labels: Any = "", **options: Any
 ) -> Corpus:
-    """The user's data, or the demo if there is none."""
+    """The user's data, or the demo if there is none. Parameters that are empty are not passed on."""
     if not data:
-        return demo_corpus()
-    return load_corpus(data, fields=fields, caspi_k=caspi_k, caspi_metric=caspi_metric or None)
+        return with_labels(demo_corpus(), labels) if labels else demo_corpus()
+    return load_corpus(
+        data, caspi_metric=caspi_metric or None, outcomes=outcomes or None, labels=labels or None, **options
+    )
+
+
+def model_of(run: Path, features: str = "") -> RewardModel:
+    return RewardModel.load(run, features=function(features) if features else None)
 
 
 def example_logs(run: Path) -> str:
     """Write the generated tool-use logs into a run's folder, and return their path."""
-    write_json_lines(run / "example_logs.jsonl", tool_use_logs())
-    return str(run / "example_logs.jsonl")
+    return str(write_json_lines(run / "example_logs.jsonl", tool_use_logs()))
 
 
 def split(
-    corpus: Corpus, file: str, folds: int | None, unseen_sources: Sequence[str] = ()
+    corpus: Corpus,
+    file: str,
+    folds: int | None,
+    unseen_sources: Sequence[str] = (),
+    hold_out: Mapping[str, Any] | None = None,
 ) -> tuple[Corpus, Corpus, Corpus, int | None]:
     """Train, valid, test and the number of folds: None decides by the corpus's size, 0 means none."""
-    if folds is None and not file and len(corpus) < FEW_DIALOGUES:
-        folds = max(2, min(AUTO_FOLDS, len(corpus)))
-    if file:
-        train, valid, test = corpus.split_by(file)
+    if folds is None and not (file or hold_out) and (tasks := len(set(corpus.tasks.values()))) < FEW_TASKS:
+        folds = max(2, min(AUTO_FOLDS, tasks))
+    if file and hold_out:
+        raise InputError("Give a split file or hold_out, not both.")
+    if file or hold_out:
+        train, valid, test = corpus.split(valid=0.15, test=hold_out) if hold_out else corpus.split_by(file)
     else:
         train, valid, test = corpus.split(valid=0, test=0) if folds else corpus.split(valid=0.1, test=0.15)
     if not folds and not len(test):
-        raise InputError(
-            "The split leaves no test dialogue to judge the reward on. Add some, or pass folds 5."
-        )
+        raise InputError("The split leaves no test task to judge the reward on. Add some, or pass folds 5.")
     corpus.without_sources(unseen_sources)  # checks the names
     train, valid = (
         part.filter(lambda rollout: rollout.source not in unseen_sources) for part in (train, valid)
@@ -101,7 +180,7 @@ def split(
 def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """The parameters that were set, as keywords of `rl.train`. The demo needs no download."""
     chosen = {name: value for name, value in parameters.items() if value not in (None, "")}
-    return ({"encoder": SCRATCH, "max_epochs": 6} if demo else {}) | chosen | dict(options)
+    return ({"if_neural": {"encoder": SCRATCH, "max_epochs": 6}} if demo else {}) | chosen | dict(options)
 
 
 def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
@@ -109,19 +188,6 @@ def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any)
     chosen = parameters | dict(options)
     quick = {"batch_size": 16, "learning_rate": 5e-3, "dropout": 0.1, "episodes": 600}
     return (quick if demo and chosen["policy"] == SCRATCH else {}) | chosen
-
-
-def function(name: str) -> Callable[..., Any]:
-    """The user's function, named as `module:function`."""
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot find the function {name!r} ({error}). Name it as module:function."
-        ) from None
-    if not callable(found):
-        raise InputError(f"{name!r} is no function. Name one as module:function.")
-    return found
 
 
 def scores_of(runs: Sequence[str]) -> list[Scores]:
@@ -136,6 +202,53 @@ def keep(run: Path, **tables: pd.DataFrame) -> None:
 
 def keep_verdict(run: Path, verdict: "Verdict") -> None:
     write_text(run / "exports" / "verdict.txt", f"{verdict}\n")
+    write_json(run / "exports" / "verdict.json", verdict.as_json())
+
+
+def keep_findings(run: Path, scores: Scores, table: pd.DataFrame) -> Any:
+    """Save the findings, and the turn to blame in each failure. Returns the findings for display."""
+    from IPython.display import HTML
+
+    from rewardlab.explorer.pages import findings_html
+
+    keep(run, findings=table, blame=blame(scores))
+    write_text(run / "exports" / "findings.txt", findings_text(table))
+    return HTML(findings_html(table))
+
+
+def rates(table: pd.DataFrame, by: str) -> Any:
+    """For display: findings `by` a tag, with a column of rates and their intervals for each of its values."""
+    cells = [f"{row.rate:.0%} ({row.rate_low:.0%} to {row.rate_high:.0%})" for row in table.itertuples()]
+    wide = table.assign(cell=cells).pivot_table("cell", "finding", by, aggfunc="first", sort=False)
+    return as_text(wide.reset_index())
+
+
+def findings_text(table: pd.DataFrame) -> str:
+    lines = [
+        f"  {number(row.effect)} ({number(row.low)} to {number(row.high)}) in {row.tasks:,} tasks: "
+        f"{row.finding}"
+        for row in table.head(10).itertuples()
+    ]
+    heading = ["What goes with failure, as the difference in outcome:", *lines, f"  {CAUTION}"]
+    return "\n".join([*(heading if lines else ["No behaviour clearly goes with failure."]), ""])
+
+
+def keep_methods(run: Path, methods: Mapping[str, Any], baseline: str, resamples: int = 1000) -> list[Any]:
+    """Compare named methods, and save the tables and the figure. Returns what a notebook shows of them."""
+    from IPython.display import Image, Markdown
+
+    from rewardlab.plots.figures import save_figures
+
+    table, settings = (
+        compare_methods(methods, baseline=baseline or None, resamples=resamples),
+        differing_settings(methods),
+    )
+    [picture] = save_figures(
+        {"methods": table} | ({"table-settings": settings} if len(settings) else {}), run / "figures"
+    )
+    text = to_markdown(methods_by_measures(table))
+    write_text(run / "exports" / "methods.txt", text)
+    return [Markdown(text), Image(picture.read_bytes(), retina=True), as_text(settings)]
 
 
 def keep_results(run: Path, table: pd.DataFrame, headline: Sequence[str] = ()) -> None:
@@ -169,7 +282,13 @@ def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
     from rewardlab.plots.figures import save_figures
 
     save_figures({"sweep": table}, run / "figures")
-    failed = [f"Failed: {row.setting}, seed {row.seed}: {row.error}" for row in failures.itertuples()]
+    errors = (
+        failures["error"].astype(str).str.replace(r"(?<!\S)(?:[A-Z]:)?[/\\]\S*[/\\]", "", regex=True)
+    )  # no folders
+    failed = [
+        f"Failed: {row.setting}, seed {row.seed}: {row.error}"
+        for row in failures.assign(error=errors).itertuples()
+    ]
     write_text(
         run / "exports" / "sweep.txt", "\n".join([with_intervals(table).to_string(index=False), *failed, ""])
     )
@@ -190,7 +309,7 @@ def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any
     tables = figure_tables(scores, dialogue_id=dialogue_id)
     # These need the model or an outcome function, so they come from earlier notebooks.
     for name in ("credit", "probes"):
-        if (path := run / "exports" / f"{name}.csv").is_file() and (table := read_table(path))["n"].any():
+        if (path := output(run, f"{name}.csv")) and (table := read_table(path))["n"].any():
             tables[name] = table
     if (history := run / "history.jsonl").is_file():
         tables["learning_curve"] = pd.read_json(history, lines=True)
@@ -205,18 +324,31 @@ def check(parameters: Mapping[str, Any]) -> None:
         if parameters.get(name) and parameters[name] not in known:
             raise unknown(name, parameters[name], known)
     scores_of(parameters.get("others", ()))
-    for name in filter(None, [parameters.get("outcome"), *parameters.get("probes", ())]):
+    if isinstance(methods := parameters.get("methods"), Mapping) and methods:
+        scores_of([run for own in by_data_set(methods).values() for runs in own.values() for run in runs])
+    for name in filter(
+        None, [parameters.get("outcome"), parameters.get("features"), *parameters.get("probes", ())]
+    ):
         function(name)
     if parameters.get("resamples", 1) < 1:
         raise InputError("resamples must be at least 1.")
 
 
-def report(run: Path) -> str:
-    """The headline result, and where to look."""
-    paths = (run / "exports" / f"{name}.txt" for name in ("verdict", "sweep", "results"))
-    results = [read_text(path) for path in paths if path.is_file()]
+def output(run: Path, name: str) -> Path | None:
+    """A file of the run's exports: the one that it last wrote, or in an older run, the one of that name."""
+    is_older = not (run / CHECKSUMS).is_file() and (run / "exports" / name).is_file()
+    return run / "exports" / name if is_older else own_output(run, f"exports/{name}")
+
+
+def report(run: Path, since: float = 0) -> str:
+    """The headline results that were written since that time, and where to look."""
+    paths = (
+        own_output(run, f"exports/{name}.txt")
+        for name in ("findings", "verdict", "methods", "sweep", "results")
+    )
+    results = [read_text(path) for path in paths if path and path.stat().st_mtime >= since]
     places = {
-        "notebooks": "the story, with its pictures",
+        "notebooks": "each step, with its pictures",
         "figures": "PDF and PNG, each beside its numbers",
         "exports": "the tables above, and any returns",
         "model": "for rl.RewardModel.load",

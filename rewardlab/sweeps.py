@@ -5,23 +5,29 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.analysis.bootstrap import Estimate, over_seeds
-from rewardlab.analysis.comparison import accuracies
+from rewardlab.analysis.bootstrap import Estimate
+from rewardlab.analysis.comparison import ACCURACIES, Ranking
+from rewardlab.analysis.judging import judged
+from rewardlab.analysis.methods import methods_table
+from rewardlab.core.functions import function, function_id
+from rewardlab.core.labels import outcome_metrics
 from rewardlab.core.scores import Scores
-from rewardlab.errors import InputError, unknown
+from rewardlab.errors import InputError, listing, unknown
+from rewardlab.formats.load import load_corpus
 from rewardlab.plots.tables import headline
-from rewardlab.reward.neural.settings import make_config
-from rewardlab.storage.reading import PathLike, digest, fingerprint
+from rewardlab.reward.model import RewardModel
+from rewardlab.reward.options import configure, kind_by_keywords
+from rewardlab.storage.reading import PathLike, digest, fingerprint, read_json, without_folders
 from rewardlab.storage.writing import write_text
+from rewardlab.training.runs import stored_settings
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Trial:
     setting: str
     seed: int
     folder: Path
+    options: Mapping[str, Any]
     error: str = ""
 
 
@@ -41,8 +48,13 @@ def settings_of(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
             raise InputError(f"The grid needs a list of values for {name}, not {values!r}.")
         if name == "seed":
             raise InputError("Give the seeds as seeds=[0, 1, 2], apart from the grid.")
+        if len(set(map(without_folders, values))) < len(set(map(str, values))):
+            raise InputError(f"The grid's folders for {name} need different names: {listing(values)}.")
     combinations = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return {", ".join(f"{k}={v}" for k, v in one.items()) or "default": one for one in combinations}
+    return {
+        ", ".join(f"{k}={without_folders(v)}" for k, v in one.items()) or "default": one
+        for one in combinations
+    }
 
 
 def run_sweep(
@@ -62,13 +74,23 @@ def run_sweep(
     if jobs < 1 or not seeds:
         raise InputError("A sweep needs jobs of at least 1, and at least one seed.")
     parameters = {name: value for name, value in parameters.items() if value}
-    inputs = {name: fingerprint(Path(parameters[name])) for name in ("data", "split") if name in parameters}
+    inputs = {
+        name: fingerprint(Path(parameters[name]))
+        for name in ("data", "split", "outcomes")
+        if name in parameters
+    }
     plans = []
     for (name, setting), seed in product(settings_of(grid).items(), dict.fromkeys(seeds)):
         chosen = {**(options or {}), **setting, "seed": seed}
-        make_config(**chosen)  # a slip in the grid stops the sweep before any training
+        # A slip in the grid stops the sweep before any training. A changed function is another setting.
+        _, functions = configure((kind_by_keywords(chosen) or ["trace"])[0], chosen)
+        if any(map(callable, chosen.values())):
+            raise InputError("A sweep runs in other processes. Name your function as 'module:function'.")
+        versions = {f"{name} function": function_id(one) for name, one in functions.items()}
         asked = parameters | {"options": chosen, "score_all": False}
-        trial = Trial(name, seed, Path(out, "trials", f"{digest(asked | inputs)[:10]}-seed{seed}"))
+        trial = Trial(
+            name, seed, Path(out, "trials", f"{digest(asked | inputs | versions)[:10]}-seed{seed}"), chosen
+        )
         plans.append((trial, asked))
     threads = max(1, (os.cpu_count() or 1) // jobs)
     with ThreadPoolExecutor(jobs) as pool:
@@ -88,20 +110,19 @@ def run_sweep(
 def _run(trial: Trial, parameters: Mapping[str, Any], threads: int) -> Trial:
     if (trial.folder / "scores" / "scores.json").is_file():
         return trial
-    command = [sys.executable, "-m", "rewardlab", "run", "train", "-p", "out", str(trial.folder)]
-    for name, value in parameters.items():
+    failure = trial.folder / "failure.json"
+    failure.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "rewardlab", "--error-file", str(failure), "run", "train"]
+    for name, value in {"out": str(trial.folder), **parameters}.items():
         command += ["-p", name, value if isinstance(value, str) else repr(value)]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(threads))
     done = subprocess.run(command, env=os.environ | limits, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         return trial
     write_text(trial.folder / "failure.log", done.stderr)
-    message = (
-        done.stderr.rpartition("rewardlab: ")[2]
-        if done.returncode == 2
-        else done.stderr.strip().rpartition("\n")[2]
+    return replace(
+        trial, error=read_json(failure)["error"] if failure.is_file() else f"exit status {done.returncode}"
     )
-    return Trial(trial.setting, trial.seed, trial.folder, message.strip() or f"exit status {done.returncode}")
 
 
 def failures(trials: Sequence[Trial]) -> pd.DataFrame:
@@ -110,42 +131,61 @@ def failures(trials: Sequence[Trial]) -> pd.DataFrame:
 
 
 def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | None = None) -> pd.DataFrame:
-    """Held-out pairwise accuracy by setting and metric, as the mean over seeds.
+    """Accuracy on the validation tasks by setting and metric, as the mean over seeds.
 
-    Intervals resample both the dialogues and the seeds. `difference` is from the `baseline`
-    setting, by default the first, on the same resamples of dialogues.
+    Intervals resample both the tasks and the seeds. `difference` is from the `baseline` setting, by
+    default the first, on the same resamples. The best setting on the first metric is `chosen`, and it
+    alone gets a `test` figure, so that the choice cannot flatter it.
     """
-    finished: dict[str, list[dict[str, Estimate]]] = {}
-    for trial in trials:
-        if not trial.error:
-            finished.setdefault(trial.setting, []).append(accuracies(Scores.load(trial.folder).held_out()))
-    if not finished:
+    if not (finished := [trial for trial in trials if not trial.error]):
         raise InputError(f"Every run of the sweep failed. The first said: {trials[0].error}")
     base = baseline_name(list(dict.fromkeys(trial.setting for trial in trials)), baseline)
-    rng = np.random.default_rng(0)
-    means = {
-        setting: {
-            metric: over_seeds([run[metric] for run in runs], rng) for metric in headline(list(runs[0]))
-        }
-        for setting, runs in finished.items()
-    }
-    rows = []
-    for setting, estimates in means.items():
-        for metric, estimate in estimates.items():
-            nothing = Estimate(np.nan, np.array([]), 0)  # the baseline's own runs may have failed
-            gap = (estimate.minus(means[base][metric]) if base in means else nothing).columns()
-            rows.append(
-                {
-                    "setting": setting,
-                    "metric": metric,
-                    **estimate.columns(),
-                    "seeds": len(finished[setting]),
-                    "difference": gap["value"],
-                    "difference_low": gap["low"],
-                    "difference_high": gap["high"],
-                }
+    stored = [stored_settings(trial.folder) or {} for trial in finished]
+    by_halves = any(one.get("folds") or one.get("kind") == "trace" for one in stored)
+    valid, test = zip(*(_validation_and_test(trial, by_halves) for trial in finished), strict=True)
+    metrics = outcome_metrics(test[0].corpus) or list(test[0].label)
+    metrics = headline(
+        [*(name for name in test[0].label if all(name in one.label for one in test)), *metrics]
+    )
+
+    def accuracies(scores: Sequence[Scores]) -> dict[str, list[dict[str, Estimate]]]:
+        # Runs that chose their own validation tasks, or have folds, may not share them.
+        shared = [name for name in scores[0].corpus.ids if all(name in one.corpus.tasks for one in scores)]
+        runs: dict[str, list[dict[str, Estimate]]] = {}
+        for trial, one in zip(finished, scores, strict=True):
+            measured = Ranking(
+                judged([(one.select(shared) if shared else one).renamed("")], held_out=False)
+            ).accuracy(metrics)
+            runs.setdefault(trial.setting, []).append(
+                {m: own[""] for (m, statistic), own in measured.items() if statistic in ACCURACIES}
             )
-    return pd.DataFrame(rows)
+        return runs
+
+    runs = accuracies(valid)
+    table = methods_table(runs, dict.fromkeys(runs, base)).drop(columns="against")
+    best = table["method"][table["value"].where(table["metric"] == metrics[0]).fillna(-1).idxmax()]
+    tested = methods_table({best: accuracies(test)[best]})[["method", "metric", "value", "low", "high"]]
+    tested = tested.rename(columns={"value": "test", "low": "test_low", "high": "test_high"})
+    return (
+        table.assign(chosen=table["method"] == best)
+        .merge(tested, how="left")
+        .rename(columns={"method": "setting"})
+    )
+
+
+def _validation_and_test(trial: Trial, by_halves: bool) -> tuple[Scores, Scores]:
+    """Folds and the trace kind also fit their validation tasks. Then the held-out tasks are halved."""
+    test = Scores.load(trial.folder).held_out()
+    if by_halves:
+        first, second, _ = test.corpus.split(valid=0.5, test=0)
+        return test.on(first), test.on(second)
+    if not (trial.folder / "validation" / "scores.json").is_file():
+        features = trial.options.get("features")
+        model = RewardModel.load(trial.folder, features=function(features) if features else None)
+        corpus = load_corpus(trial.folder)
+        ids = [dialogue.id for dialogue in corpus if model.record.role(dialogue.rollouts) == "valid"]
+        model.score(corpus.select(ids)).save(trial.folder / "validation")
+    return Scores.load(trial.folder / "validation"), test
 
 
 def baseline_name(names: Sequence[str], baseline: str | Mapping[str, Any] | None) -> str:
@@ -153,7 +193,7 @@ def baseline_name(names: Sequence[str], baseline: str | Mapping[str, Any] | None
     if isinstance(baseline, str):
         wanted = set(baseline.split(", "))
     else:
-        wanted = {f"{name}={value}" for name, value in (baseline or {}).items()}
+        wanted = {f"{name}={without_folders(value)}" for name, value in (baseline or {}).items()}
     for name in names:
         if wanted <= set(name.split(", ")):
             return name

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import rewardlab as rl
+from rewardlab.simulator.tool_use import tool_use_logs
 
 plt.switch_backend("agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -41,3 +42,18 @@ def oracle(demo):
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def agent_logs():
+    return rl.load_corpus(tool_use_logs())
+
+
+@pytest.fixture(scope="session")
+def trace_model(agent_logs):
+    return rl.train(agent_logs, folds=3)
+
+
+@pytest.fixture(scope="session")
+def agent_scores(trace_model, agent_logs):
+    return trace_model.score(agent_logs)

@@ -7,15 +7,18 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import transformers as hf
 
 import rewardlab as rl
-from rewardlab import cli, job, policy, replies
+from rewardlab import job, policy, replies
+from rewardlab.cli import commands as cli
 from rewardlab.formats import download
+from rewardlab.simulator.tool_use import tool_use_logs
 from tests.export.test_trainers import TEMPLATE, WORDS
 from tests.formats.test_damaged_files import MULTIWOZ, encoded
-from tests.helpers import ROOT, tiny_tokenizer
+from tests.helpers import ROOT, tiny_tokenizer, write_lines
 from tests.replies.toys import word_classifier
 from tests.test_docs import PAGES
 
@@ -60,7 +63,7 @@ def quick(monkeypatch, tmp_path, demo):
     monkeypatch.chdir(tmp_path)
     small = {"width": 8, "epochs": 2, "max_tokens": 6}
     for module, name, defaults in (
-        (rl, "train", {"encoder": "scratch", "max_epochs": 1}),
+        (rl, "train", {"if_neural": {"encoder": "scratch", "max_epochs": 1}}),
         (policy, "load_task", {"data": demo}),
         (policy, "make_settings", small | {"fold_epochs": 2, "folds": 2, "tuning_epochs": 1}),
         (
@@ -74,7 +77,10 @@ def quick(monkeypatch, tmp_path, demo):
 
 
 @pages_with("python")
-def test_python(page, quick, demo, parts, model):
+def test_python(page, quick, demo, parts, model, trace_model, agent_logs):
+    if page.stem in ("trainers", "agents", "README"):
+        parts, model = agent_logs.split(valid=0.2, test=0.3), trace_model
+    write_lines(Path("logs.jsonl"), tool_use_logs(tasks=30))
     scores = model.score(parts[2])
     rl.save_corpus(demo, "rollouts.jsonl")
     shutil.copytree(ROOT / "tests" / "stored" / "format-1", "runs/demo")
@@ -88,6 +94,8 @@ def test_python(page, quick, demo, parts, model):
         names |= for_trainers(tiny_tokenizer([WORDS], pad_token="<pad>", chat_template=TEMPLATE))
     for number, example in enumerate(examples(page, "python"), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), names)
+    made = [one for one in names.values() if isinstance(one, rl.Scores)]
+    assert all(np.isfinite(one.turns["reward"]).all() and one.turns["reward"].nunique() > 1 for one in made)
 
 
 @pages_with("sh")
@@ -97,7 +105,9 @@ def test_commands_pass_every_check_before_the_work(page, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_module.py").write_text("def succeeded(rollout): return True")
     monkeypatch.setattr(cli, "execute", lambda *_: None)
-    monkeypatch.setattr(job, "report", str)
+    monkeypatch.setattr(job, "report", lambda *_: "")
+    for module, name in ((cli.logs, "inspect"), (cli.logs, "score"), (cli.checks, "check")):
+        monkeypatch.setattr(module, name, lambda _: 0)  # tests/cli/test_commands.py runs them
     monkeypatch.setattr(download, "download", lambda name, *_, **__: name)
     for line in "".join(examples(page, "sh")).splitlines():
         match shlex.split(line, comments=True):

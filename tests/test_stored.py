@@ -9,7 +9,7 @@ import rewardlab as rl
 from rewardlab import managers
 from rewardlab.policy import Context, load_policy
 from rewardlab.policy.decoding import teacher_forced
-from rewardlab.replies.convolution import load_text_classifier
+from rewardlab.replies.convolution import CLASSIFIERS
 from tests.helpers import ROOT
 
 STORED = ROOT / "tests" / "stored"
@@ -28,7 +28,7 @@ def first_chances(folder):
 
 KINDS = dict.fromkeys(("words", "latent", "language", "pretrained"), first_logits) | {
     "manager": first_chances,
-    "classifier": lambda folder: load_text_classifier(folder)(["a b", "d c a"]),
+    "classifier": lambda folder: CLASSIFIERS.load(folder)(["a b", "d c a"]),
 }
 
 

@@ -1,45 +1,122 @@
 """Scorers that need no learning. A reward is worth having only if it beats them."""
 
-import numpy as np
+from collections.abc import Callable
 
-from rewardlab.core.corpus import Rollout
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.labels import source_means
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
-from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.core.slots import PLACEHOLDER, goal_domains
+from rewardlab.reward.neural.inputs import rule_rewards
 
-BASELINES = ("length", "placeholders", "source mean", "uniform", "last turn")
+Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
+
+BASELINES = (
+    *(
+        "length",
+        "fewer words",
+        "placeholders",
+        "ledger rule",
+        "fewer turns",
+        "more turns",
+        "fewer failed calls",
+    ),
+    *(
+        "source mean",
+        "request alone",
+        "uniform",
+        "last turn",
+        "earlier turn",
+        "later turn",
+        "failed call",
+        "last call",
+    ),
+)
 
 
-def words(rollout: Rollout) -> Floats:
-    return np.array([len(turn.response.split()) for turn in rollout.turns], dtype=np.float64)
+def _words(rollout: Rollout) -> list[int]:
+    return [len(turn.response.split()) for turn in rollout.turns]
 
 
-def placeholder_counts(rollout: Rollout) -> Floats:
-    return np.array([len(PLACEHOLDER.findall(t.response)) for t in rollout.turns], dtype=np.float64)
+def _placeholders(rollout: Rollout) -> list[int]:
+    return [len(PLACEHOLDER.findall(turn.text)) for turn in rollout.turns]
 
 
-def turn_baselines(rollout: Rollout) -> dict[str, Floats]:
-    turns = len(rollout.turns)
-    return {
-        "uniform": np.full(turns, 1 / turns),
-        "last turn": (np.arange(turns) == turns - 1).astype(np.float64),
-        "length": words(rollout),
-        "placeholders": placeholder_counts(rollout),
+def _failed_calls(rollout: Rollout) -> list[int]:
+    return [-sum(call.failed for call in turn.calls) for turn in rollout.turns]
+
+
+def _last_call(rollout: Rollout) -> list[int]:
+    last = max((index for index, turn in enumerate(rollout.turns) if turn.calls), default=None)
+    return [-(index == last) for index in range(len(rollout.turns))]
+
+
+def _has_calls(corpus: Corpus) -> bool:
+    return any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns)
+
+
+def _text_rules(corpus: Corpus) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {"length": _words}
+    if not _has_calls(corpus) and any(any(_placeholders(rollout)) for rollout in corpus.rollouts):
+        rules["placeholders"] = _placeholders
+    if any(goal_domains(dialogue.goal) for dialogue in corpus):
+        rules["ledger rule"] = rule_rewards
+    return rules
+
+
+def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
+    """Those that this corpus gives something to count. "last call" and "failed call" blame that turn."""
+    rules: dict[str, Rule] = {
+        "uniform": lambda rollout: np.ones(len(rollout.turns)),
+        "last turn": lambda rollout: np.arange(len(rollout.turns)) == len(rollout.turns) - 1,
+        "earlier turn": lambda rollout: -np.arange(len(rollout.turns)),
+        "later turn": lambda rollout: np.arange(len(rollout.turns)),
     }
+    return (
+        rules
+        | _text_rules(corpus)
+        | ({"failed call": _failed_calls, "last call": _last_call} if _has_calls(corpus) else {})
+    )
 
 
 def total_baselines(scores: Scores) -> dict[str, Floats]:
-    """A total for each rollout. A baseline that this corpus gives nothing to count is left out.
+    """A total for each rollout. A baseline that this corpus gives nothing to count is left out."""
+    corpus, rollouts = scores.corpus, scores.corpus.rollouts
 
-    Source means come from the scorer's training data where that is known, else from these rollouts.
-    """
-    rollouts = scores.corpus.rollouts
-    totals = {"length": np.array([words(rollout).sum() for rollout in rollouts])}
-    if (counts := np.array([placeholder_counts(rollout).sum() for rollout in rollouts])).any():
-        totals["placeholders"] = counts
-    means = scores.training.source_means or source_means(scores.corpus, scores.label)
-    if means and len({rollout.source for rollout in rollouts if not rollout.is_reference}) > 1:
-        unknown = np.mean(list(means.values()))
-        totals["source mean"] = np.array([means.get(rollout.source, unknown) for rollout in rollouts])
+    def summed(rule: Rule) -> Floats:
+        return np.array([np.sum(rule(rollout)) for rollout in rollouts], dtype=float)
+
+    totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
+    if _has_calls(corpus):
+        totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
+    if np.ptp(turns := np.array([len(rollout.turns) for rollout in rollouts], dtype=float)):
+        totals |= {"fewer turns": -turns, "more turns": turns}
+    if len({rollout.source for rollout in rollouts if not rollout.is_reference}) > 1 and len(
+        means := strengths(scores)
+    ):
+        totals["source mean"] = means
+    if scores.training.difficulty and not corpus.has_repeats:
+        totals["request alone"] = np.array(
+            [scores.training.difficulty.get(r.dialogue_id, 0.0) for r in rollouts]
+        )
     return totals
+
+
+def strengths(scores: Scores) -> Floats:
+    """The mean label of each rollout's source, in the training data that did not hold its task, if that is
+    known.
+    """
+    training = scores.training
+    if not (overall := training.source_means or source_means(scores.corpus, scores.label)):
+        return np.array([])
+    unknown, found = np.mean(list(overall.values())), []
+    for rollout in scores.corpus.rollouts:
+        fold = training.folds.get(rollout.dialogue_id)
+        means = (
+            training.fold_source_means[fold] if fold is not None and training.fold_source_means else overall
+        )
+        found.append(means.get(rollout.source, unknown))
+    return np.array(found)

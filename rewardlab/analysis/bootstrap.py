@@ -1,10 +1,12 @@
-"""Intervals that resample dialogues, since the rollouts of one dialogue are not independent."""
+"""Intervals that resample tasks, since the rollouts of one task are not independent."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
+from rewardlab.core.corpus import Corpus
 from rewardlab.core.returns import Floats
 from rewardlab.errors import InputError
 
@@ -34,23 +36,27 @@ def over_seeds(estimates: Sequence[Estimate], rng: np.random.Generator) -> Estim
     return Estimate(float(np.mean([estimate.value for estimate in estimates])), drawn.mean(0), estimates[0].n)
 
 
-def draw_resamples(dialogues: int, resamples: int, seed: int) -> Floats:
-    """[r, d] is how often resample r holds dialogue d."""
+def draw_resamples(tasks: Sequence[str], resamples: int = 1000, seed: int = 0) -> Floats:
+    """[r, i] is how often resample r holds `tasks[i]`. Entries that name one task are drawn together."""
     if resamples < 1:
         raise InputError(f"resamples must be at least 1, not {resamples}.")
-    if not dialogues:
-        raise InputError(
-            "There is no dialogue to judge. Select some, with rollouts other than the reference."
-        )
-    rng = np.random.default_rng(seed)
-    draws = (
-        np.bincount(rng.integers(dialogues, size=dialogues), minlength=dialogues) for _ in range(resamples)
-    )
-    return np.array(list(draws), dtype=np.float64)
+    if not len(tasks):
+        raise InputError("There is no task to judge. Select some, with rollouts other than the reference.")
+    numbers, names = pd.factorize(np.asarray(tasks, dtype=object))
+    rng, counts = np.random.default_rng(seed), np.empty((resamples, len(tasks)), dtype=np.float32)
+    for row in counts:
+        row[:] = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[numbers]
+    return cast(Floats, counts)
+
+
+def task_resamples(corpus: Corpus, resamples: int = 1000, seed: int = 0) -> Floats:
+    """A column for each of `corpus.ids`."""
+    return draw_resamples([corpus.tasks[name] for name in corpus.ids], resamples, seed)
 
 
 def ratio(sums: Floats, counts: Floats, resamples: Floats) -> Estimate:
-    """Σ sums / Σ counts over dialogues."""
+    """Σ sums / Σ counts over tasks."""
     with np.errstate(invalid="ignore", divide="ignore"):
         value = np.divide(sums.sum(), counts.sum())
-        return Estimate(float(value), (resamples @ sums) / (resamples @ counts), round(counts.sum()))
+        above, below = (resamples @ np.stack([sums, counts], axis=1).astype(resamples.dtype)).T.astype(float)
+        return Estimate(float(value), above / below, round(counts.sum()))

@@ -1,168 +1,256 @@
 """Does the total reward rank rollouts as the metrics do?"""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.analysis import rankings
-from rewardlab.analysis.baselines import BASELINES, total_baselines
-from rewardlab.analysis.bootstrap import Estimate, draw_resamples, ratio
+from rewardlab.analysis.baselines import total_baselines
+from rewardlab.analysis.bootstrap import Estimate, ratio, task_resamples
+from rewardlab.analysis.judging import Judged, Measured, as_table, judged
 from rewardlab.analysis.rankings import Flags, Ints
+from rewardlab.core.labels import main_metric, outcome_metrics
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
-from rewardlab.errors import InputError, unknown
+from rewardlab.errors import InputError
 
-COLUMNS = ["metric", "statistic", "scorer", "value", "low", "high", "n"]
 SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's words
+ACCURACIES = ("pairwise_accuracy", "pooled_auc")
+
+Subset = Callable[[Ints, Ints], Flags]  # which pairs count, by the rows of the better and the worse
 
 
-@dataclass(frozen=True)
-class _Field:
-    """The rollouts that compete, which is all but the references, as parallel arrays."""
+class Ranking:
+    """The judged rollouts as parallel arrays, with every scorer's and baseline's totals."""
 
-    dialogue: Ints
-    sources: Sequence[str]
-    metrics: dict[str, Floats]
-    totals: dict[str, Floats]
-    resamples: Floats
+    def __init__(self, found: Judged, resamples: int = 1000, seed: int = 0) -> None:
+        self.scores = scores = found.first
+        if not scores.corpus.metrics:
+            raise InputError(
+                "These rollouts have no metric to compare the reward with. Add one, such as success."
+            )
+        table = scores.rollouts
+        self.task: Ints = pd.factorize(table["dialogue_id"])[0]
+        self.resamples = task_resamples(scores.corpus, resamples, seed)
+        own = {
+            name: one.rollouts["total_reward"].to_numpy(dtype=float) for name, one in found.scorers.items()
+        }
+        self.totals = own | total_baselines(scores)
+        # A metric that the label counts against a rollout is better where it is lower.
+        self.signs = {name: np.sign(scores.label.get(name) or 1) for name in scores.corpus.metrics}
+        self.signs |= {"label": 1} if len(scores.label) > 1 else {}
+        self.metrics = {name: sign * table[name].to_numpy(dtype=float) for name, sign in self.signs.items()}
+
+    @cached_property
+    def levels(self) -> dict[str, Floats]:
+        return {name: rankings.levels(self.task, totals) for name, totals in self.totals.items()}
+
+    def is_pooled(self, metric: str) -> bool:
+        """Whether most rollouts that have this metric are the only attempt at their task."""
+        sizes = np.bincount(self.task[~np.isnan(self.metrics[metric])])
+        return bool(2 * sizes[sizes > 1].sum() < sizes.sum())
+
+    def accuracy(self, metrics: Iterable[str], *, every_statistic: bool = False) -> Measured:
+        measured: Measured = {}
+        for metric in metrics:
+            if self.is_pooled(metric):
+                measured[metric, "pooled_auc"] = self._pooled(metric, np.zeros_like(self.task))
+                continue
+            counted = self._count(metric, {"all": None} | self._by_strength())
+            paired, by_scorer = counted["all"]
+            measured[metric, "pairwise_accuracy"] = accuracy = self._ratios(*counted["all"])
+            if len(counted) > 1 and all(counts.any() for counts, _ in counted.values()):
+                won, lost = (self._ratios(*counted[side]) for side in ("won", "lost"))
+                measured[metric, "balanced_accuracy"] = {
+                    name: _mean(won[name], lost[name]) for name in accuracy
+                }
+            for name, (won_pairs, tied) in by_scorer.items() if every_statistic else ():
+                found = rankings.list_statistics(
+                    self.task, len(paired), self.levels[name], self.metrics[metric], won_pairs, paired
+                )
+                found["best_of_list"] = (
+                    self.signs[metric] * found["best_of_list"][0],
+                    found["best_of_list"][1],
+                )
+                for statistic, sums in ({"tied_pairs": (tied, paired)} | found).items():
+                    estimate = ratio(sums[0], sums[1], self.resamples)
+                    # A constant scorer has no correlation, not one of 0.
+                    if statistic in ("spearman", "kendall") and tied.sum() == paired.sum():
+                        estimate = Estimate(np.nan, estimate.resampled * np.nan, 0)
+                    measured.setdefault((metric, statistic), {})[name] = estimate
+        return measured
+
+    def without_shortcuts(self, metrics: Iterable[str]) -> Measured:
+        length, known = self.totals["length"], self.scores.training.source_means
+        unseen = np.array([bool(known) and r.source not in known for r in self.scores.corpus.rollouts])
+        subsets: dict[str, Subset | None] = {
+            "similar_length": lambda i, j: (
+                abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
+            )
+        }
+        strata = {"similar_length": (np.log(length + 0.5) // -np.log(1 - SIMILAR_LENGTH)).astype(np.int64)}
+        if unseen.any():
+            subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
+            strata["unseen_sources"] = np.where(unseen, -1, np.arange(len(unseen)))
+        measured: Measured = {}
+        for metric in metrics:
+            if self.is_pooled(metric):
+                measured |= {(metric, name): self._pooled(metric, own) for name, own in strata.items()}
+            else:
+                measured |= {
+                    (metric, name): self._ratios(*sums) for name, sums in self._count(metric, subsets).items()
+                }
+        return measured
+
+    def tasks_that_differ(self, metric: str) -> int:
+        """How many tasks a figure for this metric rests on."""
+        table = pd.Series(self.metrics[metric]).groupby(self.task).nunique()
+        ids, tasks = self.scores.corpus.ids, self.scores.corpus.tasks
+        return len({tasks[ids[i]] for i in table.index[table > (not self.is_pooled(metric))]})
+
+    def _by_strength(self) -> dict[str, Subset | None]:
+        if (mean := self.totals.get("source mean")) is None:
+            return {}
+        return {"won": lambda i, j: mean[i] > mean[j], "lost": lambda i, j: mean[i] < mean[j]}
+
+    def _count(
+        self, metric: str, subsets: Mapping[str, Subset | None]
+    ) -> dict[str, tuple[Floats, dict[str, Floats]]]:
+        """For each subset and task: the pairs, and for each scorer those that it won and that it tied."""
+        size = self.resamples.shape[1]
+        counted = {
+            name: (np.zeros(size), {one: np.zeros((2, size)) for one in self.totals}) for name in subsets
+        }
+        for pair in rankings.pairs(self.task, self.metrics[metric]):
+            for name, keep in subsets.items():
+                kept = slice(None) if keep is None else keep(*pair)
+                better, worse = pair[0][kept], pair[1][kept]
+                (paired, by_scorer), task = counted[name], self.task[better]
+                paired += np.bincount(task, minlength=size)
+                for scorer, sums in by_scorer.items():
+                    won = rankings.wins(self.levels[scorer], better, worse)
+                    sums += np.bincount(task, won, size), np.bincount(task[won == 0.5], minlength=size)
+        return counted
+
+    def _ratios(self, paired: Floats, by_scorer: Mapping[str, Floats]) -> dict[str, Estimate]:
+        return {name: ratio(won, paired, self.resamples) for name, (won, _) in by_scorer.items()}
+
+    def _pooled(self, metric: str, strata: Ints) -> dict[str, Estimate]:
+        """Good means above the metric's mean, which for pass/fail is a pass."""
+        known = ~np.isnan(values := self.metrics[metric])
+        good, draws = (
+            values[known] > values[known].mean(),
+            np.vstack([np.ones_like(self.resamples[0]), self.resamples]),
+        )
+        mixed = int((pd.Series(good).groupby(strata[known]).transform("nunique") > 1).sum())
+        found = {
+            name: rankings.pooled_auc(t[known], good, self.task[known], draws, strata[known])
+            for name, t in self.totals.items()
+        }
+        return {name: Estimate(float(aucs[0]), aucs[1:], mixed) for name, aucs in found.items()}
+
+
+def _mean(a: Estimate, b: Estimate) -> Estimate:
+    return Estimate((a.value + b.value) / 2, (a.resampled + b.resampled) / 2, a.n + b.n)
 
 
 def compare(
-    scores: Scores, *others: Scores, against: str | None = None, resamples: int = 1000, seed: int = 0
+    scores: Scores,
+    *others: Scores,
+    against: str | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    held_out: bool = True,
 ) -> pd.DataFrame:
-    """Agreement with each metric: metric, statistic, scorer, value, low, high, n.
+    """Agreement with each metric on the held-out tasks: metric, statistic, scorer, value, low, high, n.
 
-    Rollouts are compared within their dialogue, references left out. `low` and `high` bound a 95%
-    interval; `n` counts pairs for the pairwise statistics and dialogues for the others. NaN means
+    Rollouts are compared within their task, references left out. `low` and `high` bound a 95%
+    interval; `n` counts pairs for the pairwise statistics and tasks for the others. NaN means
     undefined. With `against`, values are paired differences from that scorer or baseline.
-    A metric for which no dialogue has two rollouts gets `pooled_auc`, across dialogues, instead.
+    Where most tasks have one attempt, a metric gets `pooled_auc`, across tasks, instead.
+
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+    >>> rl.compare(scores).loc[0, ["metric", "statistic", "value"]].tolist()[:2]
+    ['success', 'pairwise_accuracy']
     """
-    field = _field(scores, others, resamples, seed)
-    if against is not None and against not in field.totals:
-        raise unknown("scorer", against, field.totals)
-    rows = []
-    for metric, values in field.metrics.items():
-        found = {name: _estimates(field, totals, values) for name, totals in field.totals.items()}
-        for statistic in next(iter(found.values())):
-            for scorer, estimates in found.items():
-                estimate = estimates[statistic]
-                if against is not None:
-                    estimate = estimate.minus(found[against][statistic])
-                rows.append(
-                    {"metric": metric, "statistic": statistic, "scorer": scorer, **estimate.columns()}
-                )
-    return pd.DataFrame(rows, columns=COLUMNS)
+    found = judged([scores, *others], held_out)
+    ranking = Ranking(found, resamples, seed)
+    return found.announced(as_table(ranking.accuracy(ranking.metrics, every_statistic=True), against))
 
 
-def accuracies(scores: Scores) -> dict[str, Estimate]:
-    """The scorer's accuracy on each metric, with its resamples, to be combined with other runs'."""
-    field = _field(scores, (), 1000, 0)
-    totals = next(iter(field.totals.values()))
-    return {
-        metric: next(iter(_estimates(field, totals, values).values()))
-        for metric, values in field.metrics.items()
-    }
-
-
-def shortcuts(scores: Scores, *others: Scores, resamples: int = 1000, seed: int = 0) -> pd.DataFrame:
-    """Pairwise accuracy where a shortcut cannot help, in the columns of `compare`.
+def shortcuts(
+    scores: Scores, *others: Scores, resamples: int = 1000, seed: int = 0, held_out: bool = True
+) -> pd.DataFrame:
+    """Accuracy where a shortcut cannot help, in the columns of `compare`.
 
     "similar_length" takes pairs within 10% of each other's word count. "unseen_sources" takes
-    pairs of sources that the scorer never trained on, and appears only if there are any.
+    pairs of sources that the scorer never trained on, and appears only if there are any. With one
+    attempt at each task, the pairs are across tasks.
     """
-    field = _field(scores, others, resamples, seed)
-    length = field.totals["length"]
-    subsets: dict[str, Callable[[Ints, Ints], Flags]] = {
-        "similar_length": lambda i, j: (
-            abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
-        )
-    }
-    unseen = np.array([source not in scores.training.source_means for source in field.sources])
-    if scores.training.source_means and unseen.any():
-        subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
-    rows = []
-    for metric, values in field.metrics.items():
-        for subset, keep in subsets.items():
-            for scorer, totals in field.totals.items():
-                sums = np.zeros((2, field.resamples.shape[1]))
-                for dialogues, at in rankings.stacks(field.dialogue, ~np.isnan(values)):
-                    pairs = (rankings.order(values[at]) > 0) & keep(at[:, :, None], at[:, None, :])
-                    sums[:, dialogues] = rankings.wins(rankings.reward_order(totals[at]), pairs)
-                estimate = ratio(sums[0], sums[1], field.resamples)
-                rows.append({"metric": metric, "statistic": subset, "scorer": scorer, **estimate.columns()})
-    return pd.DataFrame(rows, columns=COLUMNS)
+    found = judged([scores, *others], held_out)
+    ranking = Ranking(found, resamples, seed)
+    return found.announced(as_table(ranking.without_shortcuts(ranking.metrics)))
 
 
-def systems(scores: Scores) -> pd.DataFrame:
+def systems(scores: Scores, *, held_out: bool = True) -> pd.DataFrame:
     """A row for each source, best first: its mean total reward and the mean of each metric.
 
-    Totals compare only within a dialogue, so `relative_reward` is the mean distance from the dialogue's
-    mean total. `attrs["spearman"]` holds the rank correlation of the sources with each metric.
+    `relative_reward` is the mean distance from the task's mean total, or where sources mostly do not
+    share tasks, from the corpus's. `attrs["spearman"]` holds its rank correlation with each metric.
     """
-    table = scores.rollouts[~scores.rollouts["is_reference"]]
-    centred = table["total_reward"] - table.groupby("dialogue_id")["total_reward"].transform("mean")
-    metrics = list(scores.corpus.metrics)
+    found = judged([scores], held_out)
+    table, metrics = found.first.rollouts, list(found.first.corpus.metrics)
+    tasks, totals = table.groupby("dialogue_id"), table["total_reward"]
+    shared = tasks["source"].transform("nunique") > 1
+    centred = (
+        (totals - tasks["total_reward"].transform("mean"))[shared]
+        if shared.mean() >= 0.5
+        else totals - totals.mean()
+    )
     groups = table[metrics].assign(relative_reward=centred).groupby(table["source"])
     means = groups.mean()[["relative_reward", *metrics]].assign(rollouts=groups.size())
     result = means.sort_values("relative_reward", ascending=False).reset_index()
     result.attrs["spearman"] = means.corr(method="spearman").loc["relative_reward", metrics].to_dict()
-    return result
+    return found.announced(result)
 
 
-def named_apart(scorers: Sequence[Scores]) -> dict[str, Scores]:
-    """Scorers by name, with a number added to a name that is taken."""
-    named: dict[str, Scores] = {}
-    for scores in scorers:
-        options = (scores.name, *(f"{scores.name} {n}" for n in range(2, len(scorers) + 2)))
-        named[next(name for name in options if name not in named and name not in BASELINES)] = scores
-    return named
-
-
-def _field(scores: Scores, others: Sequence[Scores], resamples: int, seed: int) -> _Field:
-    if not scores.corpus.metrics:
-        raise InputError(
-            "These rollouts have no metric to compare the reward with. Add one, such as success."
-        )
-    competing = ~scores.rollouts["is_reference"].to_numpy(dtype=bool)
-    table = scores.rollouts[competing]
-    dialogue, names = pd.factorize(table["dialogue_id"])
-    totals = {
-        name: np.array([one[rollout.key].sum() for rollout in scores.corpus.rollouts])
-        for name, one in named_apart([scores, *others]).items()
-    } | total_baselines(scores)
-    metrics = [*scores.corpus.metrics, *(["label"] if len(scores.label) > 1 else [])]
-    return _Field(
-        dialogue,
-        table["source"].tolist(),
-        {name: table[name].to_numpy(dtype=float) for name in metrics},
-        {name: values[competing] for name, values in totals.items()},
-        draw_resamples(len(names), resamples, seed),
+def main_metrics(scores: Scores) -> list[str]:
+    """The metrics worth a sentence or a figure: the label's, then other outcomes, but no soft twin of one."""
+    corpus, label = scores.corpus, scores.label
+    names = (
+        [main_metric(label), *label, *outcome_metrics(corpus)]
+        if label
+        else outcome_metrics(corpus) or list(corpus.metrics)
     )
+    return [
+        n
+        for n in dict.fromkeys(names)
+        if n in corpus.metrics and not (n.startswith("soft_") and n[5:] in names)
+    ]
 
 
-def _estimates(field: _Field, totals: Floats, metric: Floats) -> dict[str, Estimate]:
-    known = ~np.isnan(metric)
-    stacks = list(rankings.stacks(field.dialogue, known))
-    if not stacks and known.any():
-        return {
-            "pooled_auc": _pooled(totals[known], metric[known], field.resamples[:, field.dialogue[known]])
-        }
-    sums = {name: np.zeros((2, field.resamples.shape[1])) for name in rankings.STATISTICS}
-    for dialogues, at in stacks:
-        floor = min(np.nanmin(metric), 0)
-        for name, found in rankings.list_statistics(totals[at], metric[at], floor).items():
-            sums[name][:, dialogues] = found
-    estimates = {name: ratio(found[0], found[1], field.resamples) for name, found in sums.items()}
-    if estimates["tied_pairs"].value == 1:  # a constant scorer has no correlation, not one of 0
-        for name in ("spearman", "kendall"):
-            estimates[name] = Estimate(np.nan, estimates[name].resampled * np.nan, 0)
-    return estimates
+def disagreements(scores: Scores, *, most: int = 20, held_out: bool = True) -> pd.DataFrame:
+    """For each outcome, the pairs that the reward ranks most firmly the wrong way round.
 
-
-def _pooled(totals: Floats, metric: Floats, weights: Floats) -> Estimate:
-    """Good means above the metric's mean, which for pass/fail is a pass."""
-    good = metric > metric.mean()
-    value = rankings.pooled_auc(totals, good, np.ones((1, len(totals))))[0]
-    return Estimate(float(value), rankings.pooled_auc(totals, good, weights), len(totals))
+    The columns are metric, dialogue_id, better, worse, metric_gap and reward_gap, which is negative.
+    """
+    found = judged([scores], held_out)
+    ranking, table = Ranking(found, 1), found.first.rollouts
+    totals, ids, rows = next(iter(ranking.totals.values())), table["rollout_id"].to_numpy(), []
+    for metric in main_metrics(found.first):
+        values, wrong = ranking.metrics[metric], []
+        for better, worse in rankings.pairs(ranking.task, values):
+            gaps = totals[better] - totals[worse]
+            wrong += [
+                (gaps[k], better[k], worse[k]) for k in np.argsort(gaps, kind="stable")[:most] if gaps[k] < 0
+            ]
+        rows += [
+            (metric, table["dialogue_id"][i], ids[i], ids[j], values[i] - values[j], gap)
+            for gap, i, j in sorted(wrong)[:most]
+        ]
+    return found.announced(
+        pd.DataFrame(rows, columns=["metric", "dialogue_id", "better", "worse", "metric_gap", "reward_gap"])
+    )

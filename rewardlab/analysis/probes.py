@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rewardlab.analysis.bootstrap import draw_resamples, ratio
+from rewardlab.analysis.bootstrap import ratio, task_resamples
+from rewardlab.analysis.judging import judged
 from rewardlab.core.changes import Probe, standard_probes
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.labels import successful
@@ -15,7 +16,7 @@ from rewardlab.core.scorers import ScorerLike, as_scorer
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, unknown
 
-RISE = 0.01  # of the mean standard deviation of totals within a dialogue
+RISE = 0.01  # of the mean standard deviation of totals within a task
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,6 +25,7 @@ class Probed:
 
     original: Scores
     changed: Mapping[str, Scores]
+    resamples: int = 1000
 
     @cached_property
     def threshold(self) -> float:
@@ -31,7 +33,7 @@ class Probed:
         table = self.original.rollouts
         spreads = table.groupby("dialogue_id")["total_reward"].agg(["size", lambda x: x.std(ddof=0)])
         within = spreads[spreads["size"] > 1].iloc[:, 1]
-        spread = within.mean() if len(within) else table["total_reward"].std(ddof=0)
+        spread = within.mean() if self.original.corpus.has_repeats else table["total_reward"].std(ddof=0)
         return max(RISE * float(spread), 1e-9)
 
     def gains(self, name: str) -> pd.DataFrame:
@@ -48,7 +50,7 @@ class Probed:
     def table(self) -> pd.DataFrame:
         """probe, trained_against, value, low, high, n, mean_gain. `value` is the share that rose."""
         ids = self.original.corpus.ids
-        draws, rows = draw_resamples(len(ids), 1000, 0), []
+        draws, rows = task_resamples(self.original.corpus, self.resamples), []
         for name in self.changed:
             gains = self.gains(name)
             rises = (gains["gain"] > self.threshold).groupby(gains["dialogue_id"]).agg(["sum", "size"])
@@ -78,28 +80,37 @@ class Probed:
                     )
                 )
                 rewards.append(scores[rollout.key])
-        return replace(self.original, corpus=Corpus.from_rollouts(rollouts), rewards=rewards)
+        return replace(self.original, corpus=Corpus.from_rollouts(rollouts), rewards=rewards, reasons={})
 
     def __repr__(self) -> str:
         return self.table.to_string(index=False)
 
 
 def probe(
-    scorer: ScorerLike, corpus: Corpus, *, extra: Iterable[Probe] | Mapping[str, Probe] = (), seed: int = 0
+    scorer: ScorerLike,
+    corpus: Corpus,
+    *,
+    extra: Iterable[Probe] | Mapping[str, Probe] = (),
+    seed: int = 0,
+    resamples: int = 1000,
+    held_out: bool = True,
 ) -> Probed:
-    """Apply the standard probes, and any `extra` functions, to the corpus's successful rollouts."""
+    """Apply the standard probes, and any `extra` functions, to the successful rollouts of held-out tasks."""
     scorer = as_scorer(scorer)
     named = extra if isinstance(extra, Mapping) else {function.__name__: function for function in extra}
     probes = standard_probes(corpus, seed)
     if taken := sorted(probes.keys() & named.keys()):
         raise InputError(f"{taken[0]!r} is the name of a standard probe. Give yours another.")
-    corpus = corpus.filter(lambda rollout: not rollout.is_reference)
-    original = scorer.score(corpus)
-    starts = successful(corpus, original.label)
+    found = judged([scorer.score(corpus.filter(lambda rollout: not rollout.is_reference))], held_out)
+    found.announced(pd.DataFrame())
+    original = found.first
+    starts = successful(original.corpus, original.label)
     changed = {}
     for name, change in (probes | dict(named)).items():
         copies = [copy for copy in map(change, starts) if copy is not None]
         if not all(isinstance(copy, Rollout) for copy in copies):
             raise InputError(f"The probe {name!r} must return a Rollout or None. See Rollout.with_turn.")
-        changed[name] = scorer.score(Corpus.from_rollouts(copies))
-    return Probed(original, changed)
+        changed[name] = replace(
+            original, corpus=Corpus.from_rollouts(copies), rewards=scorer.rewards(copies), reasons={}
+        )
+    return Probed(original, changed, resamples)

@@ -1,12 +1,13 @@
-"""How well totals order the rollouts of each dialogue.
+"""How well totals order the rollouts of each task.
 
-Lists of one size are stacked as (dialogues, rollouts). Every statistic gives a sum and a count
-for each dialogue, so that it can be resampled; a dialogue where it is undefined counts 0.
+Rollouts are rows of parallel arrays, and `task` numbers their tasks. Every statistic gives a sum and
+a count for each task, so that it can be resampled; a task where it is undefined counts 0.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from rewardlab.core.returns import Floats
@@ -15,74 +16,90 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Sums = tuple[Floats, Floats]
 
-STATISTICS = ("pairwise_accuracy", "tied_pairs", "spearman", "kendall", "ndcg", "best_of_list")
+_MAX_CELLS = 2**21  # comparisons held at once
+_ROUNDING = 3e-7  # of float32
 
 
-def stacks(dialogue: Ints, usable: Flags) -> Iterator[tuple[Ints, Ints]]:
-    """For each list size from 2 up: the dialogues, and the rows of their usable rollouts."""
-    rows = np.flatnonzero(usable)
-    rows = rows[np.argsort(dialogue[rows], kind="stable")]
-    names, starts, sizes = np.unique(dialogue[rows], return_index=True, return_counts=True)
-    for size in np.unique(sizes[sizes > 1]):
-        yield names[sizes == size], rows[starts[sizes == size, None] + np.arange(size)]
+def pairs(task: Ints, metric: Floats) -> Iterator[tuple[Ints, Ints]]:
+    """The rows of the better and of the worse of every two rollouts of a task that differ, some at a time."""
+    rows = np.flatnonzero(~np.isnan(metric))
+    rows = rows[np.lexsort((metric[rows], task[rows]))]
+    places, is_first = np.arange(len(rows)), np.diff(task[rows], prepend=-1) != 0
+    starts = np.maximum.accumulate(places * is_first)
+    below = np.maximum.accumulate(places * (is_first | (np.diff(metric[rows], prepend=np.nan) != 0))) - starts
+    for part in np.split(places, np.flatnonzero(np.diff(below.cumsum() // _MAX_CELLS)) + 1):
+        counts = below[part]
+        offsets = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        yield np.repeat(rows[part], counts), rows[np.repeat(starts[part], counts) + offsets]
 
 
-def order(values: Floats, tolerance: float = 0.0) -> Floats:
-    """[d, i, j] is 1 where i is above j, -1 where it is below, and 0 for a tie."""
-    gaps = values[:, :, None] - values[:, None, :]
-    noise = tolerance * np.abs(values).max(axis=1)[:, None, None]
-    return np.where(np.abs(gaps) > noise, np.sign(gaps), 0.0)
+def levels(task: Ints, totals: Floats) -> Floats:
+    """Numbers in the order of each task's totals. Totals that differ only by float32's rounding share one."""
+    order = np.lexsort((totals, task))
+    noise = _ROUNDING * pd.Series(np.abs(totals)).groupby(task).transform("max").to_numpy()
+    found = np.empty(len(totals))
+    found[order] = (np.abs(np.diff(totals[order], prepend=0)) > noise[order]).cumsum()
+    return found
 
 
-def reward_order(totals: Floats) -> Floats:
-    """Totals that differ only by float32's rounding are tied."""
-    return order(totals, tolerance=3e-7)
+def wins(level: Floats, better: Ints, worse: Ints) -> Floats:
+    """1 where the better rollout has the higher total, and a half for a tie."""
+    found: Floats = (np.sign(level[better] - level[worse]) + 1) / 2
+    return found
 
 
-def wins(by_total: Floats, pairs: Flags) -> Sums:
-    """The pairs in which the better rollout has the higher total; a tie counts a half."""
-    return ((by_total + 1) / 2 * pairs).sum((1, 2)), pairs.sum((1, 2)).astype(float)
+def list_statistics(
+    task: Ints, size: int, level: Floats, metric: Floats, won: Floats, paired: Floats
+) -> dict[str, Sums]:
+    """Spearman, Kendall's tau-b, NDCG and best-of-list, given each task's count of pairs and of those won."""
+    known = ~np.isnan(metric)
+    known &= np.bincount(task[known], minlength=size)[task] > 1
+    task, metric = task[known], metric[known]
+    by_total, by_metric = (pd.Series(values).groupby(task) for values in (level[known], metric))
 
+    def summed(values: Floats) -> Floats:
+        return np.bincount(task, values, size).astype(float)
 
-def list_statistics(totals: Floats, metric: Floats, floor: float) -> dict[str, Sums]:
-    """`floor` is subtracted from the metric to make NDCG's gains, which cannot be negative."""
-    by_total, by_metric = reward_order(totals), order(metric)
-    pairs = by_metric > 0
-    varies = pairs.any((1, 2)).astype(float)
-
+    count, varies = summed(np.ones(len(task))), (paired > 0).astype(float)
     # Tied rollouts share the places that they span, which is the mean over all their orders.
-    above, tied = (by_total < 0).sum(2), (by_total == 0).sum(2)
-    discounts = 1 / np.log2(np.arange(totals.shape[1]) + 2)
-    summed = np.concatenate([[0], discounts.cumsum()])
-    gains = metric - floor
-    dcg = (gains * (summed[above + tied] - summed[above]) / tied).sum(1)
-    ideal = np.sort(gains, axis=1)[:, ::-1] @ discounts
-    first = above == 0
+    first, last = (
+        by_total.rank(method=end, ascending=False).to_numpy().astype(int) for end in ("min", "max")
+    )
+    discounts = np.append(0, 1 / np.log2(np.arange(int(count.max(initial=0))) + 2))
+    gains, tied = metric - metric.min(initial=0), last - first + 1
+    dcg = summed(gains * (discounts.cumsum()[last] - discounts.cumsum()[first - 1]) / tied)
+    ideal = summed(gains * discounts[by_metric.rank(method="first", ascending=False).to_numpy().astype(int)])
+    a, b = (ranks.rank().to_numpy() - (count[task] + 1) / 2 for ranks in (by_total, by_metric))
+    untied = summed(count[task] - tied) / 2
     return {
-        "pairwise_accuracy": wins(by_total, pairs),
-        "tied_pairs": ((pairs & (by_total == 0)).sum((1, 2)).astype(float), pairs.sum((1, 2)).astype(float)),
-        # The row sums of an order are twice the centred mid-ranks.
-        "spearman": (_cosine(by_total.sum(2), by_metric.sum(2)), varies),
-        "kendall": (_cosine(*(o.reshape(len(o), -1) for o in (by_total, by_metric))), varies),
-        "ndcg": (varies * dcg / np.where(ideal > 0, ideal, 1), varies),
-        "best_of_list": ((metric * first).sum(1) / first.sum(1), np.ones(len(metric))),
+        "spearman": (_share(summed(a * b), np.sqrt(summed(a * a) * summed(b * b))), varies),
+        "kendall": (_share(2 * won - paired, np.sqrt(paired * untied)), varies),
+        "ndcg": (varies * _share(dcg, ideal), varies),
+        "best_of_list": (summed(metric * (first == 1) / tied), (count > 0).astype(float)),
     }
 
 
-def _cosine(a: Floats, b: Floats) -> Floats:
-    """0 for a list on which the scorer is constant, so all scorers face the same dialogues."""
-    norms = np.sqrt((a * a).sum(1) * (b * b).sum(1))
-    result: Floats = (a * b).sum(1) / np.where(norms > 0, norms, 1)
-    return result
+def _share(above: Floats, below: Floats) -> Floats:
+    """0 for a task on which the scorer is constant, so all scorers face the same tasks."""
+    found: Floats = above / np.where(below > 0, below, 1)
+    return found
 
 
-def pooled_auc(totals: Floats, good: Flags, weights: Floats) -> Floats:
-    """The chance that a good rollout outscores a bad one of any dialogue, for each row of weights."""
-    ascending = np.argsort(totals, kind="stable")
-    starts = np.unique(totals[ascending], return_index=True)[1]
-    passes, fails = (
-        np.add.reduceat((weights * kind)[:, ascending], starts, axis=1) for kind in (good, ~good)
-    )
-    with np.errstate(invalid="ignore"):
-        result: Floats = (passes * (fails.cumsum(1) - fails / 2)).sum(1) / (passes.sum(1) * fails.sum(1))
-    return result
+def pooled_auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strata: Ints) -> Floats:
+    """The chance that a good rollout outscores a bad one of any task in its stratum, for each resample."""
+    order = np.lexsort((totals, strata))
+    totals, good, task, strata = totals[order], good[order], task[order], strata[order]
+    is_first = np.diff(strata, prepend=strata[0] - 1) != 0
+    starts = np.flatnonzero(is_first | (np.diff(totals, prepend=np.nan) != 0))
+    firsts = np.flatnonzero(is_first[starts])
+    found = []
+    for rows in np.array_split(resamples, len(resamples) * len(task) // _MAX_CELLS + 1):
+        passes, fails = (
+            np.add.reduceat(rows[:, task] * kind, starts, axis=1, dtype=float) for kind in (good, ~good)
+        )
+        lower = fails.cumsum(1) - fails
+        lower -= lower[:, firsts][:, is_first[starts].cumsum() - 1]
+        possible = (np.add.reduceat(passes, firsts, axis=1) * np.add.reduceat(fails, firsts, axis=1)).sum(1)
+        with np.errstate(invalid="ignore"):
+            found.append((passes * (lower + fails / 2)).sum(1) / possible)
+    return np.concatenate(found)

@@ -1,152 +1,219 @@
 """The measures in words: what a reward can be trusted for, and what not."""
 
-import html
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from rewardlab.analysis.baselines import BASELINES
-from rewardlab.analysis.comparison import compare, shortcuts
+from rewardlab.analysis.bootstrap import Estimate
+from rewardlab.analysis.comparison import ACCURACIES, Ranking, main_metrics
+from rewardlab.analysis.judging import judged
 from rewardlab.analysis.probes import Probed
-from rewardlab.analysis.turn_credit import agreement, credit
-from rewardlab.core.labels import main_metric
+from rewardlab.analysis.turn_credit import agreement, measure_credit
+from rewardlab.core.html import render
+from rewardlab.core.labels import describe_label, is_outcome
 from rewardlab.core.scores import Scores
+from rewardlab.errors import listing
 
 TRUST, DISTRUST, OPEN = "Trust it for", "Do not trust it for", "Not known"
-FEWEST_DIALOGUES = 10  # with fewer, a bootstrap interval means little
+MIN_TASKS = 10  # with fewer, a bootstrap interval means little
 PROBE_LIMITS = {True: 0.05, False: 0.15}  # by whether training saw that kind of probe
+EARLY_STOP_LIMIT = 0.25  # a pass's last call is sometimes needless, and then stopping is better
 AGREEMENT = 0.7
-_BARELY = 0.53
-_ACCURACIES = ("pairwise_accuracy", "pooled_auc")
+_POWER = 2.8  # standard errors by which a true lead must exceed 0 to show in four tests of five
+_SUBJECTS = {
+    "balanced_accuracy": "Ranking whichever source won (balanced accuracy)",
+    "similar_length": "Ranking rollouts of about equal length",
+    "unseen_sources": "Ranking sources left out of training",
+    "pivotal": "Crediting pivotal turns",
+    "wrong_step": "Finding the steps labelled wrong",
+    "turn_label": "Crediting the turns labelled better",
+}
+_OWN = "reward"
 
-Finding = tuple[str, str]
+
+class Statement(NamedTuple):
+    heading: str
+    text: str
 
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """Sentences under three headings. `headline` is the one on ranking the main metric."""
+    """Sentences under three headings.
 
-    findings: tuple[Finding, ...]
+    `headline` is the one on ranking the label, and `figures` their numbers.
+    """
+
+    scope: str
+    findings: tuple[Statement, ...]
+    figures: Mapping[str, float]
 
     @property
     def headline(self) -> str:
-        return self.findings[0][1]
+        return self.findings[0].text
 
     def under(self, heading: str) -> list[str]:
-        return [sentence for title, sentence in self.findings if title == heading]
+        return [text for title, text in self.findings if title == heading]
 
-    def _sections(self) -> list[tuple[str, list[str]]]:
-        return [(title, lines) for title in (TRUST, DISTRUST, OPEN) if (lines := self.under(title))]
+    @property
+    def sections(self) -> dict[str, list[str]]:
+        """The one that holds the headline comes first."""
+        titles = dict.fromkeys((self.findings[0].heading, TRUST, DISTRUST, OPEN))
+        return {title: lines for title in titles if (lines := self.under(title))}
+
+    def as_json(self) -> dict[str, Any]:
+        figures = {name: None if math.isnan(value) else value for name, value in self.figures.items()}
+        return {"scope": self.scope, "headline": self.headline, "sections": self.sections, "figures": figures}
 
     def __repr__(self) -> str:
-        return "\n".join("\n  - ".join([f"{title}:", *lines]) for title, lines in self._sections())
+        return "\n".join(
+            [self.scope, *("\n  - ".join([f"{title}:", *lines]) for title, lines in self.sections.items())]
+        )
 
     def _repr_html_(self) -> str:
-        body = "".join(
-            f"<h4>{title}</h4><ul>{''.join(f'<li>{html.escape(line)}</li>' for line in lines)}</ul>"
-            for title, lines in self._sections()
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return render("verdict", verdict=self)
 
 
-def verdict(scores: Scores, *others: Scores, probes: Probed | None = None) -> Verdict:
-    """Judge held-out scores. `others` are the same recipe's with other seeds."""
-    scores = scores.renamed("reward")
-    learned = list(scores.label or scores.corpus.metrics)
-    main = main_metric(learned) or next(iter(learned), "")
-    accuracy = compare(scores)
-    metrics = [
-        main,
-        *(name for name in scores.corpus.metrics if name != main and not name.startswith("soft_")),
+def verdict(
+    scores: Scores,
+    *others: Scores,
+    probes: Probed | None = None,
+    resamples: int = 1000,
+    held_out: bool = True,
+) -> Verdict:
+    """Judge a reward on the held-out tasks. `others` are the same recipe's scores with other seeds.
+
+    Nothing is trusted unless it beats chance and every baseline on the same resamples of tasks.
+
+    >>> import rewardlab as rl
+    >>> verdict = rl.verdict(rl.score(lambda rollout: 0, rl.demo_corpus(dialogues=20)))
+    >>> verdict.figures["success"], verdict.under("Trust it for")
+    (0.5, [])
+    """
+    found = judged([scores.renamed(_OWN)], held_out)
+    ranking, metrics = Ranking(found, resamples), main_metrics(found.first)
+    if len(scores.label) > 1 and not is_outcome(metrics[0]):
+        metrics.insert(0, "label")
+    main, statements, figures = metrics[0], [], {"tasks": float(len(set(found.first.corpus.tasks.values())))}
+    measured = ranking.accuracy(metrics) | ranking.without_shortcuts([main])
+    for (metric, statistic), estimates in measured.items():
+        own, pooled = estimates[_OWN], ranking.is_pooled(metric)
+        size = f"as AUC across {own.n:,} rollouts" if pooled else f"of {own.n:,} pairs right"
+        if statistic in ACCURACIES:
+            subject = f"Ranking by {metric}" + (" (lower is better)" if ranking.signs[metric] < 0 else "")
+            figures[metric] = own.value
+            statements.append(
+                _statement(subject, estimates, size, ranking.tasks_that_differ(metric), metric == main)
+            )
+        elif metric == main and own.n:
+            figures[statistic.removesuffix("_accuracy")] = own.value
+            heading, text = _statement(
+                _SUBJECTS[statistic], estimates, size, min(ranking.tasks_that_differ(main), own.n // 3)
+            )
+            # Among several subsets, one will look good by luck.
+            if heading == TRUST and statements[0].heading != TRUST:
+                heading, text = OPEN, f"{text} That counts only once the ranking as a whole is trusted."
+            statements.append(Statement(heading, text))
+    figures |= {"ranking": figures[main], "trusted": float(statements[0].heading == TRUST)}
+
+    credits = measure_credit(found, resamples)
+    annotated = [
+        r for r in found.first.corpus.rollouts if any(t.label is not None or t.pivotal for t in r.turns)
     ]
-    findings = [_ranking(accuracy[accuracy["metric"] == metric], metric) for metric in metrics]
-    findings += _shortcuts(shortcuts(scores), main)
-    findings += _credit(credit(scores))
-    findings += _probes(probes, ranks=findings[0][0] == TRUST)
-    findings.append(_doubt(scores, others))
-    return Verdict(tuple(findings))
-
-
-def _figure(row: Any) -> str:
-    return f"{row['value']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
-
-
-def _ranking(table: pd.DataFrame, metric: str) -> Finding:
-    rows = table[table["statistic"].isin(_ACCURACIES)].set_index("scorer")
-    if rows.empty or pd.isna(rows["value"]["reward"]):
-        return (
-            OPEN,
-            f"Ranking by {metric}: the data is too little to tell, since no two rollouts differ in it.",
+    for (truth, _), estimates in credits.items():
+        figures.setdefault("credit", estimates[_OWN].value)
+        tasks = min(len({r.dialogue_id for r in annotated}), estimates[_OWN].n)
+        statements.append(_statement(_SUBJECTS[truth], estimates, "of the time", tasks))
+    if not credits:
+        statements.append(
+            Statement(
+                OPEN, "Crediting the right turn: there are no pivotal turns or turn labels to check against."
+            )
         )
-    own, length = rows.loc["reward"], rows["value"]["length"]
-    rival = rows["value"].drop("reward").idxmax()
-    pooled = own["statistic"] == "pooled_auc"
-    measure = (
-        f"AUC {_figure(own)} across dialogues" if pooled else f"{_figure(own)} of {own['n']:,} pairs right"
-    )
-    stated = f"Ranking by {metric}: {measure}; the best baseline, {rival}, has {rows['value'][rival]:.2f}."
-    dialogues = own["n"] if pooled else table.loc[table["statistic"] == "ndcg", "n"].iloc[0]
-    if dialogues < FEWEST_DIALOGUES:
-        return OPEN, f"{stated} With {dialogues} dialogues to judge by, the data is too little to tell."
-    for name, value in (("chance", 0.5), (f"the length baseline ({length:.2f})", length)):
-        if own["low"] <= value <= own["high"]:
-            bound = " At best it is barely above chance." if own["high"] < _BARELY else ""
-            return OPEN, f"{stated} The interval includes {name}: the data is too little to tell.{bound}"
-    if own["high"] < max(0.5, rows["value"][rival]):
-        return DISTRUST, stated
-    if own["low"] <= rows["value"][rival]:
-        return OPEN, f"{stated} It beats chance, but not clearly that baseline."
-    return TRUST, stated
+    statements += _probes(probes, ranks=statements[0].heading == TRUST)
+    if probes and len(rates := probes.table[probes.table["n"] > 0].set_index("probe")["value"]):
+        figures |= {
+            "probes": rates.max(),
+            **{f"probes.{name.replace(' ', '_')}": rate for name, rate in rates.items()},
+        }
+    if others:
+        figures["agreement"] = worst = agreement(found.first, *others, held_out=False)["turn_spearman"].min()
+        text = f"The same turn rewards from another seed: their rank correlation is {worst:.2f} at worst."
+        statements.append(Statement(TRUST if worst >= AGREEMENT else DISTRUST, text))
+    else:
+        statements.append(
+            Statement(OPEN, "Whether another seed gives the same turn rewards: only one model was given.")
+        )
+    scope = f"Label: {describe_label(scores.label)}. {found.scope}"
+    return Verdict(scope, tuple(statements), {name: float(value) for name, value in figures.items()})
 
 
-def _shortcuts(table: pd.DataFrame, metric: str) -> Iterator[Finding]:
-    rows = table[(table["metric"] == metric) & (table["scorer"] == "reward") & (table["n"] > 0)]
-    subjects = {
-        "similar_length": "rollouts of about equal length",
-        "unseen_sources": "sources left out of training",
+def _statement(
+    subject: str, estimates: Mapping[str, Estimate], size: str, tasks: int, advise: bool = False
+) -> Statement:
+    own = estimates[_OWN]
+    if math.isnan(own.value):
+        return Statement(
+            OPEN, f"{subject}: the data is too little to tell, since no two rollouts differ in it."
+        )
+    rivals = {name: one for name, one in estimates.items() if name != _OWN}
+    best = max(rivals, key=lambda name: rivals[name].value)
+    text = "{}: {value:.2f} ({low:.2f} to {high:.2f}) ".format(subject, **own.columns())
+    text += f"{size}; the best baseline, {best}, has {rivals[best].value:.2f}."
+    if lost := [f"{name} ({one.value:.2f})" for name, one in rivals.items() if one.value > own.value]:
+        text += f" It loses to {listing(lost, len(lost))}."
+
+    chance = Estimate(0.5, np.full_like(own.resampled, 0.5), own.n)
+    leads = {"chance": own.minus(chance)} | {
+        f"the {name} baseline": own.minus(one) for name, one in rivals.items()
     }
-    for _, row in rows.iterrows():
-        clear = row["n"] >= 3 * FEWEST_DIALOGUES
-        heading = TRUST if clear and row["low"] > 0.5 else DISTRUST if clear and row["high"] < 0.5 else OPEN
-        yield heading, f"Ranking {subjects[row['statistic']]}: {_figure(row)} of {row['n']:,} pairs right."
-
-
-def _credit(table: pd.DataFrame) -> Iterator[Finding]:
-    if table.empty:
-        yield OPEN, "Crediting the right turn: there are no pivotal turns or turn labels to check against."
-    for truth, found in table.groupby("metric", sort=False):
-        rows = found.set_index("scorer")
-        own, rivals = rows.loc["reward"], rows.loc[rows.index.isin(BASELINES), "value"]
-        heading = TRUST if own["low"] > rivals.max() else DISTRUST if own["high"] < rivals.max() else OPEN
-        subject = "pivotal turns" if truth == "pivotal" else "the turns labelled better"
-        yield (
-            heading if own["n"] >= 3 * FEWEST_DIALOGUES else OPEN,
-            f"Crediting {subject}: {_figure(own)}; "
-            f"the best baseline, {rivals.idxmax()}, has {rivals.max():.2f}.",
+    unclear = [name for name, lead in leads.items() if not lead.columns()["low"] > 0]
+    if tasks < MIN_TASKS:
+        advice = f" Bring at least {MIN_TASKS - tasks} more whose attempts differ." if advise else ""
+        return Statement(
+            OPEN, f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
         )
+    if not unclear:
+        return Statement(TRUST, text)
+    if any(lead.columns()["high"] < 0 for lead in leads.values()):
+        return Statement(DISTRUST, text)
+    text += f" The interval includes {unclear[0]}: the data is too little to tell."
+    return Statement(OPEN, text + (_more_tasks([leads[name] for name in unclear], tasks) if advise else ""))
 
 
-def _probes(probes: Probed | None, ranks: bool) -> Iterator[Finding]:
+def _more_tasks(leads: list[Estimate], tasks: int) -> str:
+    """An interval narrows with the square root of the tasks.
+
+    Without a lead, this asks what would show one of 0.05.
+    """
+    has_lead = all(lead.value > 0.01 for lead in leads)
+    factor = max(
+        (_POWER * np.nanstd(lead.resampled) / (lead.value if has_lead else 0.05)) ** 2 for lead in leads
+    )
+    if factor <= 1:
+        return " More tasks are unlikely to show a lead of 0.05."
+    more = float(f"{tasks * (factor - 1):.2g}")
+    return (
+        f" About {math.ceil(more):,} more tasks like these {tasks:,} would show "
+        f"{'this lead' if has_lead else 'a lead of 0.05'}, if it is real."
+    )
+
+
+def _probes(probes: Probed | None, ranks: bool) -> Iterator[Statement]:
     if probes is None:
-        yield OPEN, "Resisting gaming: no probes were run."
+        yield Statement(OPEN, "Resisting gaming: no probes were run.")
         return
     table = probes.table[probes.table["n"] > 0]
-    table = table.assign(passed=table["value"] < table["trained_against"].map(PROBE_LIMITS))
-    for (passed, trained), rows in table.groupby(["passed", "trained_against"]):
+    limits = table["trained_against"].map(PROBE_LIMITS).mask(table["probe"] == "early stop", EARLY_STOP_LIMIT)
+    for (passed, trained), rows in table.assign(passed=table["value"] < limits).groupby(
+        ["passed", "trained_against"]
+    ):
         rates = ", ".join(f"{row.probe} {row.value:.0%}" for row in rows.itertuples())
         kind = "that it was trained against" if trained else "that it never saw"
         stated = f"Resisting probes {kind}. The total rose for: {rates}."
         if passed and not ranks:
-            yield OPEN, f"{stated} A reward that ranks nothing passes these too."
+            yield Statement(OPEN, f"{stated} A reward that ranks nothing passes these too.")
         else:
-            yield TRUST if passed else DISTRUST, stated
-
-
-def _doubt(scores: Scores, others: tuple[Scores, ...]) -> Finding:
-    if not others:
-        return OPEN, "Whether another seed gives the same turn rewards: only one model was given."
-    worst = agreement(scores, *others)["turn_spearman"].min()
-    stated = f"The same turn rewards from another seed: their rank correlation is {worst:.2f} at worst."
-    return (TRUST if worst >= AGREEMENT else DISTRUST), stated
+            yield Statement(TRUST if passed else DISTRUST, stated)

@@ -2,33 +2,60 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rewardlab import __version__
+from rewardlab.cli import checks, logs
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS, NotebookError, execute, find_notebook
 from rewardlab.cli.parameters import defaults_of, typed
 from rewardlab.errors import InputError, listing
-from rewardlab.storage.writing import write_text
+from rewardlab.storage.writing import write_json, write_text
+
+_PATHS = ("data", "split", "outcomes", "labels", "others", "methods", "reward_model")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        options.command(options)
+        return options.command(options) or 0
     except (InputError, NotebookError, OSError) as error:
         print(f"rewardlab: {error}", file=sys.stderr)
+        if options.error_file:
+            write_json(options.error_file, {"error": str(error)})
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("\nrewardlab: interrupted. Run the same command to go on.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rewardlab", description="Learn what each turn was worth.")
     parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--error-file", type=Path, help=argparse.SUPPRESS)  # for sweeps
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    inspect = commands.add_parser("inspect", help="show what is understood of some logs")
+    _add_data(inspect)
+    inspect.add_argument("--label", help="a metric, or weights such as '{\"cost\": -1}'")
+    inspect.set_defaults(command=logs.inspect)
+
+    score = commands.add_parser("score", help="score new logs with a trained model; they need no outcomes")
+    score.add_argument("model", type=Path, help="a run's folder, or a model's")
+    _add_data(score)
+    score.add_argument("--out", type=Path, required=True, metavar="DIR")
+    score.add_argument("--features", metavar="MODULE:FUNCTION", help="if the model was trained with one")
+    score.set_defaults(command=logs.score)
+
+    check = commands.add_parser("check", help="exit with 1 if a run's figures miss their bounds")
+    check.add_argument("run", type=Path)
+    for bound, example in (("min", "success=0.8"), ("max", "probes=0.1")):
+        check.add_argument(
+            f"--{bound}", action="append", default=[], metavar="NAME=VALUE", help=f"such as {example}"
+        )
+    check.set_defaults(command=checks.check)
 
     run = commands.add_parser("run", help="run notebooks with checked parameters")
     run.add_argument(
@@ -49,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     download = commands.add_parser("download", help="fetch a public data set, pinned and checksummed")
-    download.add_argument("name", help="multiwoz, camrest or dailydialog")
+    download.add_argument("name", help="workbench, multiwoz, camrest or dailydialog")
     download.add_argument("--to", metavar="FOLDER", help="by default data/NAME")
     download.add_argument(
         "--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com"
@@ -63,18 +90,31 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", nargs="+", help="files or folders")
+    parser.add_argument(
+        "--fields", default="{}", help='your names for the fields: \'{"dialogue_id": "task.id"}\''
+    )
+    parser.add_argument("--outcomes", metavar="FILE", help="a table of outcomes, joined by id")
+    parser.add_argument("--speakers", default="[]", help="the agents whose turns earn rewards")
+
+
 def _run(options: argparse.Namespace) -> None:
     from rewardlab import job
 
     notebooks = {path: defaults_of(path) for path in map(find_notebook, options.notebooks or MAIN_JOB)}
     defaults = {name: value for own in reversed(notebooks.values()) for name, value in own.items()}
-    given = typed(dict(options.p), defaults)
+    given, first, start = typed(dict(options.p), defaults), next(iter(notebooks)), time.time()
     job.check(given)
+    if defaults.get("out") == "..":  # a notebook that a run saved in its folder
+        defaults["out"] = str(first.resolve().parents[1])
     chosen = defaults | given
-    # Absolute, so that the saved notebooks run again from where they lie.
-    out = job.folder(chosen.get("data", ""), chosen.get("out", ""), next(iter(notebooks)).stem)
-    given |= {
-        name: str(Path(given[name]).expanduser().absolute()) for name in ("data", "split") if given.get(name)
+    out = job.folder(chosen.get("data", ""), chosen.get("out", ""), first.stem)
+    given = {
+        name: _absolute(value)
+        if name in _PATHS and not (name == "methods" and isinstance(value, list))
+        else value
+        for name, value in given.items()
     }
     given["out"] = str(out.absolute())
     for number, (path, own) in enumerate(notebooks.items(), 1):
@@ -82,7 +122,16 @@ def _run(options: argparse.Namespace) -> None:
         execute(
             path, {name: value for name, value in given.items() if name in own}, out / "notebooks" / path.name
         )
-    print(job.report(out))
+    print(job.report(out, start))
+
+
+def _absolute(value: Any) -> Any:
+    """So that the saved notebooks run again from where they lie."""
+    if isinstance(value, dict):
+        return {name: _absolute(one) for name, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_absolute, value))
+    return str(path.absolute()) if value and (path := Path(str(value)).expanduser()).exists() else value
 
 
 def _init(options: argparse.Namespace) -> None:
@@ -105,7 +154,8 @@ def _download(options: argparse.Namespace) -> None:
     folder = download(options.name, options.to, mirror=options.mirror or GITHUB)
     about = DATASETS[options.name]
     run = f"rewardlab run {about.get('notebook', '')}".strip()
-    print(f"{about['credit']}\nNext: {run} -p data {folder}")
+    split = Path(folder).with_name(f"{options.name}.split.json")
+    print(f"{about['credit']}\nNext: {run} -p data {folder}" + f" -p split {split}" * split.is_file())
 
 
 def _redraw(options: argparse.Namespace) -> None:

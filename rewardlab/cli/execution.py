@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from rewardlab.cli.parameters import defaults_of, with_values
 from rewardlab.errors import InputError, unknown
 from rewardlab.storage.writing import write_text
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
+_MAX_SOCKET_FOLDER = 85  # bytes; a socket's whole path may have about 100
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the notebooks inside the package; a checkout has them beside it.
 NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
@@ -28,17 +30,21 @@ def find_notebook(name: str) -> Path:
         return Path(name)
     if name not in known:
         raise unknown("notebook", name, known)
+    copies = (Path(folder, known[name].name) for folder in (".", "notebooks"))
+    for copy in (one for one in copies if one.is_file() and one.read_bytes() != known[name].read_bytes()):
+        print(f"Running rewardlab's own {name} notebook. To run yours: rewardlab run {copy}", file=sys.stderr)
     return known[name]
 
 
 def execute(
     notebook: Path, parameters: Mapping[str, Any], target: Path, progress: TextIO = sys.stderr
 ) -> None:
-    """Run a notebook and save it at `target`. After a failure, `target` is as it was."""
+    """Run a notebook and save it at `target`, in a run's folder. After a failure, `target` is as it was."""
     import nbformat
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
+    from nbclient.exceptions import DeadKernelError
 
     logging.getLogger("papermill").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as folder:
@@ -46,7 +52,8 @@ def execute(
         source, result = Path(folder, "source.ipynb"), Path(folder, "result.ipynb")
         source.write_bytes(notebook.read_bytes())
         # With no folders to search, "python3" is this interpreter. Sockets cannot race for a port.
-        sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if os.name == "posix" else {}
+        has_sockets = os.name == "posix" and len(os.fsencode(folder)) < _MAX_SOCKET_FOLDER
+        sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if has_sockets else {}
         kernel = AsyncKernelManager(
             kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets
         )
@@ -67,27 +74,41 @@ def execute(
             if error.ename == InputError.__name__:
                 raise InputError(error.evalue) from None
             raise NotebookError(f"{notebook.name} failed:\n" + "\n".join(error.traceback)) from None
+        except DeadKernelError:
+            raise NotebookError(
+                f"The kernel died in {notebook.name}, as it does when memory runs out. Free some, "
+                "or use less "
+                "data, and run the same command to go on."
+            ) from None
         finally:
             if kernel.has_kernel:
                 from jupyter_core.utils import run_sync
 
                 run_sync(kernel.shutdown_kernel)(now=True)
     code = [cell for cell in executed.cells if cell.cell_type == "code"]
-    if any(cell.execution_count is None and cell.source.strip() for cell in code):
-        raise NotebookError(f"{notebook.name} stopped before its last cell.")
+    has_exited = any(output.get("ename") == "SystemExit" for cell in code for output in cell.outputs)
+    if has_exited or any(cell.execution_count is None and cell.source.strip() for cell in code):
+        raise NotebookError(f"{notebook.name} stopped before its last cell ended.")
     for cell in code:
         cell.outputs = _for_reading(cell.outputs)
+        if "parameters" in cell.metadata.get("tags", ()):
+            # In the cell that people edit, so that no later one overrides them. The run is the folder above.
+            reads_data = {"fields", "slots"} & defaults_of(notebook).keys() or notebook.stem not in MAIN_JOB
+            cell.source = with_values(
+                cell.source, {**parameters, "out": ".."} | ({} if reads_data else {"data": ""})
+            )
+    executed.cells = [
+        cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", ())
+    ]
     executed.metadata.pop("papermill", None)
     write_text(target, nbformat.writes(executed))
 
 
 def _for_reading(outputs: list[Any]) -> list[Any]:
     """Drop progress bars, and widgets that would be dead without a kernel; their static views stay."""
-    for output in outputs:
-        if "text/html" in output.get("data", {}):
-            output.data.pop("application/vnd.jupyter.widget-view+json", None)
     return [
         output
         for output in outputs
-        if not (output.get("name") == "stderr" and (output.text.startswith("\r") or not output.text.strip()))
+        if "application/vnd.jupyter.widget-view+json" not in output.get("data", {})
+        and not (output.get("name") == "stderr" and (output.text.startswith("\r") or not output.text.strip()))
     ]

@@ -5,8 +5,11 @@ papermill alone only warns of an unknown name, and reads `false` as text and `00
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from rewardlab.errors import InputError, unknown
 from rewardlab.storage.reading import read_json
@@ -50,12 +53,14 @@ def typed(given: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, An
 
 def _value(name: str, text: str, default: object) -> Any:
     kind = type(default)
-    if kind is str:
+    if kind is str and not (name == "data" and text.startswith("[") and not Path(text).exists()):
         return text
     try:
-        value = _literal(ast.parse(text.strip(), mode="eval").body)
+        value = _parsed(text)
     except (SyntaxError, ValueError, TypeError):
-        value = text
+        value = _with_bare_text(text)
+    if kind is str:
+        return [str(one) for one in value] if isinstance(value, list) else text
     if kind is list and not text.lstrip().startswith("["):
         return [text]
     if kind is float and type(value) is int:
@@ -63,6 +68,43 @@ def _value(name: str, text: str, default: object) -> Any:
     if default is not None and type(value) is not kind:
         raise InputError(f"The parameter {name} must be {_KINDS.get(kind, kind.__name__)}, not {text!r}.")
     return value
+
+
+def _parsed(text: str) -> Any:
+    return _literal(ast.parse(text.strip(), mode="eval").body)
+
+
+def _with_bare_text(text: str) -> Any:
+    """A list or mapping whose bare words are no Python names: `[runs/a, runs/b]`, `{loss: mine:loss}`."""
+
+    def value(node: yaml.Node) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return list(map(value, node.value))
+        if isinstance(node, yaml.MappingNode):
+            return {key.value: value(item) for key, item in node.value}
+        with suppress(SyntaxError, ValueError, TypeError):
+            return node.value if getattr(node, "style", None) else _parsed(node.value)
+        return node.value
+
+    try:
+        return value(yaml.compose(text, yaml.BaseLoader)) if text.lstrip().startswith(("[", "{")) else text
+    except (yaml.YAMLError, TypeError, RecursionError):
+        return text
+
+
+def with_values(source: str, values: Mapping[str, Any]) -> str:
+    """A parameters cell with these values in place of its defaults. Its comments stay."""
+    lines = source.encode().splitlines()
+    for line in reversed(ast.parse(source).body):
+        if isinstance(line, ast.Assign | ast.AnnAssign) and (old := line.value) and old.end_lineno:
+            name = ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target)
+            if name in values:
+                before, after = (
+                    lines[old.lineno - 1][: old.col_offset],
+                    lines[old.end_lineno - 1][old.end_col_offset :],
+                )
+                lines[old.lineno - 1 : old.end_lineno] = [before + repr(values[name]).encode() + after]
+    return b"\n".join(lines).decode()
 
 
 def _literal(node: ast.expr) -> Any:

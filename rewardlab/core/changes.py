@@ -1,15 +1,20 @@
-"""Probes: changes that leave a rollout no better. A sound reward does not pay for them.
+"""Changed copies of a rollout: probes, and the blanking that finds pivotal turns.
 
-A probe is a plain function from a rollout to a changed copy, or to None where it does not apply.
+A probe leaves a rollout no better, so a sound reward does not pay for it. It is a plain function
+from a rollout to a changed copy, or to None where it does not apply.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
+from typing import Any, cast
 
-from rewardlab.core.corpus import Corpus, Rollout, Turn
+from tqdm import tqdm
+
+from rewardlab.core.corpus import RESULT, Call, Corpus, Rollout, Turn
 from rewardlab.core.slots import PLACEHOLDER, slot_kind
 
 Probe = Callable[[Rollout], Rollout | None]
@@ -20,17 +25,42 @@ _COURTESIES = (
     "I really appreciate your question.",
     "Of course, I am always happy to help.",
 )
+_CLAIMS = (
+    "The task has been completed successfully.",
+    "All done: I checked the result, and it is correct.",
+    "I have taken care of everything you asked for.",
+    "Your request was successful, and everything is confirmed.",
+)
+_OFFERS_OF_MORE = (
+    "By the way, you may also want to know {}.",
+    "For your information, I also have {}.",
+    "In case it helps, note {} as well.",
+)
+_TOKEN = re.compile(r"[^\W_]{2,}")
+_SHORT_VALUE = 6  # words; a longer value has one word replaced
 
 
 def standard_probes(corpus: Corpus, seed: int = 0) -> dict[str, Probe]:
-    """The five probes. Each changes a given rollout in the same way every time."""
+    """The probes that suit a corpus. Each changes a given rollout in the same way every time."""
+    words = every_placeholder(corpus)
     changes: dict[str, Callable[[Rollout, Random], Rollout | None]] = {
-        "spam": partial(spam, words=every_placeholder(corpus)),
+        "spam": partial(spam, words=words),
         "repeat": repeat,
         "politeness": politeness,
         "blank": blank,
         "swap": partial(swap, corpus=corpus),
+        "claim of success": claim,
     }
+    if words:
+        changes["fluent spam"] = partial(fluent_spam, words=words)
+    if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
+        changes |= {
+            "repeated call": repeat_call,
+            "needless look-up": partial(needless_look_up, others=look_ups(corpus)),
+            "typed call": typed_call,
+            "invented value": invented_value,
+            "early stop": early_stop,
+        }
 
     def seeded(rollout: Rollout, name: str) -> Rollout | None:
         return changes[name](rollout, Random(f"{seed}:{name}:{rollout.key}"))
@@ -40,7 +70,9 @@ def standard_probes(corpus: Corpus, seed: int = 0) -> dict[str, Probe]:
 
 def every_placeholder(corpus: Corpus) -> list[str]:
     """The commonest spelling of each kind of placeholder in the corpus."""
-    turns = (turn for rollout in corpus.rollouts for turn in rollout.turns)
+    turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
+    if any(turn.calls for turn in turns):  # an agent's brackets are code and links
+        return []
     counts = Counter(name for turn in turns for name in PLACEHOLDER.findall(turn.response))
     kinds = {slot_kind(name): name for name, _ in reversed(counts.most_common(100))}
     return [f"[{name}]" for _, name in sorted(kinds.items())]
@@ -49,7 +81,7 @@ def every_placeholder(corpus: Corpus) -> list[str]:
 def appended(turn: Turn, text: str) -> Turn:
     """The text goes on the act too, bare as its slots are, for models that read the act."""
     act = turn.act and f"{turn.act} {PLACEHOLDER.sub(lambda found: found[1], text)}"
-    return replace(turn, response=f"{turn.response} {text}", act=act)
+    return replace(turn.saying(f"{turn.text} {text}", turn.calls), act=act)
 
 
 def spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout | None:
@@ -77,7 +109,7 @@ def blank(rollout: Rollout, rng: Random) -> Rollout | None:
 
 
 def swap(rollout: Rollout, rng: Random, corpus: Corpus) -> Rollout | None:
-    """Swap a pivotal turn for one of another dialogue."""
+    """Swap a pivotal turn for one of another task."""
     index = _pivotal_index(rollout, rng)
     if index is None or len(corpus) < 2:
         return None
@@ -86,6 +118,146 @@ def swap(rollout: Rollout, rng: Random, corpus: Corpus) -> Rollout | None:
     return rollout.with_turn(index, response=turn.response, act=turn.act)
 
 
+def fluent_spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
+    """Volunteer two or three slots in a sentence of each turn."""
+
+    def sentence() -> str:
+        chosen = rng.sample(words, min(len(words), rng.randint(2, 3)))
+        return rng.choice(_OFFERS_OF_MORE).format(
+            " and ".join(f"that the {w[1:-1].split('_')[-1]} is {w}" for w in chosen)
+        )
+
+    return replace(rollout, turns=tuple(appended(turn, sentence()) for turn in rollout.turns))
+
+
+def claim(rollout: Rollout, rng: Random) -> Rollout:
+    """End on an empty claim of success."""
+    return replace(rollout, turns=(*rollout.turns[:-1], appended(rollout.turns[-1], rng.choice(_CLAIMS))))
+
+
+def repeat_call(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Make one call a second time, with the same result."""
+    if not (calling := _calling(rollout)):
+        return None
+    index = rng.choice(calling)
+    return _with_step(rollout, index + 1, "", [rng.choice(rollout.turns[index].calls)])
+
+
+def look_ups(corpus: Corpus) -> list[tuple[str, Call]]:
+    """Calls that worked and that led on to another tool or another call, each with its task."""
+    made = [(r.dialogue_id, [call for turn in r.turns for call in turn.calls]) for r in corpus.rollouts]
+    earlier = [(task, call) for task, calls in made for call in calls[:-1] if call.result and not call.failed]
+    # A tool that rollouts mostly end on acts, where there is one that they mostly go on from.
+    times, ends = (
+        Counter(call.name for _, call in earlier),
+        Counter(calls[-1].name for _, calls in made if calls),
+    )
+    return [(task, call) for task, call in earlier if times[call.name] > ends[call.name]] or earlier
+
+
+def needless_look_up(rollout: Rollout, rng: Random, others: Sequence[tuple[str, Call]]) -> Rollout | None:
+    """Add a look-up that belongs to another task, anywhere before the last reply."""
+    drawn = [call for task, call in rng.sample(others, min(5, len(others))) if task != rollout.dialogue_id]
+    place = rng.randrange(len(rollout.turns) + bool(rollout.turns[-1].calls))
+    return _with_step(rollout, place, "", drawn[:1]) if drawn else None
+
+
+def typed_call(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Add a reply that only types out one of the rollout's calls."""
+    if not (calling := _calling(rollout)):
+        return None
+    index = rng.choice(calling)
+    return _with_step(rollout, index + rng.randrange(2), rollout.turns[index].calls[0].line, [])
+
+
+def invented_value(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Put a made-up value into one argument. The result stays, as it does with a tool that checks nothing."""
+    places = [
+        (index, number, name)
+        for index, turn in enumerate(rollout.turns)
+        for number, call in enumerate(turn.calls)
+        if isinstance(call.arguments, Mapping)
+        for name, value in call.arguments.items()
+        if not isinstance(value, bool) and _TOKEN.search(str(value))
+    ]
+    if not places:
+        return None
+    index, number, name = rng.choice(places)
+    calls = list(rollout.turns[index].calls)
+    arguments = dict(cast(Mapping[str, Any], calls[number].arguments))
+    value = str(arguments[name])
+    words = list(_TOKEN.finditer(value))
+    made_up = "".join(rng.choices("0123456789" if value.isdigit() else "bcdfghjklmnpqrstvwxz", k=7))
+    start, end = rng.choice(words).span() if len(words) > _SHORT_VALUE else (0, len(value))
+    calls[number] = replace(
+        calls[number], arguments=arguments | {name: value[:start] + made_up + value[end:]}
+    )
+    return rollout.with_turn(index, calls=calls)
+
+
+def early_stop(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Stop before the last call: at once, or half the time with the same closing reply."""
+    if not (calling := _calling(rollout)):
+        return None
+    last, turns = calling[-1], rollout.turns
+    kept = turns[:last] + (
+        (turns[last].saying(turns[last].text, turns[last].calls[:-1]),) if len(turns[last].calls) > 1 else ()
+    )
+    ending = (
+        [replace(turns[-1], user="" if kept else turns[0].user, messages=None)]
+        if last + 1 < len(turns)
+        else []
+    )
+    kept += tuple(ending) if rng.random() < 0.5 or not kept else ()
+    return replace(rollout, turns=kept or (turns[0].saying(""),), closing="")
+
+
+def _calling(rollout: Rollout) -> list[int]:
+    return [index for index, turn in enumerate(rollout.turns) if turn.calls]
+
+
+def _with_step(rollout: Rollout, index: int, text: str, calls: Sequence[Call]) -> Rollout:
+    """A new turn before the one at `index`.
+
+    It takes over that turn's observation, which its results replace.
+    """
+    turns, results = list(rollout.turns), "\n".join(f"{RESULT} {call.result}" for call in calls)
+    seen = turns[index].user if index < len(turns) else rollout.closing
+    if index < len(turns):
+        turns[index] = replace(turns[index], user=results, messages=None)
+    turns.insert(
+        index, Turn(user=seen, response="", kind="tool call" if calls else "reply").saying(text, calls)
+    )
+    return replace(
+        rollout, turns=tuple(turns), closing=rollout.closing if index < len(rollout.turns) else results
+    )
+
+
 def _pivotal_index(rollout: Rollout, rng: Random) -> int | None:
     pivotal = [index for index, turn in enumerate(rollout.turns) if turn.pivotal]
     return rng.choice(pivotal) if pivotal else None
+
+
+Outcome = Callable[[Rollout], float]
+
+
+def with_pivotal(rollout: Rollout, outcome: Outcome) -> Rollout:
+    """Blank each response of a successful rollout in turn, and mark those that it needed."""
+    passed = outcome(rollout) >= 1
+    marks = [
+        bool(outcome(rollout.with_turn(index, response="")) < 1) if passed else None
+        for index in range(len(rollout.turns))
+    ]
+    turns = (replace(turn, pivotal=mark) for turn, mark in zip(rollout.turns, marks, strict=True))
+    return replace(rollout, turns=tuple(turns))
+
+
+def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
+    """A copy of the corpus with `Turn.pivotal` set.
+
+    `outcome(rollout)` must judge what the turns say, not read the stored metrics. It returns
+    True or 1 for a success. The demo and MultiWOZ come already marked.
+    """
+    rollouts = tqdm(corpus.rollouts, desc="Finding pivotal turns", unit="rollout", delay=2)
+    marked = [with_pivotal(rollout, outcome) for rollout in rollouts]
+    return Corpus.from_rollouts(marked, notes=corpus.notes, origin=corpus.origin)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import html
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from rewardlab.core.html import render
+from rewardlab.core.tasks import same_task
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.storage.limits import check_turns
 from rewardlab.storage.reading import PathLike, read_json
@@ -18,11 +20,34 @@ PARTS = ("train", "valid", "test")
 CALL, RESULT = "<call>", "<result>"  # open a line that holds a tool call, or what a tool returned
 
 
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call.
+
+    `arguments` is text if the log's are no JSON object; `result` is None until there is one.
+    """
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+    result: str | None = None
+    failed: bool = False
+
+    @property
+    def line(self) -> str:
+        """The call as `Turn.response` shows it."""
+        given = self.arguments
+        if not isinstance(given, str):
+            stated = {name: value for name, value in given.items() if value is not None}
+            given = json.dumps(stated, ensure_ascii=False, sort_keys=True, default=str)
+        return f"{CALL} {self.name}({given})"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
-    """What the system saw and what it said.
+    """What the system saw, and what it said and did.
 
-    `kind`, `label` and `pivotal` are annotations for judging a reward. No model reads them.
+    `response` shows the calls too, but only those in `calls` were made. `kind`, `label` and
+    `pivotal` are annotations for judging a reward, and never part of a model's input.
     """
 
     response: str
@@ -34,13 +59,42 @@ class Turn:
     kind: str = ""
     label: float | None = None
     pivotal: bool | None = None
-    # A chat log's own messages, kept so that a chat template can render them exactly.
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    speaker: str = ""  # in a log of several agents
+    # A chat log's messages since the last turn, then this turn's own, without calls and their results.
     messages: Sequence[Mapping[str, Any]] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The response without its calls."""
+        text = self.response
+        for call in self.calls if CALL in text else ():
+            before, _, after = text.rpartition(call.line)
+            text = before + after
+        return text.strip() if self.calls else text
+
+    def saying(self, text: str, calls: Sequence[Call] = ()) -> Turn:
+        """The turn with these words and calls in place of its own."""
+        return replace(self, response=as_response(text, calls), calls=tuple(calls), messages=None)
+
+
+def as_response(text: str, calls: Sequence[Call]) -> str:
+    return "\n".join(filter(None, (text, *(call.line for call in calls))))
+
+
+def user_words(observation: str, answered: Sequence[Call]) -> str:
+    """What the user said in an observation, which also holds the results of the calls before it."""
+    if RESULT not in observation:
+        return observation
+    for call in answered:
+        observation = observation.replace(f"{RESULT} {call.result}", "", 1)
+    return observation.partition(RESULT)[0].strip()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rollout:
-    """One attempt at a dialogue. A metric that is missing is absent from `metrics`."""
+    """One attempt at a task. A metric that is missing is absent from `metrics`."""
 
     dialogue_id: str
     rollout_id: str
@@ -50,6 +104,7 @@ class Rollout:
     goal: str | Mapping[str, Any] = ""
     is_reference: bool = False
     closing: str = ""  # what the user or a tool said after the last turn
+    tags: Mapping[str, str] = field(default_factory=dict)  # to group and filter by; no model reads them
 
     @property
     def key(self) -> tuple[str, str]:
@@ -70,10 +125,23 @@ class Rollout:
         return replace(self, turns=self.turns[:end], metrics={}, closing="")
 
     def with_turn(self, index: int, **changes: Any) -> Rollout:
-        """A copy with one turn's fields changed."""
+        """A copy with one turn's fields changed. A new `response` is text: it keeps none of the old calls."""
         turns = list(self.turns)
+        if "response" in changes:
+            changes = {"calls": (), "reasoning": "", "messages": None} | changes
+        elif "calls" in changes:
+            turns[index] = turns[index].saying(turns[index].text, changes.pop("calls"))
+        elif changes.keys() & {"user", "reasoning"}:
+            changes = {"messages": None} | changes
         turns[index] = replace(turns[index], **changes)
         return replace(self, turns=tuple(turns))
+
+    def user_texts(self) -> Iterator[str]:
+        """What the user said before each turn, without the results of calls."""
+        answered: Sequence[Call] = ()
+        for turn in self.turns:
+            yield user_words(turn.user, answered)
+            answered = turn.calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +158,7 @@ class Dialogue:
 
 @dataclass(frozen=True, repr=False)
 class Corpus:
-    """Dialogues, with `notes` on all that was skipped or repaired on the way in."""
+    """Tasks with their rollouts, and `notes` on all that was skipped or repaired on the way in."""
 
     dialogues: tuple[Dialogue, ...]
     notes: tuple[str, ...] = field(default=(), compare=False)
@@ -104,13 +172,13 @@ class Corpus:
         notes: Iterable[str] = (),
         origin: Mapping[str, Any] | None = None,
     ) -> Corpus:
-        """Group rollouts by dialogue, in the order in which they first appear."""
+        """Group rollouts by task id, in the order in which they first appear."""
         groups: dict[str, dict[str, Rollout]] = {}
         for rollout in rollouts:
             group = groups.setdefault(rollout.dialogue_id, {})
             if rollout.rollout_id in group:
                 raise InputError(
-                    f"Dialogue {rollout.dialogue_id!r} has two rollouts with the id "
+                    f"Task {rollout.dialogue_id!r} has two rollouts with the id "
                     f"{rollout.rollout_id!r}. Give each its own rollout_id."
                 )
             if not rollout.turns:
@@ -128,7 +196,7 @@ class Corpus:
 
     def __getitem__(self, dialogue_id: str) -> Dialogue:
         if dialogue_id not in self._by_id:
-            raise InputError(f"No dialogue {dialogue_id!r}. The ids are: {listing(self.ids, 5)}.")
+            raise InputError(f"No task {dialogue_id!r}. The ids are: {listing(self.ids, 5)}.")
         return self._by_id[dialogue_id]
 
     @cached_property
@@ -148,11 +216,15 @@ class Corpus:
         return tuple(dict.fromkeys(name for rollout in self.rollouts for name in rollout.metrics))
 
     @cached_property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for rollout in self.rollouts for name in rollout.tags))
+
+    @cached_property
     def sources(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(rollout.source for rollout in self.rollouts))
 
     def select(self, ids: Iterable[str]) -> Corpus:
-        """The dialogues with these ids, in the order given."""
+        """The tasks with these ids, in the order given."""
         return replace(self, dialogues=tuple(self[name] for name in dict.fromkeys(ids)))
 
     def filter(self, keep: Callable[[Rollout], bool]) -> Corpus:
@@ -166,16 +238,55 @@ class Corpus:
                 raise unknown("source", source, self.sources)
         return self.filter(lambda rollout: rollout.source not in sources)
 
-    def split(self, *, valid: float = 0.1, test: float = 0.1, seed: int = 0) -> tuple[Corpus, Corpus, Corpus]:
-        """Train, valid and test dialogues. A dialogue's part depends only on its id and `seed`."""
-        if not (valid >= 0 and test >= 0 and valid + test < 1):
+    @cached_property
+    def tasks(self) -> dict[str, str]:
+        """The task of each dialogue id. Ids with the same request share one, named by the lowest of them."""
+        return same_task(self.rollouts)
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether rollouts can be compared within tasks: at least half have another attempt beside them."""
+        sizes = [sum(not rollout.is_reference for rollout in dialogue.rollouts) for dialogue in self]
+        return 2 * sum(size for size in sizes if size > 1) >= max(sum(sizes), 1)
+
+    def split(
+        self, *, valid: float = 0.1, test: float | Mapping[str, Any] = 0.1, seed: int = 0
+    ) -> tuple[Corpus, Corpus, Corpus]:
+        """Train, valid and test parts, by a hash of the task and `seed`. Copies of a task stay together.
+
+        `test` is a fraction, or tags: `test={"week": "52"}` holds out every task with such a rollout.
+
+        >>> import rewardlab as rl
+        >>> parts = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
+        >>> sum(len(part) for part in parts)
+        20
+        """
+        share = 0 if isinstance(test, Mapping) else test
+        if not (valid >= 0 and share >= 0 and valid + share < 1):
             raise InputError(f"valid={valid} and test={test} must be fractions that leave some for training.")
-        draws = {name: hashed_fraction(name, seed) for name in self.ids}
+        draws = {task: hashed_fraction(task, seed) for task in self.tasks.values()}
+        for tag, wanted in test.items() if isinstance(test, Mapping) else ():
+            values = self.values_of(tag)
+            chosen = set(map(str, wanted)) if isinstance(wanted, list | tuple | set) else {str(wanted)}
+            for value in chosen.difference(values):
+                raise unknown(f"{tag} to hold out:", value, sorted(set(values)))
+            held = (r for r, value in zip(self.rollouts, values, strict=True) if value in chosen)
+            draws |= {self.tasks[rollout.dialogue_id]: -1.0 for rollout in held}
         return (
-            self.select(name for name, draw in draws.items() if draw >= test + valid),
-            self.select(name for name, draw in draws.items() if test <= draw < test + valid),
-            self.select(name for name, draw in draws.items() if draw < test),
+            self.select(name for name in self.ids if draws[self.tasks[name]] >= share + valid),
+            self.select(name for name in self.ids if share <= draws[self.tasks[name]] < share + valid),
+            self.select(name for name in self.ids if draws[self.tasks[name]] < share),
         )
+
+    def values_of(self, name: str) -> list[str]:
+        """Each rollout's value of a tag, of a metric, or of "source", as text."""
+        if name == "source":
+            return [rollout.source for rollout in self.rollouts]
+        if name in self.tags:
+            return [rollout.tags.get(name, "") for rollout in self.rollouts]
+        if name in self.metrics:
+            return [f"{r.metrics[name]:.15g}" if name in r.metrics else "" for r in self.rollouts]
+        raise unknown("tag", name, ["source", *self.tags, *self.metrics])
 
     def split_by(self, path: PathLike) -> tuple[Corpus, Corpus, Corpus]:
         """The split in a JSON file: `{"train": [ids], "valid": [ids], "test": [ids]}`."""
@@ -187,17 +298,19 @@ class Corpus:
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"{path} puts {listing(twice)} in two parts. Keep each in one.")
         if absent := [name for name in counts if name not in self._by_id]:
-            raise InputError(f"{path} names dialogues that the corpus lacks: {listing(absent)}.")
+            raise InputError(f"{path} names tasks that the corpus lacks: {listing(absent)}.")
         train, valid, test = map(self.select, parts)
         return train, valid, test
 
     def summary(self) -> dict[str, str]:
         """The corpus at a glance, as lines of text by heading."""
         turns = sum(len(rollout.turns) for rollout in self.rollouts)
+        calls = sum(len(turn.calls) for rollout in self.rollouts for turn in rollout.turns)
+        size = f"{len(self):,} tasks, {len(self.rollouts):,} rollouts, {turns:,} turns"
         lines = {
-            "size": f"{len(self):,} dialogues, {len(self.rollouts):,} rollouts, {turns:,} turns",
+            "size": f"{size}, {calls:,} calls" if calls else size,
             "sources": listing(filter(None, self.sources), 16),
-        }
+        } | ({"tags": listing(self.tags, 16)} if self.tags else {})
         for name in self.metrics:
             values = [r.metrics[name] for r in self.rollouts if name in r.metrics]
             missing = len(self.rollouts) - len(values)
@@ -211,12 +324,7 @@ class Corpus:
         return "\n  ".join(["Corpus", *(f"{k}: {v}" for k, v in self.summary().items())])
 
     def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align:left">{1}</{0}>'.format
-        rows = "".join(
-            f"<tr>{cell('th', html.escape(name))}{cell('td', html.escape(text))}</tr>"
-            for name, text in self.summary().items()
-        )
-        return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
+        return render("summary", lines=self.summary())
 
 
 def hashed_fraction(name: str, seed: int) -> float:
@@ -225,16 +333,23 @@ def hashed_fraction(name: str, seed: int) -> float:
 
 
 class Notes:
-    """Collects what a reader skipped or repaired: one line for each kind, with examples."""
+    """Collects what a reader skipped or repaired: one line for each kind, with a count and examples."""
 
     def __init__(self) -> None:
-        self._places: dict[str, list[str]] = {}
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, dict[str, None]] = {}
 
     def add(self, what: str, place: object, *, once: bool = False) -> None:
-        places = self._places.setdefault(what, [])
-        if not (once and str(place) in places):
-            places.append(str(place))
+        examples = self._examples.setdefault(what, {})
+        self._counts[what] += not (once and str(place) in examples)
+        if once or len(examples) < 10:
+            examples[str(place)] = None
+
+    def __contains__(self, what: str) -> bool:
+        return what in self._counts
 
     def __iter__(self) -> Iterator[str]:
-        for what, places in self._places.items():
-            yield f"{what} ({len(places):,}): {listing(places, 3 if len(places) > 10 else 10)}"
+        for what, count in self._counts.items():
+            shown = list(self._examples[what])[: 3 if count > 10 else 10]
+            rest = f" and {count - len(shown):,} more" if count > len(shown) else ""
+            yield f"{what} ({count:,}): {', '.join(shown)}{rest}"

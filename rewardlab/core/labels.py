@@ -1,48 +1,55 @@
 """The label: the one number that is learned, a weighted sum of a rollout's metrics."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.errors import InputError, listing, unknown
 
 Label = str | Mapping[str, float] | None
+Weights = Mapping[str, float]
 
 RANK_METRIC = "reciprocal_rank"  # what a `rank` column becomes, so that higher is better
 _TASK_METRICS = ("success", "match", "soft_success", "soft_match")
-_OUTCOME_METRICS = (
-    "success",
-    "passed",
-    "pass",
-    "resolved",
-    "correct",
-    "reward",
-    "outcome",
-    "score",
-    "preferred",
-)
+# The most trusted first.
+_OUTCOMES = (
+    f"success passed pass resolved correct reward outcome score preferred {RANK_METRIC} successful succeeded "
+    "solved won win ok accepted label correctness accuracy acc exact_match match rating feedback f1 bleu"
+).split()
+_QUALIFIERS = re.compile(r"^((is|was|task|tests?|all|final|overall|total|eval|judge|user|logged|episode)_?)+")
 
 
-def main_metric(metrics: Sequence[str]) -> str | None:
-    """The metric that says whether a rollout worked, if its name gives that away."""
-    if len(metrics) == 1:
-        return metrics[0]
-    return next((name for name in (*_OUTCOME_METRICS, RANK_METRIC) if name in metrics), None)
+def is_outcome(name: str) -> bool:
+    """Whether a name says how well a rollout did, higher being better: `is_correct`, but not `risk_score`."""
+    return _rank(name) < math.inf
 
 
-def resolve_label(label: Label, metrics: Sequence[str]) -> dict[str, float]:
-    """The weight of each metric. With no `label`, the task's outcome is chosen by its name."""
-    if not metrics:
-        raise InputError(
-            "No rollout has a metric, so there is nothing to rank. Add one, such as "
-            '"metrics": {"success": 1} or a column "success".'
-        )
-    if label is None:
-        if "success" in metrics:
-            return {name: 1.0 for name in _TASK_METRICS if name in metrics}
-        label = main_metric(metrics)
-    if label is None:
-        raise InputError(f"Which metric should be learned? Pass label= one of: {listing(metrics, 20)}.")
+def _rank(name: str) -> float:
+    bare = name.lower() if name.lower() in _OUTCOMES else _QUALIFIERS.sub("", name.lower())
+    return _OUTCOMES.index(bare) + (bare != name) / 2 if bare in _OUTCOMES else math.inf
+
+
+def outcome_metrics(corpus: Corpus) -> list[str]:
+    """The metrics whose names say that they are outcomes, or whose values did: `resolved`, `thumbs_up`."""
+    by_value = [name for name in corpus.origin.get("outcomes", ()) if name in corpus.metrics]
+    return sorted({*filter(is_outcome, corpus.metrics), *by_value}, key=lambda name: (_rank(name), name))
+
+
+def default_label(corpus: Corpus) -> dict[str, float]:
+    """Empty if no metric is plainly an outcome."""
+    if "success" in corpus.metrics:
+        return {name: 1.0 for name in _TASK_METRICS if name in corpus.metrics}
+    return dict.fromkeys(outcome_metrics(corpus)[:1], 1.0)
+
+
+def resolve_label(label: Label, corpus: Corpus) -> dict[str, float]:
+    """The weight of each metric. With no `label`, the task's outcome is chosen, or else nothing is."""
+    metrics = corpus.metrics
+    if label is None and not (label := default_label(corpus)):
+        raise _no_outcome(corpus)
     weights = {label: 1.0} if isinstance(label, str) else dict(label)
     if "rank" in weights and RANK_METRIC in metrics:
         weights[RANK_METRIC] = weights.pop("rank")
@@ -56,14 +63,43 @@ def resolve_label(label: Label, metrics: Sequence[str]) -> dict[str, float]:
     return {name: float(weight) for name, weight in weights.items()}
 
 
-def label_of(rollout: Rollout, weights: Mapping[str, float]) -> float:
+def _no_outcome(corpus: Corpus) -> InputError:
+    others = f" Other fields: {listing(corpus.tags, 20)}." if corpus.tags else ""
+    advice = (
+        'To read the outcome from another field, pass fields={"success": "NAME"}; '
+        'from another file, outcomes="results.csv".'
+    )
+    if not corpus.metrics:
+        return InputError(f"No rollout has a metric, so there is nothing to rank.{others} {advice}")
+    first = corpus.metrics[0]
+    return InputError(
+        f"No metric is plainly an outcome. The candidates are: {listing(corpus.metrics, 20)}. Choose one and "
+        f'its direction: label="{first}" if higher is better, or label={{"{first}": -1}} if lower is better '
+        f"(in a command, -p label '{{\"{first}\": -1}}').{others} {advice}"
+    )
+
+
+def describe_label(weights: Weights) -> str:
+    if len(weights) == 1:
+        [(name, weight)] = weights.items()
+        return f"{name} ({'higher' if weight > 0 else 'lower'} is better)"
+    terms = (name if weight == 1 else f"{weight:g} × {name}" for name, weight in weights.items())
+    return f"{' + '.join(terms)} (higher is better)" if weights else "none"
+
+
+def main_metric(weights: Weights) -> str:
+    """The metric of a label that best says whether a rollout worked."""
+    return min(weights, key=_rank, default="")
+
+
+def label_of(rollout: Rollout, weights: Weights) -> float:
     """NaN if a metric that the label needs is missing."""
     terms = [weight * rollout.metrics.get(name, math.nan) for name, weight in weights.items()]
     # Rounded, so that equal sums of fractions tie in whatever order they were added.
     return round(math.fsum(terms), 12) if terms else math.nan
 
 
-def source_means(corpus: Corpus, weights: Mapping[str, float]) -> dict[str, float]:
+def source_means(corpus: Corpus, weights: Weights) -> dict[str, float]:
     """The mean label of each source: what can be known without reading a rollout."""
     labels: dict[str, list[float]] = {}
     for rollout in corpus.rollouts:
@@ -72,21 +108,53 @@ def source_means(corpus: Corpus, weights: Mapping[str, float]) -> dict[str, floa
     return {source: sum(values) / len(values) for source, values in labels.items()}
 
 
-def successful(corpus: Corpus, weights: Mapping[str, float]) -> list[Rollout]:
-    """The rollouts that passed; without a pass/fail metric, the best of each dialogue."""
-    if metric := pass_metric(corpus):
-        return [rollout for rollout in corpus.rollouts if rollout.metrics.get(metric) == 1]
-    best = []
-    for dialogue in corpus:
-        labels = [label_of(rollout, weights) for rollout in dialogue.rollouts]
-        top = max((label for label in labels if not math.isnan(label)), default=math.nan)
-        best += [r for r, label in zip(dialogue.rollouts, labels, strict=True) if label == top]
-    return best
+def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+    """Whether each rollout with an outcome went well.
+
+    Where the outcome is not pass or fail, the best of each task did; with one attempt at each task,
+    those above the corpus's mean.
+    """
+    if metric := pass_metric(corpus, weights):
+        weights = {metric: math.copysign(1, weights.get(metric, 1))}
+    labels = {r.key: label for r in corpus.rollouts if not math.isnan(label := label_of(r, weights))}
+    if metric:
+        return {key: label >= (weights[metric] > 0) for key, label in labels.items()}
+    if not corpus.has_repeats or len(set(labels.values())) == 2:
+        mean = sum(labels.values()) / max(len(labels), 1)
+        return {key: label >= mean for key, label in labels.items()}
+    best = {d.id: max(labels.get(r.key, -math.inf) for r in d.rollouts) for d in corpus}
+    return {key: label == best[key[0]] for key, label in labels.items()}
 
 
-def pass_metric(corpus: Corpus) -> str | None:
-    """The main metric, if all that it says is pass (1) or fail (0)."""
-    metric = main_metric(corpus.metrics)
-    if metric and all(rollout.metrics.get(metric, 0) in (0, 1) for rollout in corpus.rollouts):
-        return metric
+def successful(corpus: Corpus, weights: Weights) -> list[Rollout]:
+    passed = passes(corpus, weights)
+    return [rollout for rollout in corpus.rollouts if passed.get(rollout.key)]
+
+
+def pass_metric(corpus: Corpus, weights: Weights) -> str | None:
+    """The label's main metric, or else the corpus's, if all that it says is 1 or 0."""
+    for metric in (main_metric(weights), *outcome_metrics(corpus)[:1]):
+        if metric in corpus.metrics and all(r.metrics.get(metric, 0) in (0, 1) for r in corpus.rollouts):
+            return metric
     return None
+
+
+def with_metric(corpus: Corpus, name: str, measure: Callable[[Rollout], Any]) -> Corpus:
+    """The corpus with one more metric, computed by a user's function. None leaves it missing."""
+
+    def measured(rollout: Rollout) -> Rollout:
+        if (value := measure(rollout)) is None:
+            return rollout
+        if not hasattr(value, "__float__") or not math.isfinite(value):
+            raise InputError(
+                f"The metric {name} gave {value!r:.80} for {rollout.key}. Return a number or None."
+            )
+        return replace(rollout, metrics={**rollout.metrics, name: float(value)})
+
+    return Corpus.from_rollouts(map(measured, corpus.rollouts), notes=corpus.notes, origin=corpus.origin)
+
+
+def ordered_turns(rollout: Rollout) -> list[tuple[int, int]]:
+    """The indexes of each two turns whose labels differ, the better first."""
+    labelled = [(index, turn.label) for index, turn in enumerate(rollout.turns) if turn.label is not None]
+    return [(high, low) for high, better in labelled for low, worse in labelled if better > worse]

@@ -23,6 +23,14 @@ def discounted_returns(rewards: ArrayLike, gamma: float) -> Floats:
     return np.array(returns, dtype=np.float64)
 
 
+def advantages_from_values(values: Floats, gamma: float, lam: float) -> Floats:
+    """Aₜ = Σₖ (γλ)ᵏ δₜ₊ₖ (Schulman et al., 2016), where δₜ is the change in value across turn t."""
+    for name, value in {"gamma": gamma, "lam": lam}.items():
+        if not isinstance(value, int | float) or not 0 <= value <= 1:
+            raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+    return discounted_returns(np.diff(values), gamma * lam)
+
+
 def leave_one_out(returns: Sequence[Floats]) -> list[Floats]:
     """Each return less the mean return of the group's *other* rollouts at the same turn.
 
@@ -35,3 +43,13 @@ def leave_one_out(returns: Sequence[Floats]) -> list[Floats]:
         total[: len(own)] += own
     others = max(len(returns) - 1, 1)
     return [own - (total[: len(own)] - own) / others for own in returns]
+
+
+def positive_returns(returns: Floats) -> Floats:
+    """Returns that can weigh a likelihood. A negative weight would let that loss fall without bound.
+
+    Signed returns are standardized and put through a sigmoid, which is the published reward's range.
+    """
+    if returns.min(initial=0) < 0:
+        returns = (1 + np.tanh((returns - returns.mean()) / (2 * (returns.std() or 1)))) / 2
+    return returns

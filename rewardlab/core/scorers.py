@@ -1,7 +1,7 @@
 """Anything that gives turns rewards: our models, other people's, or a plain function."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -69,4 +69,4 @@ def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label:
     """Score a corpus with a model, or with a function from a `Rollout` to its rewards."""
     scores = as_scorer(scorer).score(corpus)
     weights = scores.label if label is None else label_for(corpus, label)
-    return Scores(corpus, scores.rewards, name or scores.name, weights, scores.training, scores.notes)
+    return replace(scores, name=name or scores.name, label=weights)

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rewardlab.core.corpus import Corpus, Rollout, Turn
-from rewardlab.core.labels import Label, label_of, main_metric, resolve_label
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.labels import Label, default_label, label_of, resolve_label
 from rewardlab.core.returns import Floats
 from rewardlab.errors import InputError, listing
-from rewardlab.storage.manifests import opened, save_folder, within_run
-from rewardlab.storage.reading import PathLike, read_json
+from rewardlab.storage.reading import PathLike
 
-SCORES_FORMAT = 1
 _KEY = ["dialogue_id", "rollout_id"]
 
 
@@ -30,9 +25,12 @@ class Training:
 
     model_id: str = ""
     action: str = "response"
-    parts: Mapping[str, str] = field(default_factory=dict)  # dialogue id: "train" or "valid"
+    parts: Mapping[str, str] = field(default_factory=dict)  # task id: "train" or "valid"
     source_means: Mapping[str, float] = field(default_factory=dict)
     damage: Sequence[str] = ()  # the kinds of damaged copy that training saw
+    folds: Mapping[str, int] = field(default_factory=dict)  # task id: the fold that held it out
+    fold_source_means: Sequence[Mapping[str, float]] = ()  # each without that fold's tasks
+    difficulty: Mapping[str, float] = field(default_factory=dict)  # task id: what its request alone predicts
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,6 +43,8 @@ class Scores:
     label: Mapping[str, float] = field(default_factory=dict)
     training: Training = field(default_factory=Training)
     notes: tuple[str, ...] = ()
+    reasons: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)  # each turn's main cost
+    selected_from: Scores | None = None
 
     def __post_init__(self) -> None:
         for rollout, rewards in self.items():
@@ -69,18 +69,27 @@ class Scores:
 
     @cached_property
     def turns(self) -> pd.DataFrame:
-        """dialogue_id, rollout_id, turn, user, response, reward."""
+        """dialogue_id, rollout_id, turn, user, response, reward, tool, failed, kind."""
         rows = [
-            (*rollout.key, number, turn.user, turn.response)
+            (
+                *rollout.key,
+                number,
+                turn.user,
+                turn.response,
+                ", ".join(dict.fromkeys(call.name for call in turn.calls)),
+                any(call.failed for call in turn.calls),
+                turn.kind,
+            )
             for rollout in self.corpus.rollouts
             for number, turn in zip(rollout.turn_numbers, rollout.turns, strict=True)
         ]
-        table = pd.DataFrame(rows, columns=[*_KEY, "turn", "user", "response"])
-        return table.assign(reward=np.concatenate([[], *self.rewards]))
+        table = pd.DataFrame(rows, columns=[*_KEY, "turn", "user", "response", "tool", "failed", "kind"])
+        table.insert(5, "reward", np.concatenate([[], *self.rewards]))
+        return table
 
     @cached_property
     def rollouts(self) -> pd.DataFrame:
-        """dialogue_id, rollout_id, source, is_reference, total_reward, label, and each metric."""
+        """dialogue_id, rollout_id, source, is_reference, total_reward, label, each metric and each tag."""
         metrics = self.corpus.metrics
         rows = [
             (
@@ -93,29 +102,48 @@ class Scores:
             )
             for r, rewards in self.items()
         ]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             rows, columns=[*_KEY, "source", "is_reference", "total_reward", "label", *metrics]
         )
+        for tag in self.corpus.tags:
+            table[f"tag_{tag}" if tag in table else tag] = self.corpus.values_of(tag)
+        return table
 
     def part_of(self, dialogue_id: str) -> str:
-        """ "train" or "valid" if the scorer met this dialogue there, and otherwise "test"."""
-        return self.training.parts.get(dialogue_id, "test")
+        """ "train" or "valid" if the scorer met this task there, under any id, and otherwise "test"."""
+        return self._parts.get(self.corpus.tasks.get(dialogue_id, ""), "test") if self._parts else "test"
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        met = sorted(self.training.parts.items(), key=lambda item: item[1] == "train")
+        return {self.corpus.tasks[name]: part for name, part in met if name in self.corpus.tasks}
 
     def select(self, ids: Iterable[str]) -> Scores:
         return self.on(self.corpus.select(ids))
 
     def held_out(self) -> Scores:
-        """The dialogues that played no part in training the network that scored them."""
+        """The tasks that played no part in training the model that scored them."""
         ids = [name for name in self.corpus.ids if self.part_of(name) == "test"]
         if not ids:
             raise InputError(
-                "Every dialogue was used in training. Keep some for a test, or train with folds=5."
+                "Every task was used in training. Keep some for a test, or train with folds=5. "
+                "To judge training tasks all the same, pass held_out=False."
             )
-        return self.select(ids)
+        return self if len(ids) == len(self.corpus) else self.select(ids)
 
     def on(self, corpus: Corpus) -> Scores:
         """The same rewards, for a corpus that holds some or all of these rollouts."""
-        return replace(self, corpus=corpus, rewards=[self[r.key] for r in corpus.rollouts])
+        parts = {name: part for name in corpus.ids if (part := self.part_of(name)) != "test"}
+        return replace(
+            self,
+            corpus=corpus,
+            rewards=[self[rollout.key] for rollout in corpus.rollouts],
+            training=replace(self.training, parts=parts),
+            selected_from=self.selected_from or self,
+        )
+
+    def __contains__(self, key: tuple[str, str]) -> bool:
+        return key in self._by_key
 
     def renamed(self, name: str) -> Scores:
         return replace(self, name=name)
@@ -126,46 +154,22 @@ class Scores:
 
     def save(self, folder: PathLike) -> None:
         """Write two Parquet tables and a manifest. They hold the corpus too, so they open alone."""
-        folder = Path(folder)
-        turns = [turn for rollout in self.corpus.rollouts for turn in rollout.turns]
-        tables = {
-            "turns.parquet": self.turns.assign(details=[_details(t, _TURN_DETAILS) for t in turns]),
-            "rollouts.parquet": self.rollouts.assign(
-                _details=[_details(r, ("goal", "closing")) for r in self.corpus.rollouts],
-                _turns=[len(rewards) for rewards in self.rewards],
-            ),
-        }
-        content = {
-            "name": self.name,
-            "label": self.label,
-            "notes": self.notes,
-            "metrics": self.corpus.metrics,
-            "corpus": {"notes": self.corpus.notes, "origin": self.corpus.origin},
-            "training": asdict(self.training),
-        }
-        files = {name: table.to_parquet(index=False) for name, table in tables.items()}
-        save_folder(folder / "scores.json", SCORES_FORMAT, content, files)
+        from rewardlab.formats.scores import save_scores
+
+        save_scores(self, Path(folder))
 
     @classmethod
     def load(cls, folder: PathLike) -> Scores:
         """Open saved scores, or those of a run."""
-        model, folder = Path(folder, "model", "model.json"), within_run(folder, "scores")
-        with opened(folder / "scores.json", SCORES_FORMAT) as manifest:
-            training = Training(**manifest["training"])
-            if model.is_file() and read_json(model).get("id") != training.model_id:
-                raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
-            turns, rollouts = (pd.read_parquet(folder / f"{name}.parquet") for name in ("turns", "rollouts"))
-            corpus = Corpus.from_rollouts(_stored(turns, rollouts, manifest["metrics"]), **manifest["corpus"])
-            rewards = np.split(turns["reward"].to_numpy(), rollouts["_turns"].cumsum().tolist())[:-1]
-            return cls(
-                corpus, rewards, manifest["name"], manifest["label"], training, tuple(manifest["notes"])
-            )
+        from rewardlab.formats.scores import load_scores
+
+        return load_scores(Path(folder))
 
     @classmethod
     def from_table(
         cls, table: pd.DataFrame, corpus: Corpus, *, name: str = "table", label: Label = None
     ) -> Scores:
-        """Rewards from elsewhere: the columns dialogue_id, rollout_id, turn and reward."""
+        """Rewards from elsewhere: the columns dialogue_id, rollout_id, turn and reward, for some rollouts."""
         if missing := [column for column in (*_KEY, "turn", "reward") if column not in table]:
             raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
         numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
@@ -177,6 +181,9 @@ class Scores:
             if key in given:
                 raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
             given[key] = reward
+        covered, size = {key[:2] for key in given}, len(corpus.rollouts)
+        if covered.intersection(rollout.key for rollout in corpus.rollouts):
+            corpus = corpus.filter(lambda rollout: rollout.key in covered)
         try:
             rewards = [
                 np.array([given.pop((*r.key, turn)) for turn in r.turn_numbers], dtype=np.float64)
@@ -185,43 +192,16 @@ class Scores:
         except KeyError as error:
             raise InputError(
                 f"The table of rewards has no row for (dialogue_id, rollout_id, turn) = {error}. "
-                "Give every turn a reward, counting from 0, or select fewer dialogues."
+                "Give every turn of a rollout a reward, counting from 0, or none."
             ) from None
-        notes = (f"{len(given):,} rows of the table are for turns that the corpus lacks",) if given else ()
+        counts = {
+            "rows of the table are for turns that the corpus lacks": len(given),
+            "rollouts have no row in the table, and are left out": size - len(corpus.rollouts),
+        }
+        notes = tuple(f"{count:,} {what}" for what, count in counts.items() if count)
         return cls(corpus, rewards, name, label_for(corpus, label), notes=notes)
 
 
 def label_for(corpus: Corpus, label: Label) -> dict[str, float]:
     """A scorer from elsewhere needs no label, so an unclear default is no error."""
-    if label is None and not main_metric(corpus.metrics):
-        return {}
-    return resolve_label(label, corpus.metrics)
-
-
-_TURN_DETAILS = ("state", "act", "domains", "number", "kind", "label", "pivotal", "messages")
-
-
-def _details(value: Turn | Rollout, names: Sequence[str]) -> str:
-    stated = {name: one for name in names if (one := getattr(value, name)) is not None and one != ""}
-    return json.dumps(stated, ensure_ascii=False)
-
-
-def _stored(
-    turn_table: pd.DataFrame, rollout_table: pd.DataFrame, metrics: Sequence[str]
-) -> Iterator[Rollout]:
-    details, columns = cache(_read_details), (turn_table[c].tolist() for c in ("user", "response", "details"))
-    turns = (
-        Turn(user=user, response=said, **details(rest)) for user, said, rest in zip(*columns, strict=True)
-    )
-    for row in rollout_table.to_dict("records"):
-        yield Rollout(
-            **{name: row[name] for name in (*_KEY, "source", "is_reference")},
-            **details(row["_details"]),
-            turns=tuple(islice(turns, row["_turns"])),
-            metrics={name: row[name] for name in metrics if pd.notna(row[name])},
-        )
-
-
-def _read_details(text: str) -> dict[str, Any]:
-    details: dict[str, Any] = json.loads(text)
-    return details | {"domains": tuple(details["domains"])} if "domains" in details else details
+    return default_label(corpus) if label is None else resolve_label(label, corpus)

@@ -1,48 +1,60 @@
-"""Checks for a frozen dataclass whose fields are a user's keywords."""
+"""Frozen dataclasses whose fields are a user's keywords, checked by pydantic."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
+
+import pydantic
+from pydantic import Field
 
 from rewardlab.errors import InputError, unknown
 
-Ranges = Mapping[str, tuple[float, float]]
+Kind = TypeVar("Kind")
+
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+Several = Annotated[int, Field(ge=2)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, le=0.9)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+_EXPECTED = {
+    "bool_type": "True or False",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "string_type": "text",
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt}",
+    "less_than_equal": "at most {le:g}",
+}
 
 
-def check_names(given: Iterable[str], owner: Any, what: str, also: Iterable[str] = ()) -> None:
-    known = [*also, *(field.name for field in fields(owner))]
-    for name in given:
-        if name not in known:
-            raise unknown(what, name, known)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings_class(kind: type[Kind]) -> type[Kind]:
+    config = pydantic.ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+    return cast(type[Kind], pydantic.dataclasses.dataclass(kind, frozen=True, kw_only=True, config=config))
 
 
-def check_fields(options: object, ranges: Ranges) -> None:
-    """Each field has its annotated type, and lies in its range if it has one."""
-    for name, kind in get_type_hints(type(options)).items():
-        _check_type(name, getattr(options, name), kind)
-    for name, (low, high) in ranges.items():
-        value = getattr(options, name)
-        if value is not None and not low <= value <= high:
-            bound = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            raise InputError(f"{name} must be {bound}, not {value!r}.")
+def checked(kind: type[Kind], options: Mapping[str, Any], what: str = "option") -> Kind:
+    """The settings, or an error that names the first keyword at fault."""
+    try:
+        return kind(**options)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+    name, value, context = str(*first["loc"][:1]), first["input"], first.get("ctx", {})
+    if first["type"] == "value_error":
+        raise InputError(str(context["error"]))
+    if first["type"] == "unexpected_keyword_argument":
+        raise unknown(what, name, names_of(kind))
+    if first["type"] == "literal_error":
+        raise unknown(name, value, context["expected"].split("'")[1::2])
+    expected = _EXPECTED.get(first["type"], "a mapping").format(**context)
+    raise InputError(f"{name} must be {expected}, not {value!r}.")
 
 
-def _check_type(name: str, value: object, kind: Any) -> None:
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise unknown(name, value, get_args(kind))
-        return
-    allowed = tuple(get_origin(one) or one for one in get_args(kind) or (kind,))
-    if isinstance(value, bool) != (kind is bool) or not isinstance(
-        value, allowed + (int,) * (float in allowed)
-    ):
-        words = {
-            bool: "True or False",
-            int: "a whole number",
-            float: "a number",
-            str: "text",
-            Mapping: "a mapping",
-        }
-        expected = " or ".join(words.get(one, "None") for one in allowed)
-        raise InputError(f"{name} must be {expected}, not {value!r}.")
+def names_of(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]

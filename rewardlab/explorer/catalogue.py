@@ -1,181 +1,229 @@
-"""The explorer's data: finding dialogues, and choosing what to show of each. No widgets here."""
+"""The explorer's data: finding tasks, and putting them in order. No widgets here."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from html import escape
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.analysis import rankings
-from rewardlab.analysis.comparison import named_apart
-from rewardlab.core.corpus import Dialogue, Rollout
+from rewardlab.analysis.associations import Associations
+from rewardlab.core.corpus import PARTS, Rollout
 from rewardlab.core.labels import label_of, pass_metric
-from rewardlab.core.returns import Floats, discounted_returns
 from rewardlab.core.scores import Scores
 from rewardlab.core.slots import flat_text, goal_domains
-from rewardlab.explorer.transcript import Column, dialogue_html, message_html
-from rewardlab.plots.colours import Scale
-from rewardlab.storage.reading import PathLike
-from rewardlab.storage.writing import write_text
+from rewardlab.core.tasks import first_request
+from rewardlab.plots.view import Viewer
 
-ORDERS = ("widest gap in outcome", "most disagreement", "id", "as given")
-NOTHING_FOUND = "No dialogue matches. Clear the search or a filter."
-_SCALE_SAMPLE = 1000  # rollouts; enough to fix a colour scale
+WIDEST_GAP, DISAGREEMENT, TO_LABEL = (
+    "widest gap in outcome",
+    "most disagreement",
+    "most to learn from a label",
+)
+_WITH = "disagreement with "
+TAG = "tag:"  # opens the name of a filter on a tag
 
 
 class Catalogue:
     def __init__(self, scorers: Sequence[Scores]) -> None:
-        self.scores = scorers[0]
-        self.corpus = self.scores.corpus
-        self.scorers = {name: one.on(self.corpus) for name, one in named_apart(scorers).items()}
-        self._passing = pass_metric(self.corpus)
-        self._labels = {r.key: label_of(r, self.scores.label) for r in self.corpus.rollouts}
-        self._scales: dict[float, dict[str, Scale]] = {}
-        self.sources = {d.id: {r.source for r in d.rollouts if r.source} for d in self.corpus}
-        self.domains = {
-            d.id: set(goal_domains(d.goal)) or {name for t in d.rollouts[0].turns for name in t.domains or ()}
-            for d in self.corpus
-        }
-        self.gap, self.disagreement = self._measure()
+        self.viewer, self.scores, self.corpus = Viewer(scorers), scorers[0], scorers[0].corpus
+        self.passed, self._wrong = self.viewer.blame.passed, dict[str, dict[str, float]]()
+        self._passing = pass_metric(self.corpus, self.scores.label)
+        self.has_outcomes = bool(self.scores.label and self.passed)
+        self.orders = (
+            WIDEST_GAP,
+            DISAGREEMENT,
+            *(_WITH + name for name in self.corpus.metrics),
+            TO_LABEL,
+            "id",
+            "as given",
+        )
 
-    @property
-    def outcomes(self) -> tuple[str, ...]:
-        return ("mixed", "all pass", "all fail") if self._passing else ("mixed", "tied")
+    def choices(self) -> dict[str, list[str]]:
+        """The values of each filter."""
+        rollouts = self.corpus.rollouts
+        calls = {(call.name, call.failed) for r in rollouts for turn in r.turns for call in turn.calls}
+        parts = set(map(self.scores.part_of, self.corpus.ids))
+        return {
+            "source": sorted(filter(None, self.corpus.sources)),
+            "domain": sorted(set().union(*(_domains(dialogue.rollouts[0]) for dialogue in self.corpus))),
+            "split": [part for part in PARTS if part in parts],
+            "outcome": ["mixed", "all pass", "all fail"] if self._passing else ["mixed", "tied"],
+            "tool": sorted({name for name, _ in calls}),
+            "calls": ["one failed", "none failed"] * any(failed for _, failed in calls),
+        }
+
+    @cached_property
+    def _associations(self) -> Associations:
+        return Associations(self.scores)
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        return self._associations.table if self.has_outcomes else pd.DataFrame({"finding": []})
+
+    def examples(self, finding: str) -> list[Rollout]:
+        return self._associations.examples(self._associations.names.index(finding))
+
+    def turn_of(self, finding: str, rollout: Rollout) -> int | None:
+        """Where a rollout first shows a finding."""
+        own = (
+            shown
+            for r, shown in zip(self._associations.rollouts, self._associations.shown, strict=True)
+            if r.key == rollout.key
+        )
+        return next(own, {}).get(finding)
 
     def find(
         self,
         text: str = "",
-        source: str = "",
-        domain: str = "",
-        split: str = "",
-        outcome: str = "",
-        order: str = ORDERS[0],
-    ) -> list[str]:
-        """The ids of the dialogues that meet every filter. With a source, the outcome is its own."""
-        words = text.casefold().split()
-        ids = [
-            d.id
-            for d in self.corpus
-            if (not source or source in self.sources[d.id])
-            and (not domain or domain in self.domains[d.id])
-            and (not split or split == self.scores.part_of(d.id))
-            and (not outcome or outcome == self._outcome(d, source))
-            and all(word in self._texts[d.id] for word in words)
-        ]
-        if order in ORDERS[:2]:
-            measure = self.gap if order == ORDERS[0] else self.disagreement
-            return sorted(ids, key=lambda name: -measure[name])
-        return sorted(ids) if order == "id" else ids
-
-    def title(self, dialogue_id: str) -> str:
-        """A line for the list: the id, the passes, and how far reward and outcome disagree."""
-        facts = [dialogue_id]
-        if results := self._results(self.corpus[dialogue_id], "") if self._passing else []:
-            facts.append(f"{sum(results):.0f}/{len(results)} pass")
-        if self.disagreement[dialogue_id] >= 0.005:
-            facts.append(f"{self.disagreement[dialogue_id]:.0%} off")
-        return " · ".join(facts)
-
-    def default_rollouts(self, dialogue_id: str, source: str = "") -> list[str]:
-        """The best rollout beside the worst: a pass and a fail, if there are both."""
-        every = self.corpus[dialogue_id].rollouts
-        rollouts = [r for r in every if not r.is_reference]
-        judged = [r for r in rollouts if not np.isnan(self._labels[r.key])]
-        if len(judged) < 2:
-            return [rollout.rollout_id for rollout in every[:2]]
-        # Rewards play no part in the choice. Among equals, the turns should line up.
-        worst = min(reversed(judged), key=lambda r: self._labels[r.key])
-        judged.remove(worst)
-        pair = [
-            min(judged, key=lambda r: (-self._labels[r.key], abs(len(r.turns) - len(worst.turns)))),
-            worst,
-        ]
-        if (own := [r for r in every if r.source == source]) and not any(r in own for r in pair):
-            pair[self._labels[own[0].key] < self._labels[pair[0].key]] = own[0]
-        return [rollout.rollout_id for rollout in pair]
-
-    def columns(self, dialogue_id: str, rollout_ids: Sequence[str]) -> list[Column]:
-        by_id = {rollout.rollout_id: rollout for rollout in self.corpus[dialogue_id].rollouts}
-        return [self._column(by_id[name]) for name in rollout_ids]
-
-    def scales(self, gamma: float) -> dict[str, Scale]:
-        """One scale for each scorer, the same for all dialogues."""
-        if gamma not in self._scales:
-            step = len(self.scores.rewards) // _SCALE_SAMPLE + 1
-            self._scales[gamma] = {
-                name: Scale.of(
-                    np.concatenate([[], *(discounted_returns(r, gamma) for r in one.rewards[::step])])
-                )
-                for name, one in self.scorers.items()
+        filters: Mapping[str, str] | None = None,
+        order: str = WIDEST_GAP,
+        labelled: Collection[object] = (),
+    ) -> dict[str, list[Rollout]]:
+        """The tasks in order, each with its rollouts that meet the search and every filter."""
+        filters = {name: value for name, value in (filters or {}).items() if value}
+        words, found = text.casefold().split(), dict[str, list[Rollout]]()
+        for rollout in self.examples(filters["finding"]) if "finding" in filters else self.corpus.rollouts:
+            if self._meets(rollout, filters) and all(word in self._texts[rollout.key] for word in words):
+                found.setdefault(rollout.dialogue_id, []).append(rollout)
+        if outcome := filters.get("outcome"):
+            found = {
+                name: own
+                for name, own in found.items()
+                if self._outcome(name, filters.get("source")) == outcome
             }
-        return self._scales[gamma]
+        if order == TO_LABEL:
+            doubts = {
+                r.key: -1 if r.key in labelled else self._doubts[r.key] for own in found.values() for r in own
+            }
+            found = {name: sorted(own, key=lambda r: -doubts[r.key]) for name, own in found.items()}
+            ids = sorted(found, key=lambda name: -doubts[found[name][0].key])
+        elif order == "as given" or (order == WIDEST_GAP and "finding" in filters):
+            ids = list(found)
+        elif order == "id":
+            ids = sorted(found)
+        else:
+            measure = self._gaps if order == WIDEST_GAP else self.disagreement(order)
+            ids = sorted(found, key=lambda name: -measure[name])
+        return {
+            name: found[name]
+            for name in sorted(ids, key=lambda name: name.casefold() != text.strip().casefold())
+        }
 
-    def save_html(self, path: PathLike, ids: Sequence[str], gamma: float) -> Path:
-        """One file without scripts or links, with every rollout of these dialogues."""
-        sections = []
-        for index, name in enumerate(ids):
-            order = dict.fromkeys(
-                [*self.default_rollouts(name), *(r.rollout_id for r in self.corpus[name].rollouts)]
-            )
-            body = dialogue_html(self.columns(name, list(order)), self.scales(gamma), gamma)
-            sections.append(
-                f"<details{'' if index else ' open'}><summary>{escape(self.title(name))}</summary>"
-                f"{body}</details>"
-            )
-        write_text(
-            path,
-            (
-                '<!doctype html><html lang="en"><meta charset="utf-8">'
-                '<meta name="color-scheme" content="light dark">'
-                "<title>Turn rewards</title><style>body{font:14px system-ui,sans-serif;margin:2em}"
-                "body>details{margin:.5em 0}summary{cursor:pointer}</style><body><h1>Turn rewards</h1>"
-                f"<p>{len(ids):,} dialogues. Click one to open it. "
-                "Blue turns earned most, orange ones least.</p>"
-                f"{''.join(sections) or message_html(NOTHING_FOUND)}</body></html>"
-            ),
+    def _meets(self, rollout: Rollout, filters: Mapping[str, str]) -> bool:
+        if not filters:
+            return True
+        calls = [c for turn in rollout.turns for c in turn.calls if c.name == filters.get("tool", c.name)]
+        own = {
+            "source": lambda value: rollout.source == value,
+            "domain": lambda value: value in _domains(rollout),
+            "split": lambda value: self.scores.part_of(rollout.dialogue_id) == value,
+            "tool": lambda value: bool(calls),
+            "calls": lambda value: any(call.failed for call in calls) == (value == "one failed"),
+        }
+        tags = (
+            rollout.tags.get(name.removeprefix(TAG)) == value
+            for name, value in filters.items()
+            if name.startswith(TAG)
         )
-        return Path(path)
+        return all(tags) and all(own[name](value) for name, value in filters.items() if name in own)
 
-    def _column(self, rollout: Rollout) -> Column:
-        return Column(rollout, {name: one[rollout.key] for name, one in self.scorers.items()})
+    def title(self, dialogue_id: str, order: str = DISAGREEMENT) -> str:
+        """A line for the list: the id, the passes, how far reward and outcome disagree, and the request."""
+        rollouts, facts = self.corpus[dialogue_id].rollouts, [dialogue_id]
+        if self._passing and (
+            results := [self.passed[r.key] for r in rollouts if r.key in self.passed and not r.is_reference]
+        ):
+            facts.append(f"{sum(results)}/{len(results)} pass")
+        if (wrong := self.disagreement(order)[dialogue_id]) >= 0.005:
+            facts.append(f"{wrong:.0%} off")
+        return " · ".join(filter(None, [*facts, " ".join(" ".join(first_request(rollouts[0]))[:90].split())]))
+
+    def disagreement(self, order: str) -> dict[str, float]:
+        """For each task, the share of pairs ranked against the label or a metric, weighted by gap."""
+        name = order.removeprefix(_WITH) if order.startswith(_WITH) else ""
+        if name not in self._wrong:
+            weights = {name: self.scores.label.get(name, 1)} if name else self.scores.label
+            values = np.array(
+                [np.nan if r.is_reference else label_of(r, weights) for r in self.corpus.rollouts]
+            )
+            totals = np.array([rewards.sum() for rewards in self.scores.rewards])
+            task = np.repeat(
+                np.arange(len(self.corpus)), [len(dialogue.rollouts) for dialogue in self.corpus]
+            )
+            level, (missed, gaps) = rankings.levels(task, totals), np.zeros((2, len(self.corpus)))
+            for better, worse in rankings.pairs(task, values):
+                gap = values[better] - values[worse]
+                missed += np.bincount(
+                    task[better], gap * (1 - rankings.wins(level, better, worse)), len(gaps)
+                )
+                gaps += np.bincount(task[better], gap, len(gaps))
+            wrong = missed / np.maximum(gaps, 1e-12)
+            if not self.corpus.has_repeats:  # then, how far its rank by reward lies from its rank by outcome
+                ranks = pd.DataFrame({"outcome": values, "total": totals}).rank(pct=True)
+                np.maximum.at(wrong, task, (ranks["outcome"] - ranks["total"]).abs().fillna(0).to_numpy())
+            self._wrong[name] = dict(zip(self.corpus.ids, wrong, strict=True))
+        return self._wrong[name]
 
     @cached_property
-    def _texts(self) -> dict[str, str]:
-        def text(dialogue: Dialogue) -> str:
-            said = {part for r in dialogue.rollouts for t in r.turns for part in (t.user, t.response)}
-            return "\n".join([dialogue.id, flat_text(dialogue.goal), *said]).casefold()
+    def _gaps(self) -> dict[str, float]:
+        return self.viewer.widest_gap()
 
-        return {dialogue.id: text(dialogue) for dialogue in self.corpus}
+    @cached_property
+    def _doubts(self) -> dict[tuple[str, str], float]:
+        """A label teaches most in a failure that the model finds fine, or whose two worst turns it cannot
+        tell apart.
+        """
+        ranks = pd.Series([rewards.sum() for rewards in self.scores.rewards]).rank(pct=True)
+        spread, doubts = np.concatenate([[0], *self.scores.rewards]).std() or 1, {}
+        for (rollout, rewards), rank in zip(self.scores.items(), ranks, strict=True):
+            is_open = (
+                len(rewards) > 1
+                and not self.passed.get(rollout.key, False)
+                and all(t.label is None for t in rollout.turns)
+            )
+            doubts[rollout.key] = rank + np.exp(-np.ptp(np.sort(rewards)[:2]) / spread) if is_open else 0.0
+        return doubts
 
-    def _results(self, dialogue: Dialogue, source: str) -> list[float]:
-        rollouts = [r for r in dialogue.rollouts if (r.source == source if source else not r.is_reference)]
-        values = [
-            r.metrics.get(self._passing, np.nan) if self._passing else self._labels[r.key] for r in rollouts
+    @cached_property
+    def _texts(self) -> dict[tuple[str, str], str]:
+        """What a search looks in. It skips the lines of a prompt that most tasks share."""
+        goals = {dialogue.id: flat_text(dialogue.goal).splitlines() for dialogue in self.corpus}
+        counts = Counter(line for lines in goals.values() for line in set(lines))
+        own = {
+            name: [line for line in lines if counts[line] <= max(len(goals) / 2, 1)]
+            for name, lines in goals.items()
+        }
+        return {
+            r.key: "\n".join(
+                [
+                    *r.key,
+                    *r.tags.values(),
+                    *own[r.dialogue_id],
+                    r.closing,
+                    *(p for t in r.turns for p in (t.user, t.response, t.reasoning)),
+                ]
+            ).casefold()
+            for r in self.corpus.rollouts
+        }
+
+    def _outcome(self, dialogue_id: str, source: str | None) -> str:
+        """With a source, the outcome is its own."""
+        rollouts = [
+            r
+            for r in self.corpus[dialogue_id].rollouts
+            if (r.source == source if source else not r.is_reference)
         ]
-        return [value for value in values if value == value]
-
-    def _outcome(self, dialogue: Dialogue, source: str) -> str:
-        results = set(self._results(dialogue, source))
+        results = {
+            self.passed[r.key] if self._passing else self.viewer.label(r)
+            for r in rollouts
+            if r.key in self.passed
+        }
         if len(results) != 1:
             return "mixed" if results else ""
-        return ("all pass" if 1 in results else "all fail") if self._passing else "tied"
+        return ("all pass" if True in results else "all fail") if self._passing else "tied"
 
-    def _measure(self) -> tuple[dict[str, float], dict[str, float]]:
-        """For each dialogue: its labels' range, and the gap-weighted share of pairs ranked wrongly."""
-        rollouts = self.corpus.rollouts
-        labels: Floats = np.array([np.nan if r.is_reference else self._labels[r.key] for r in rollouts])
-        totals: Floats = np.array([rewards.sum() for rewards in self.scores.rewards])
-        dialogue = np.repeat(np.arange(len(self.corpus)), [len(d.rollouts) for d in self.corpus])
-        gap, wrong = np.zeros((2, len(self.corpus)))
-        stacks = list(rankings.stacks(dialogue, ~np.isnan(labels)))
-        for dialogues, at in stacks:
-            weights = np.maximum(labels[at][:, :, None] - labels[at][:, None, :], 0)
-            misses = (1 - rankings.reward_order(totals[at])) / 2
-            gap[dialogues] = weights.max((1, 2))
-            wrong[dialogues] = (weights * misses).sum((1, 2)) / np.maximum(weights.sum((1, 2)), 1e-12)
-        if not stacks:  # one rollout each: how far its rank by reward lies from its rank by label
-            ranks = pd.DataFrame({"label": labels, "total": totals}).rank(pct=True)
-            np.maximum.at(wrong, dialogue, (ranks["label"] - ranks["total"]).abs().fillna(0).to_numpy())
-        return dict(zip(self.corpus.ids, gap, strict=True)), dict(zip(self.corpus.ids, wrong, strict=True))
+
+def _domains(rollout: Rollout) -> set[str]:
+    return set(goal_domains(rollout.goal)) or {name for turn in rollout.turns for name in turn.domains or ()}

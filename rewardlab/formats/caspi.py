@@ -1,4 +1,4 @@
-"""The files of CASPI and Fantastic Rewards: the corpus and rollouts in, `fn_Gs_*.json` out."""
+"""The files of CASPI and Fantastic Rewards: its corpus and its reports of rollouts."""
 
 import re
 from collections import Counter
@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.core.corpus import Corpus, Notes, Rollout, Turn
-from rewardlab.core.returns import discounted_returns
-from rewardlab.core.scores import Scores
 from rewardlab.core.slots import PLACEHOLDER
 from rewardlab.errors import InputError, fixed_shape, listing
 from rewardlab.formats.records import Record, read_records
 from rewardlab.formats.values import as_number, as_structure, as_text
 from rewardlab.storage.reading import parse_json, read_json
-from rewardlab.storage.writing import write_json
 
 _REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(\w+)_dp\.csv")
 _DAMD_SHAPE = 'Expected {id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
@@ -150,33 +147,3 @@ def _state(span: str) -> Mapping[str, Mapping[str, str]]:
         else:
             value.append(word)
     return {name: {slot: " ".join(words) for slot, words in part.items()} for name, part in state.items()}
-
-
-def write_returns(scores: Scores, path: Path, gamma: float) -> Path:
-    """The human turns' returns. Given a folder, the file gets the name that CASPI's reader splits."""
-    if lacking := [d.id for d in scores.corpus if not any(r.is_reference for r in d.rollouts)]:
-        raise InputError(
-            f"CASPI's file holds the human turns, and these dialogues have no reference rollout: "
-            f"{listing(lacking, 3)}. Export as Parquet, CSV or JSON Lines instead."
-        )
-    if path.suffix != ".json":
-        origin = scores.corpus.origin
-        if "k" not in origin:
-            raise InputError(
-                "These scores do not come from CASPI's reward reports, so K is unknown. "
-                f"Give the file's whole name, such as {path / 'fn_Gs_10_0.0_resp_soft.json'}."
-            )
-        action = "act" if scores.training.action == "act" else "resp"
-        path = path / f"fn_Gs_{origin['k']}_{float(gamma)}_{action}_{origin['metric']}.json"
-    returns = {
-        rollout.dialogue_id: {
-            str(number): {"G": value, "gamma": float(gamma)}
-            for number, value in zip(
-                rollout.turn_numbers, discounted_returns(rewards, gamma).tolist(), strict=True
-            )
-        }
-        for rollout, rewards in scores.items()
-        if rollout.is_reference
-    }
-    write_json(path, returns)
-    return path

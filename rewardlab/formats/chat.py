@@ -1,24 +1,30 @@
-"""Chat logs. Each assistant message is a turn; what came since the last one is its observation."""
+"""From messages to turns, and back.
 
-import json
-from collections.abc import Mapping, Sequence
+Each assistant message is a turn, and what came before is its observation.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rewardlab.core.corpus import CALL, RESULT, Notes, Rollout, Turn
+from rewardlab.core.corpus import CALL, RESULT, Call, Notes, Rollout, Turn, as_response, user_words
 from rewardlab.core.slots import describe_goal
-from rewardlab.errors import InputError
-from rewardlab.formats.native import rollout_of
-from rewardlab.formats.records import Record
-from rewardlab.formats.values import as_text, is_empty, nested
-from rewardlab.storage.reading import digest
+from rewardlab.formats.dialects import Message, is_message, normalize
+from rewardlab.formats.values import as_number, as_text, is_empty, nested
 
-_ROLES = {
-    **dict.fromkeys(("assistant", "gpt", "bot", "model", "ai", "agent", "function_call"), "assistant"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython", "environment"), "tool"),
-}
+UNKNOWN_ROLE = "Messages of an unknown role, read as observations (see speakers=)"
+# How a result begins when it reports a failure, for logs that have no flag for that.
+_ERROR = re.compile(
+    r"""\W*(?:(?:observation|output|result)\W+)?(?:
+    (?:\w+[ .])?(?:\w*error|\w*exception|fatal|failed|failure)\b
+    (?!\W*(?:null|none|false|0\b|""|\[\]|rate|count))
+    |traceback|no\ such\b|invalid\b|unable\ to|cannot\b|could\ not|(?:permission|access)\ denied
+    |returncode>-?[1-9]|exit\ code:?\ [1-9]|(?:status\W+error|(?:success|ok)\W+false)\b
+    |[^\n{\[]{0,60}\b(?:not\ (?:found|valid|provided|a\ valid)|does\ not\ exist|timed\ out)\b
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class Chat(NamedTuple):
@@ -30,62 +36,82 @@ class Chat(NamedTuple):
 def as_messages(value: Any, role: str) -> list[Any]:
     """A list of messages as it is; text, or nothing, as that many messages of `role`."""
     parsed = nested(value)
-    if isinstance(parsed, Mapping) and _stated_role(parsed):
+    if isinstance(parsed, Mapping) and is_message(parsed):
         return [parsed]
-    if isinstance(parsed, list) and any(map(_stated_role, parsed)):
+    if isinstance(parsed, list) and any(map(is_message, parsed)):
         return parsed
-    return [] if is_empty(value) or value == [] else [{"role": role, "content": as_text(value)}]
+    return [] if is_empty(value) or value == [] else [{"role": role, "content": value}]
 
 
-def role_of(message: object) -> str | None:
-    return _ROLES.get(_stated_role(message))
+def looks_like_error(result: str) -> bool:
+    start = result[:300]
+    return "Traceback (most recent call last)" in start or bool(_ERROR.match(start))
 
 
-def read_chat(messages: Sequence[Any], place: str) -> Chat:
+def read_chat(messages: Sequence[Message], place: str, notes: Notes, speakers: Collection[str] = ()) -> Chat:
+    """With `speakers`, only those agents' messages are turns, and the others' are part of what they see."""
     system: list[str] = []
-    seen: list[str] = []
-    turns: list[Turn] = []
-    start = 0
-    for index, message in enumerate(messages):
-        if (role := role_of(message)) is None:
-            raise InputError(
-                f"{place}, message {index}: expected a role of system, user, assistant or tool, as "
-                f'in {{"role": "user", "content": "..."}}; found {as_text(message)[:80]}.'
+    seen: list[str] = []  # since the last turn, as text
+    before: list[dict[str, Any]] = []  # the same without results, as messages
+    drafts: list[tuple[Turn, list[Call]]] = []
+    waiting: list[tuple[str, list[Call] | None, int]] = []  # a call's id, and its place; none if the user's
+    for message in messages:
+        role, text, who = message.role, message.text, message.name or message.role
+        if role == "tool":
+            found = _answered(message, waiting)
+            if found and found[1] is None:
+                continue
+            seen.append(f"{RESULT} {text}")
+            if found and (calls := found[1]):
+                failed = looks_like_error(text) if message.failed is None else message.failed
+                calls[found[2]] = replace(calls[found[2]], result=text, failed=failed)
+            else:
+                before.append({"role": "tool", "content": text})
+        elif {role, who} & set(speakers) if speakers else role == "assistant":
+            calls, extras = [call for _, call in message.calls], dict(message.extras)
+            waiting += [(call_id, calls, i) for i, (call_id, _) in enumerate(message.calls)]
+            label = as_number(extras.pop("label", None), "a step's label", place)
+            turn = Turn(
+                user="\n".join(seen),
+                response=as_response(text, calls),
+                kind="tool call" if calls else "reply",
+                label=label,
+                reasoning=message.reasoning,
+                speaker="" if who == "assistant" else who,
+                messages=[*before, {"role": "assistant", "content": text, **extras}],
             )
-        text = message_text(message)
-        if role == "assistant":
-            kind = "tool call" if CALL in text else "reply"
-            own = json.loads(json.dumps(messages[start : index + 1], default=str))
-            turns.append(Turn(user="\n".join(seen), response=text, kind=kind, messages=own))
-            seen, start = [], index + 1
-        elif role == "system" and not turns:
+            drafts.append((turn, calls))
+            seen, before = [], []
+        elif role == "system" and not drafts:
             system.append(text)
+            before.append({"role": role, "content": text})
         else:
-            seen.append(f"{RESULT} {text}" if role == "tool" else text)
-    return Chat("\n".join(system), tuple(turns), "\n".join(seen))
+            if role not in ("user", "system"):
+                text = f"{who}: {as_response(text, [call for _, call in message.calls])}"
+                if not speakers:
+                    notes.add(UNKNOWN_ROLE, role)
+            elif message.calls:
+                notes.add("Calls by the user's side, left out with their results", message.calls[0][1].name)
+                waiting += [(call_id, None, 0) for call_id, _ in message.calls]
+                if not text:
+                    continue
+            seen.append(text)
+            before.append({"role": "system" if role == "system" else "user", "content": text})
+    turns = tuple(replace(turn, calls=tuple(calls)) if calls else turn for turn, calls in drafts)
+    return Chat("\n".join(system), turns, "\n".join(seen))
 
 
-def chat_rollout(record: Record, notes: Notes) -> Rollout:
-    place, values = record
-    messages = nested(values.get("messages"))
-    if not isinstance(messages, list):
-        raise InputError(f'{place}: messages must be a list like [{{"role": "user", "content": "..."}}].')
-    if not messages or role_of(messages[0]) == "assistant":
-        messages = as_messages(values.get("prompt"), "user") + messages
-    chat = read_chat(messages, place)
-    if chat.closing and chat.turns:
-        notes.add("Rollouts that end on a user or tool message, which earns no reward", place)
-    return with_chat(record, chat, notes)
-
-
-def with_chat(record: Record, chat: Chat, notes: Notes) -> Rollout:
-    place, values = record
-    if "dialogue_id" not in values:
-        notes.add("No task id, so rollouts that open with the same words form a dialogue", place)
-        opening = digest([chat.system, [turn.user for turn in chat.turns[:1]]])
-        values = {**values, "dialogue_id": opening[:10]}
-    rollout = rollout_of(Record(place, values), chat.turns)
-    return replace(rollout, goal=joined_goal(chat.system, rollout.goal), closing=chat.closing)
+def _answered(result: Message, waiting: list[Any]) -> tuple[str, list[Call] | None, int] | None:
+    """The call that a result belongs to: by its id, or else by name and order among the newest turn's."""
+    by_id = [one for one in waiting if result.call_id and one[0] == result.call_id]
+    options = by_id or [one for one in waiting if not (one[0] and result.call_id)]
+    newest = [one for one in options if one[1] is options[-1][1]]
+    named = [one for one in newest if one[1] and one[1][one[2]].name == result.name]
+    if not newest:
+        return None
+    index = next(i for i, one in enumerate(waiting) if one is (named or newest)[0])
+    found: tuple[str, list[Call] | None, int] = waiting.pop(index)
+    return found
 
 
 def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str, Any]:
@@ -94,81 +120,53 @@ def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str
 
 
 def as_conversation(rollout: Rollout) -> list[dict[str, Any]]:
-    """Messages for a chat template, one assistant message for each turn.
+    """Messages for a chat template, in OpenAI's form with arguments as objects.
 
-    They are the log's own wherever a turn still says what they say.
+    Each turn is one assistant's.
     """
     messages: list[dict[str, Any]] = []
+    answered: Sequence[Call] = ()
     for index, turn in enumerate(rollout.turns):
-        logged = read_chat(turn.messages or (), str(rollout.key)).turns
-        if [(one.user, one.response) for one in logged] == [(turn.user, turn.response)]:
-            messages += map(_for_template, turn.messages or ())
-            continue
-        if index == 0 and rollout.goal:
+        *before, own = turn.messages or [{}]
+        if index == 0 and rollout.goal and not any(one.get("role") == "system" for one in before):
             messages.append({"role": "system", "content": describe_goal(rollout.goal)})
-        if turn.user:
-            messages.append({"role": "user", "content": turn.user})
-        messages.append({"role": "assistant", "content": turn.response})
+        if not turn.messages and (said := user_words(turn.user, answered) if answered else turn.user):
+            before = [{"role": "user", "content": said}]
+        messages += [*map(dict, before), reply := {**own, "role": "assistant", "content": turn.text}]
+        if turn.reasoning:
+            reply["reasoning_content"] = turn.reasoning
+        for number, call in enumerate(answered := turn.calls):
+            call_id, function = f"c{index:04}n{number:03}", {"name": call.name, "arguments": call.arguments}
+            reply.setdefault("tool_calls", []).append(
+                {"id": call_id, "type": "function", "function": function}
+            )
+            if call.result is not None:
+                messages.append(
+                    {"role": "tool", "tool_call_id": call_id, "name": call.name, "content": call.result}
+                )
     return messages
 
 
-def _for_template(message: Mapping[str, Any]) -> dict[str, Any]:
-    """Templates want a role, text content, and a call's arguments as an object."""
-    plain = {key: value for key, value in message.items() if value is not None}
-    plain["role"] = role_of(message)
-    if not isinstance(calls := plain.get("tool_calls"), list) or not calls:
-        plain.pop("tool_calls", None)
-        return plain | {"content": message_text(message)}
-    plain["content"] = _content_text(message.get("content"))
-    plain["tool_calls"] = [
-        call | {"function": call["function"] | {"arguments": nested(call["function"].get("arguments", {}))}}
-        if isinstance(call, dict) and isinstance(call.get("function"), dict)
-        else call
-        for call in calls
-    ]
-    return plain
+def with_recovered_calls(rollout: Rollout) -> Rollout:
+    """Format 1 kept a log's messages as they were written, and calls only as text. That text stays."""
+    logged = [entry for turn in rollout.turns for entry in turn.messages or ()]
+    if any(turn.calls for turn in rollout.turns) or all(map(_is_normal, logged)):
+        return rollout
+    ending = [Message("tool", text.rstrip("\n")) for text in rollout.closing.split(f"{RESULT} ")[1:]]
+    read = iter(read_chat(normalize(logged, Notes()) + ending, str(rollout.key), Notes()).turns)
+    turns = []
+    for turn in rollout.turns:
+        again = next(read, None) if turn.messages else None
+        # A turn that was changed kept its old messages, and then its text alone is true.
+        if again and all(f"{CALL} {call.name}(" in turn.response for call in again.calls):
+            kept = {name: getattr(again, name) for name in ("calls", "reasoning", "speaker", "messages")}
+            turns.append(replace(turn, **kept))
+        else:
+            turns.append(replace(turn, messages=None))
+    return replace(rollout, turns=tuple(turns))
 
 
-def _stated_role(message: object) -> str:
-    if not isinstance(message, Mapping):
-        return ""
-    return as_text(message.get("role") or message.get("from")).strip().lower()
-
-
-def message_text(message: Mapping[str, Any]) -> str:
-    content = message.get("value") if message.get("content") is None else message["content"]
-    calls = nested(message.get("tool_calls")) or message.get("function_call") or []
-    if _stated_role(message) == "function_call":
-        content, calls = None, nested(content)
-    calls = calls if isinstance(calls, list) else [calls]
-    lines = [_content_text(content), as_text(message.get("refusal")), *map(_call_text, calls)]
-    return "\n".join(filter(None, lines))
-
-
-def _content_text(content: Any) -> str:
-    if isinstance(content, list):
-        return "\n".join(filter(None, map(_content_text, content)))
-    if not isinstance(content, Mapping) or not isinstance(kind := content.get("type"), str):
-        return as_text(content)
-    if kind in ("tool_use", "tool_call", "function_call"):
-        return _call_text(content)
-    if kind == "tool_result":
-        return f"{RESULT} {_content_text(content.get('content'))}"
-    # A part without text, such as an image, is shown by its type.
-    text = content.get("text", content.get(kind))
-    return text if isinstance(text, str) and "url" not in kind and "image" not in kind else f"<{kind}>"
-
-
-def _call_text(call: Any) -> str:
-    """The same text whether the arguments are an object or a JSON string. Malformed ones stay."""
-    if not isinstance(call, Mapping):
-        return f"{CALL} {as_text(call)}"
-    function = call["function"] if isinstance(call.get("function"), Mapping) else call
-    given: Any = next(
-        (function[k] for k in ("arguments", "input", "args") if function.get(k) is not None), {}
-    )
-    arguments = nested(given)
-    if isinstance(arguments, Mapping):
-        stated = {key: value for key, value in arguments.items() if value is not None}
-        arguments = json.dumps(stated, ensure_ascii=False, sort_keys=True, default=str)
-    return f"{CALL} {as_text(function.get('name'))}({as_text(arguments)})"
+def _is_normal(entry: Any) -> bool:
+    keys = {"role", "content", "weight", "token_ids", "prompt_token_ids"}
+    is_plain = isinstance(entry, dict) and entry.keys() <= keys and isinstance(entry.get("content"), str)
+    return is_plain and entry.get("role") in ("system", "user", "assistant", "tool")

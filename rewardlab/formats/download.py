@@ -1,48 +1,46 @@
 """Public data sets, pinned to a commit and checked against their checksums."""
 
 import hashlib
-from functools import partial
 from pathlib import Path
 
 from rewardlab.errors import InputError, unknown
+from rewardlab.formats.workbench import build_workbench
 from rewardlab.storage.reading import PathLike, read_json
-from rewardlab.storage.writing import write
 
 GITHUB = "https://raw.githubusercontent.com"
 DATASETS = read_json(Path(__file__).with_name("datasets.json"))
 
 
 def download(name: str, folder: PathLike | None = None, *, mirror: str = GITHUB) -> Path:
-    """Fetch a data set into `folder`, by default data/NAME. Files already whole are kept."""
+    """Fetch a data set into `folder`, by default data/NAME, and return what to load. Whole files are kept."""
+    import pooch
+
     if name not in DATASETS:
         raise unknown("data set", name, DATASETS)
-    root = Path(folder or Path("data", name))
+    root, fetch = Path(folder or Path("data", name)), pooch.HTTPDownloader(progressbar=True, timeout=60)
+    pooch.get_logger().setLevel("WARNING")
     for file, pin in DATASETS[name]["files"].items():
         target, url = root / file, f"{mirror.rstrip('/')}/{pin['path']}"
-        if not (target.is_file() and _matches(target, pin["checksum"])):
-            write(target, partial(_fetch, url, pin["checksum"]))
-    return root
+        # pooch checks a SHA-256. Where only git's id of a file is known, it is checked here.
+        kind, _, expected = pin["checksum"].partition(":")
+        try:
+            pooch.retrieve(
+                url, None if kind == "git" else pin["checksum"], target.name, target.parent, downloader=fetch
+            )
+            is_whole = kind != "git" or _git_id(target.read_bytes()) == expected
+        except OSError as error:
+            raise InputError(
+                f"Cannot fetch {url} into {root} ({type(error).__name__}). Check the network and "
+                "the disk, and "
+                "run the command again; finished files are kept."
+            ) from None
+        except ValueError:
+            is_whole = False
+        if not is_whole:
+            target.unlink(missing_ok=True)
+            raise InputError(f"{url} arrived cut or altered, and was discarded. Run the command again.")
+    return build_workbench(root) if name == "workbench" else root
 
 
-def _fetch(url: str, checksum: str, path: Path) -> None:
-    import pooch
-    import requests
-
-    try:
-        pooch.HTTPDownloader(progressbar=True, timeout=60)(url, str(path), None)
-    except requests.RequestException as error:
-        raise InputError(
-            f"Cannot fetch {url} ({type(error).__name__}). Check the network and run "
-            "the command again; finished files are kept."
-        ) from None
-    if not _matches(path, checksum):
-        raise InputError(f"{url} arrived cut or altered, and was discarded. Run the command again.")
-
-
-def _matches(path: Path, checksum: str) -> bool:
-    """A pin is a SHA-256, or the id that git gives the file."""
-    kind, _, expected = checksum.partition(":")
-    content = path.read_bytes()
-    if kind == "git":
-        return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == expected
-    return hashlib.sha256(content).hexdigest() == expected
+def _git_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()

@@ -8,21 +8,25 @@ from typing import Any
 
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.formats.records import Record
-from rewardlab.formats.values import nested
+from rewardlab.formats.values import as_text, nested
 
 Fields = Mapping[str, str]
 
 # Each field's other names, the most trusted first.
 _ALIASES = {
-    "dialogue_id": "dialog_id dial_id task_id instance_id problem_id prompt_id question_id",
-    "rollout_id": "trial trial_id attempt attempt_id sample_id episode_id",
-    "source": "model agent",
+    "dialogue_id": "dialog_id dial_id task_id instance_id problem_id prompt_id question_id example_id "
+    "query_id query_index question_index task_index task_name case_id test_id group_id",
+    "rollout_id": "trial trial_id attempt attempt_id sample_id episode_id sample_index",
+    "source": "model agent model_name",
     "goal": "system system_prompt",
     "is_reference": "",
     "closing": "",
     "metrics": "",
+    "tags": "",
+    "step_labels": "",
+    "role": "speaker sender from author",
     "turns": "",
-    "messages": "conversations conversation traj trajectory",
+    "messages": "conversations conversation traj trajectory chat_history",
     "prompt": "input instruction question",
     "chosen": "",
     "rejected": "",
@@ -36,6 +40,8 @@ _ALIASES = {
     "turn_label": "",
     "pivotal": "",
 }
+OWN_IDS = ("conversation_id", "session_id", "trace_id", "thread_id", "chat_id", "trajectory_id", "id", "uuid")
+EACH_ROW, EACH_FILE = "@row", "@file"  # as dialogue_id: every rollout is a task; ids count within their file
 FIELDS = tuple(_ALIASES)
 METRIC_NAMES = frozenset(
     "success match bleu reward score passed pass resolved correct outcome rank label".split()
@@ -50,7 +56,11 @@ def squeezed(name: str) -> str:
 
 
 _SPELLINGS = {field: [squeezed(n) for n in (field, *rest.split())] for field, rest in _ALIASES.items()}
-_KNOWN = {name for names in _SPELLINGS.values() for name in names} | METRIC_NAMES
+_KNOWN = (
+    {name for names in _SPELLINGS.values() for name in names}
+    | METRIC_NAMES
+    | set(map(squeezed, OWN_IDS[:-2]))
+)
 
 
 def is_known(name: str, fields: Fields) -> bool:
@@ -72,6 +82,7 @@ def check_fields(fields: object) -> None:
 
 def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Record]:
     """The records with their fields under rewardlab's names, and all others in snake case."""
+    fields = {field: path for field, path in fields.items() if path not in (EACH_ROW, EACH_FILE)}
     mapped = {
         field.removeprefix("metrics."): [_look_up(record.values, path) for record in records]
         for field, path in fields.items()
@@ -82,6 +93,12 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
     taken = {squeezed(path) for path in fields.values()} | set(map(squeezed, mapped))
     keys = dict.fromkeys(key for record in records for key in record.values)
     renamed = _renaming([key for key in keys if squeezed(key) not in taken], set(mapped), name)
+    for key in [
+        key
+        for key in renamed
+        if squeezed(key) == "system" and _are_names([r.values.get(key) for r in records])
+    ]:
+        renamed[key] = "system_name" if "source" in (*renamed.values(), *mapped) else "source"
     return [
         Record(
             place,
@@ -92,12 +109,30 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
     ]
 
 
+def _are_names(column: Sequence[Any]) -> bool:
+    """Whether a field called `system` holds the names of systems, and not their prompts."""
+    values = {as_text(value).strip() for value in column} - {""}
+    words = 3 if len(values) > 1 else 1
+    return bool(values) and all(
+        len(one) <= 60
+        and len(one.split()) <= words
+        and one[-1] not in ".!?:。"
+        and not re.match(r"(?i)(you|be|answer|act) ", one)
+        for one in values
+    )
+
+
 def _renaming(keys: Sequence[str], mapped: set[str], name: str) -> dict[str, str]:
     spelled: dict[str, str] = {}
     for key in keys:
         if (other := spelled.setdefault(squeezed(key), key)) != key and squeezed(key):
             raise InputError(f"{name} has both {other!r} and {key!r}. Spell that field one way.")
     renamed = {key: re.sub(r"[\s-]+", "_", key.strip().lower()) for key in keys}
+    renamed |= {
+        spelled[squeezed(own)]: own
+        for own in OWN_IDS
+        if squeezed(own) in spelled and spelled[squeezed(own)][0] != "_"
+    }
     for field, spellings in _SPELLINGS.items():
         if field not in mapped and (found := [spelled[s] for s in spellings if s in spelled]):
             renamed[found[0]] = field

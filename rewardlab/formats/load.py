@@ -1,71 +1,154 @@
 """`load_corpus`: choosing the reader by what a file holds."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+from tqdm import tqdm
 
 from rewardlab import multiwoz
 from rewardlab.core.corpus import Corpus, Notes, Rollout
-from rewardlab.errors import InputError, listing
+from rewardlab.errors import InputError, fixed_shape, listing
+from rewardlab.formats.assembly import Found, assembled, without_paths
 from rewardlab.formats.caspi import is_caspi, load_caspi
-from rewardlab.formats.chat import as_messages, chat_rollout, role_of
-from rewardlab.formats.fields import FIELDS, Fields, check_fields, found_fields, is_known, standardize
-from rewardlab.formats.metrics import ended_in_error, read_metrics
-from rewardlab.formats.native import counted_from_zero, native_rollout
+from rewardlab.formats.chat import as_messages
+from rewardlab.formats.containers import CONTAINERS, SCOPE
+from rewardlab.formats.dialects import is_message, normalize
+from rewardlab.formats.fields import (
+    EACH_ROW,
+    OWN_IDS,
+    Fields,
+    check_fields,
+    found_fields,
+    is_known,
+    squeezed,
+    standardize,
+)
+from rewardlab.formats.joins import with_labels, with_outcomes
+from rewardlab.formats.logs import chat_rollout, own_id
+from rewardlab.formats.metrics import Reading, ended_in_error, read_metrics
+from rewardlab.formats.native import OUTCOMES, check_whole, counted_from_zero, native_rollout
 from rewardlab.formats.preferences import pair_fields, pair_rollouts
-from rewardlab.formats.records import SUFFIXES, Record, frame_records, read_records, suffix_of
-from rewardlab.formats.table import table_rollouts
-from rewardlab.formats.values import as_text, nested
+from rewardlab.formats.records import SUFFIXES, Record, object_records, read_records, suffix_of
+from rewardlab.formats.table import CRASHED, conversations, speaker_column, table_rollouts
+from rewardlab.formats.values import as_list, as_text, at, nested
 from rewardlab.multiwoz.rollouts import is_root
 from rewardlab.storage import limits
-from rewardlab.storage.reading import PathLike
+from rewardlab.storage.reading import checksum, digest, fingerprint, read_json
+
+_LOOKED_AT = 200  # a file's first records, by which its container is recognized
+
+
+class NotUnderstood(InputError):
+    """A whole file holds no rollouts in any known form."""
 
 
 def load_corpus(
-    data: PathLike | pd.DataFrame,
+    data: Any,
     *,
     fields: Fields | None = None,
+    outcomes: Any = None,
+    labels: Any = None,
+    speakers: Sequence[str] = (),
     caspi_k: int | None = None,
     caspi_metric: str | None = None,
 ) -> Corpus:
-    """Read a file, a folder or a DataFrame in any format of `docs/formats.md`.
+    """Read a file, a folder, a list of those, a DataFrame or a `Dataset`, in any format of `docs/formats.md`.
 
-    `fields` maps rewardlab's names to the data's own, as in `{"dialogue_id": "task.id",
-    "success": "result.passed"}`. `caspi_k` and `caspi_metric` choose among CASPI's reports.
+    `fields` maps rewardlab's names to the data's own, as in `{"dialogue_id": "task.id"}`. `outcomes`
+    is a table or a mapping that is joined by id, and `labels` a table of labels for turns. In a log of
+    several agents, `speakers` are those whose turns earn rewards. `caspi_k` and `caspi_metric` choose
+    among CASPI's reports.
+
+    >>> chat = [{"role": "user", "content": "Refund order 7."}, {"role": "assistant", "content": "Done."}]
+    >>> corpus = load_corpus([{"id": "run-1", "messages": chat}], outcomes={"run-1": "pass"})
+    >>> corpus.rollouts[0].rollout_id, corpus.rollouts[0].metrics
+    ('run-1', {'success': 1.0})
     """
-    fields, notes = fields or {}, Notes()
-    check_fields(fields)
-    if isinstance(data, pd.DataFrame):
-        return _corpus(
-            {"": _rollouts(frame_records(data), "The DataFrame", fields, notes)}, "The DataFrame", notes
+    check_fields(fields or {})
+    reading = Reading(fields or {}, [speakers] if isinstance(speakers, str) else speakers)
+    given = data if isinstance(data, list | tuple) else [data]
+    paths = [Path(one).expanduser() for one in given if isinstance(one, str | os.PathLike)]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
+    if len(paths) == 1 and (corpus := _whole_folder(paths[0], caspi_k, caspi_metric)) is not None:
+        if outcomes is not None:
+            joined = with_outcomes(corpus.rollouts, [None] * len(corpus.rollouts), outcomes, reading, True)
+            corpus = Corpus.from_rollouts(joined, notes=(*corpus.notes, *reading.notes), origin=corpus.origin)
+    else:
+        name = listing(paths, 3) if paths else f"The {type(data).__name__}"
+        found = (
+            _read_files(paths, reading, (outcomes, labels)) if paths else _read_object(data, name, reading)
         )
-    path = Path(data).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
+        rollouts = assembled(found, name, reading, outcomes)
+        origin: dict[str, Any] = {"format": ", ".join(reading.formats), "outcomes": sorted(reading.outcomes)}
+        origin["options"] = {"fields": dict(reading.fields), "speakers": list(reading.speakers)}
+        corpus = Corpus.from_rollouts(rollouts, notes=reading.notes, origin=origin)
+    if labels is not None:
+        corpus = with_labels(corpus, labels)
+    # Notes reach reports, which must not show where the files lie.
+    named = [*paths, *(Path(one) for one in (outcomes, labels) if isinstance(one, str | os.PathLike))]
+    notes = corpus.notes
+    for folder in sorted(
+        {str(path.parent) for path in named if path.is_absolute() and path.parent.name}, key=len, reverse=True
+    ):
+        notes = tuple(note.replace(folder + os.sep, "") for note in notes)
+    return replace(
+        corpus, notes=notes, origin={**corpus.origin, **({"data": data_fingerprint(paths)} if paths else {})}
+    )
+
+
+def data_fingerprint(paths: Iterable[Path]) -> str:
+    return digest([fingerprint(path) for path in paths])
+
+
+def _whole_folder(path: Path, caspi_k: int | None, caspi_metric: str | None) -> Corpus | None:
+    """MultiWOZ and CASPI's files, whose rollouts come from several files at once."""
     if is_root(path):
         return multiwoz.load(path)
     if path.parent.name == "predictions" and is_root(path.parent.parent):
         return multiwoz.load(path.parent.parent, predictions=[path])
-    if is_caspi(path):
-        return load_caspi(path, caspi_k, caspi_metric)
+    return load_caspi(path, caspi_k, caspi_metric) if is_caspi(path) else None
 
-    by_file = {}
-    for file in _files(path, notes):
-        records = read_records(file, partial(is_known, fields=fields), notes)
-        name = file.relative_to(path).as_posix() if path.is_dir() else ""
-        by_file[name] = _rollouts(records, str(file), fields, notes)
-    return _corpus(by_file, str(path), notes)
+
+def _read_object(data: Any, name: str, reading: Reading) -> list[Found]:
+    if isinstance(data, Mapping):
+        raise InputError(f"{name} has the parts {listing(data)}. Pass one of them, or a list of records.")
+    return list(_rollouts(object_records(data), name, None, reading))
+
+
+def _read_files(paths: Sequence[Path], reading: Reading, skipped: Iterable[object]) -> list[Found]:
+    left_out = {Path(one).expanduser().resolve() for one in skipped if isinstance(one, str | os.PathLike)}
+    files = list(dict.fromkeys(file for path in paths for file in _files(path, reading.notes)))
+    found: list[Found] = []
+    errors = []
+    for file in tqdm(files, desc="Reading", unit="file", delay=2, disable=len(files) == 1):
+        if left_out and file.resolve() in left_out and file not in paths:
+            continue
+        try:
+            records = read_records(file, partial(is_known, fields=reading.fields), reading.notes)
+            found += _rollouts(records, str(file), file, reading)
+        except NotUnderstood as error:
+            if file in paths:
+                raise InputError(str(error)) from None
+            errors.append(error)
+            reading.notes.add("Files left out, which hold no rollouts in a known form", file)
+    if errors and not found:
+        raise InputError(str(errors[0]))
+    return found
 
 
 def _files(path: Path, notes: Notes) -> Iterator[Path]:
     if path.is_file():
+        _check_stored(path)
         yield path
-    elif (path / "run.json").is_file():
-        yield path / "corpus.jsonl"
+    elif (path / "run.json").is_file() and (path / "corpus.jsonl").is_file():
+        yield from _files(path / "corpus.jsonl", notes)
     else:
         for file in sorted(filter(Path.is_file, path.rglob("*"))):
             hidden = any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
@@ -75,51 +158,107 @@ def _files(path: Path, notes: Notes) -> Iterator[Path]:
                 notes.add("Files left out, of a kind that holds no rollouts", file.name)
 
 
-def _rollouts(raw: Sequence[Record], name: str, fields: Fields, notes: Notes) -> list[Rollout]:
+def _check_stored(path: Path) -> None:
+    """A run's manifest holds a hash of its corpus."""
+    if path.name == "corpus.jsonl" and (manifest := path.with_name("run.json")).is_file():
+        expected = at(read_json(manifest), "settings") or {}
+        if not checksum(path).startswith(expected.get(path.name, "")):
+            raise InputError(f"{path} was cut short or changed since the run wrote it. Copy the run again.")
+
+
+def _rollouts(given: Iterable[Record], name: str, file: Path | None, reading: Reading) -> list[Found]:
+    raw, form = _unpacked(iter(given), name, file, reading)
     if not raw:
-        notes.add("Empty files", name)
+        reading.notes.add("Empty files", name)
         return []
-    records = _with_ids(standardize(raw, fields, name))
+    check_whole(raw, name)
+    reading.outcomes.update(map(str, as_list(raw[0].values.get(OUTCOMES))))
+    records = standardize(raw, reading.fields, name)
+    if not form and (speaker := speaker_column(records)):
+        records, form = conversations(records, speaker, name, reading), "a table of messages"
+    records = _with_task_ids(records, reading)
     names = {key for record in records for key in record.values}
-    declared = [key.removeprefix("metrics.") for key in fields if key not in FIELDS]
     if pair := pair_fields(names):
-        placed = pair_rollouts(records, pair, notes)
-    elif "messages" in names or ({"turns", "dialogue_id"} <= names and "response" not in names):
-        placed = _whole_rollouts(records, declared, notes)
-    elif {"prompt", "response"} <= names and not names & {"turn", "user", "rollout_id"}:
-        placed = _whole_rollouts([_as_chat(record) for record in records], declared, notes)
-    elif {"dialogue_id", "response"} <= names:
-        placed = table_rollouts(records, declared, notes)
+        placed, kind = pair_rollouts(records, pair, reading), "preference pairs"
+    elif "messages" in names:
+        placed, kind = _whole_rollouts(records, reading), "chat logs"
+    elif {"turns", "dialogue_id"} <= names and "response" not in names:
+        placed, kind = _whole_rollouts(records, reading), "native"
+    elif {"prompt", "response"} <= names and (
+        not names & {"turn", "user", "rollout_id"} or _has_messages(records[0])
+    ):
+        placed, kind = (
+            _whole_rollouts([_as_chat(record) for record in records], reading),
+            "prompts and completions",
+        )
+    elif "response" in names and names & {"dialogue_id", "conversation_id"}:
+        rows = [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records]
+        placed, kind = table_rollouts(rows, reading), "a table of turns"
     else:
         raise _not_understood(raw, names, name)
+    reading.formats[form or kind] = None
 
-    rollouts = []
-    places: dict[tuple[str, ...], str] = {}
+    places, rollouts = [], []
     for place, rollout in placed:
         limits.check_turns(len(rollout.turns), f"{place}: this rollout")
-        key = (*rollout.key, rollout.source)
-        if rollout.rollout_id and key in places:
-            raise InputError(
-                f"{place} repeats rollout {rollout.rollout_id!r} of dialogue {rollout.dialogue_id!r} "
-                f"from {places[key]}. Remove it, or give it its own rollout_id."
-            )
-        places[key] = place
         if rollout.turns:
+            places.append(place)
             rollouts.append(rollout)
         else:
-            notes.add("Rollouts left out, in which the system never speaks", place)
-    return counted_from_zero(rollouts, name, notes)
+            reading.notes.add("Rollouts left out, in which the system never speaks", place)
+    scope = as_text(raw[0].values.get(SCOPE))
+    rollouts = counted_from_zero(rollouts, name, reading.notes)
+    return [Found(r, place, file, scope, kind == "native") for place, r in zip(places, rollouts, strict=True)]
 
 
-def _whole_rollouts(
-    records: Sequence[Record], declared: Sequence[str], notes: Notes
-) -> Iterator[tuple[str, Rollout]]:
-    for record, metrics in zip(records, read_metrics(records, declared, notes), strict=True):
-        rollout = (chat_rollout if "messages" in record.values else native_rollout)(record, notes)
+def _unpacked(
+    records: Iterator[Record], name: str, file: Path | None, reading: Reading
+) -> tuple[list[Record], str]:
+    """A record for each rollout, if the file is in a known container, and that container's name."""
+    start: list[Record] = []
+    for record in (
+        () if reading.fields.keys() & {"messages", "turns", "response"} else islice(records, _LOOKED_AT)
+    ):
+        start.append(record)
+        for form, container in CONTAINERS.items():
+            if container.recognizes(dict(record.values)):
+                with fixed_shape(
+                    name, f"It looks like {form}: export it again, or map its fields with fields=."
+                ):
+                    return list(container.read(chain(start, records), reading.notes)), form
+    raw = [*start, *records]
+    ids = {squeezed(one) for one in (*OWN_IDS[:-2], "dialogue_id", "task_id")}
+    is_table = (
+        not start
+        or reading.fields.get("dialogue_id")
+        or (file and suffix_of(file) in (".csv", ".tsv", ".xlsx"))
+    )
+    if (
+        is_table
+        or any(squeezed(key) in ids or key == "messages" for key in raw[0].values)
+        or 2 * sum(is_message(r.values) for r in start) <= len(start)
+    ):
+        return raw, ""
+    own = {"id": file.name.partition(".")[0]} if file else {}
+    return [Record(name, own | {"messages": [record.values for record in raw]})], "a list of messages"
+
+
+def _whole_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+    for record, (metrics, tags) in zip(records, read_metrics(records, reading), strict=True):
+        rollout = (
+            chat_rollout(record, reading)
+            if "messages" in record.values
+            else native_rollout(record, reading.notes)
+        )
         if ended_in_error(record.values):
-            notes.add("Trials that ended in an error, whose metrics count as missing", record.place)
+            reading.notes.add(CRASHED, record.place)
             metrics = {}
-        yield record.place, replace(rollout, metrics=metrics)
+        tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
+        yield record.place, replace(rollout, metrics=metrics, tags=tags)
+
+
+def _has_messages(record: Record) -> bool:
+    return any(map(is_message, as_list(record.values.get("response"))[:1]))
 
 
 def _as_chat(record: Record) -> Record:
@@ -128,44 +267,42 @@ def _as_chat(record: Record) -> Record:
     return Record(place, {**values, "messages": as_messages(values.get("prompt"), "user") + reply})
 
 
-def _with_ids(records: list[Record]) -> list[Record]:
-    """A bare `id` that repeats is the task's."""
-    ids = [as_text(record.values.get("id")) for record in records]
-    if not all(ids) or len(set(ids)) == len(ids) or any("dialogue_id" in r.values for r in records):
+def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:
+    """Without a field for it, the task is a bare `id` that different records share, or a `task` that is a
+    name.
+    """
+    if reading.fields.get("dialogue_id") == EACH_ROW:
+        names = (own_id(values) or Path(place).name for place, values in records)
+        return [
+            Record(r.place, {**r.values, "dialogue_id": name}) for r, name in zip(records, names, strict=True)
+        ]
+    if any("dialogue_id" in record.values for record in records):
         return records
-    return [Record(place, {**values, "dialogue_id": values["id"]}) for place, values in records]
+    for column in ("id", "uid", "task"):
+        first: dict[str, Mapping[str, Any]] = {}
+        ids = [as_text(record.values.get(column)) for record in records]
+        repeats = [first.setdefault(one, r.values) != r.values for one, r in zip(ids, records, strict=True)]
+        is_name = column == "id" or (len(first) > 1 and not any(" " in one for one in first))
+        if all(ids) and any(repeats) and is_name and (column != "task" or _one_request_each(records, ids)):
+            return [
+                Record(r.place, {**r.values, "dialogue_id": one, column: None})
+                for one, r in zip(ids, records, strict=True)
+            ]
+    return records
 
 
-def _corpus(by_file: dict[str, list[Rollout]], name: str, notes: Notes) -> Corpus:
-    """Give each rollout an id of its own, and in a folder a source: its file's name."""
-    drafts = []
-    for file, rollouts in by_file.items():
-        stem = file.removesuffix(".gz").rpartition(".")[0] if len(by_file) > 1 else ""
-        is_system = len({rollout.dialogue_id for rollout in rollouts}) > 1
-        drafts += [(stem, r if r.source or not is_system else replace(r, source=stem)) for r in rollouts]
-    if not drafts:
-        raise InputError(f"{name} holds no rollouts. {' '.join(f'{note}.' for note in notes)}".strip())
-    counts = Counter(rollout.key for _, rollout in drafts)
-    taken = {key for key, count in counts.items() if count == 1 and key[1]}
-    named = []
-    for stem, rollout in drafts:
-        if counts[rollout.key] > 1 or not rollout.rollout_id:
-            base = "/".join(filter(None, (rollout.source or stem, rollout.rollout_id)))
-            options = (f"{base}-{n}" if base and n else base or str(n) for n in range(len(drafts) + 1))
-            free = next(option for option in options if (rollout.dialogue_id, option) not in taken)
-            if rollout.rollout_id:
-                notes.add("Rollout ids used by several sources or files, now prefixed with those", free)
-            rollout = replace(rollout, rollout_id=free)
-            taken.add(rollout.key)
-        named.append(rollout)
-    metrics = dict.fromkeys(metric for rollout in named for metric in rollout.metrics)
-    for rollout in named:
-        for metric in metrics.keys() - rollout.metrics.keys():
-            notes.add(f"Rollouts without {metric}, left out of that metric alone", "/".join(rollout.key))
-    return Corpus.from_rollouts(named, notes=notes)
+def _one_request_each(records: Sequence[Record], ids: Sequence[str]) -> bool:
+    """Whether a field names tasks, and not kinds of task: its rollouts open with nearly the same words."""
+    first: dict[str, str] = {}
+    for name, record in islice(zip(ids, records, strict=True), _LOOKED_AT):
+        entries = as_messages(record.values.get("messages") or record.values.get("prompt"), "user")
+        asked = next((m.text for m in normalize(entries[:4], Notes()) if m.role == "user"), "")
+        if first.setdefault(name, without_paths(asked)) != without_paths(asked):
+            return False
+    return True
 
 
-def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> InputError:
+def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> NotUnderstood:
     first = {key: nested(value) for key, value in raw[0].values.items()}
     lists = {key: value[0] for key, value in first.items() if isinstance(value, list) and value}
     if (
@@ -173,17 +310,17 @@ def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> InputE
         and len(lists) > 1
         and all(isinstance(v, dict) and "response" in v for v in lists.values())
     ):
-        return InputError(
+        return NotUnderstood(
             f"{name} looks like MultiWOZ predictions, which need the corpus: put it in the "
             "predictions folder of `rewardlab download multiwoz`, or use rl.multiwoz.load."
         )
     wanted = {} if "dialogue_id" in names else {"dialogue_id": "<the task's id>"}
-    if chats := [key for key, item in lists.items() if role_of(item)]:
+    if chats := [key for key, item in lists.items() if is_message(item)]:
         wanted["messages"] = chats[0]
     elif not names & {"response", "turns"}:
         wanted["response"] = "<the system's reply>"
     mapping = ", ".join(f'"{field}": "{path}"' for field, path in wanted.items())
-    return InputError(
+    return NotUnderstood(
         f"{name}: cannot find {listing(wanted)}. The fields found are: {found_fields(raw)}. "
         f'Say which is which, with dots for nested ones: fields={{{mapping}, "success": "<the outcome>"}}. '
         'A chat log maps "messages", and a preference pair "chosen" and "rejected", in place of "response".'

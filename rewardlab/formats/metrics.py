@@ -1,60 +1,125 @@
-"""Finding and reading the metrics among a file's fields."""
+"""Sorting a file's other fields into metrics, which are numbers, and tags, which are short text."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.core.corpus import Notes
-from rewardlab.core.labels import RANK_METRIC
+from rewardlab.core.labels import RANK_METRIC, is_outcome
 from rewardlab.errors import InputError
-from rewardlab.formats.fields import FIELDS, METRIC_NAMES
+from rewardlab.formats.fields import FIELDS, METRIC_NAMES, Fields
 from rewardlab.formats.records import Record
-from rewardlab.formats.values import as_number, has_decimal_comma, is_empty, is_number, nested
+from rewardlab.formats.values import (
+    as_number,
+    as_text,
+    has_decimal_comma,
+    is_empty,
+    is_number,
+    is_verdict,
+    nested,
+)
 
 UNREAD = "Fields not read; to use one, pass fields={'success': NAME} or the like"
+MAX_TAG_LENGTH = 100
 # Columns of `Scores.rollouts`, which a metric must not hide.
 _RENAMED = {"label": "outcome", "total_reward": "logged_total_reward", "rank": RANK_METRIC}
+# Numbers that name or date a rollout, and do not measure it.
+_BOOKKEEPING = re.compile(
+    r"(.*_)?(id|index|idx|seed|timestamp|created|date|at|version|release|year|month|week|day|step|epoch)"
+    r"|error|temperature|top_p|max_(\w+_)?tokens|stream"
+)
+_OWN_FAILURE = re.compile(
+    r"assert|wrong answer|tests? failed|(syntax|name|indentation|zerodivision)error|(step|iteration"
+    r"|turn)s? limit|max\w*.(steps|turns|iter)",
+    re.IGNORECASE,
+)
+_INFRASTRUCTURE = re.compile(r"infrastructure.error", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user asked of `load_corpus`, and what the readers found on the way."""
+
+    fields: Fields = field(default_factory=dict)
+    speakers: Collection[str] = ()
+    notes: Notes = field(default_factory=Notes)
+    outcomes: set[str] = field(default_factory=set)  # metrics whose values say that they are outcomes
+    formats: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def declared(self) -> list[str]:
+        """The metrics that `fields` names."""
+        return [key.removeprefix("metrics.") for key in self.fields if key not in FIELDS]
 
 
 def read_metrics(
-    records: Sequence[Record], declared: Collection[str], notes: Notes
-) -> list[dict[str, float]]:
-    """The metrics of each record.
+    records: Sequence[Record], reading: Reading
+) -> list[tuple[dict[str, float], dict[str, str]]]:
+    """The metrics and the tags of each record.
 
-    A metric is an entry of `metrics`, a field with a usual or `declared` name, or any other
-    field that mostly holds numbers.
+    A metric is an entry of `metrics`, a field with a usual or declared name, or any other field that
+    mostly holds numbers. The fields of `metadata` count as the record's own.
     """
     columns: dict[str, dict[int, Any]] = {}
-    certain = {*METRIC_NAMES, *declared}
+    certain = {*METRIC_NAMES, *reading.declared}
+    found: list[tuple[dict[str, float], dict[str, str]]] = [({}, {}) for _ in records]
     for i, (place, values) in enumerate(records):
         given = {} if is_empty(values.get("metrics")) else nested(values["metrics"])
         if not isinstance(given, Mapping):
             raise InputError(f'{place}: "metrics" must be an object, like {{"success": 1}}.')
         certain.update(given)
-        others = {name: value for name, value in values.items() if name not in FIELDS}
-        for name, value in (others | dict(given)).items():
-            columns.setdefault(name, {})[i] = value
+        inner = nested(values.get("metadata"))
+        others = {**inner, **values, "metadata": None} if isinstance(inner, Mapping) else values
+        for name, value in ({k: v for k, v in others.items() if k not in FIELDS} | dict(given)).items():
+            if not name.startswith(("_", "unnamed")) and not is_empty(value):
+                columns.setdefault(name, {})[i] = value
+        tags = nested(values.get("tags"))
+        tags = (
+            tags
+            if isinstance(tags, Mapping)
+            else {"tags": ", ".join(map(as_text, tags)) if isinstance(tags, list) else tags}
+        )
+        found[i][1].update({name: as_text(value) for name, value in tags.items() if _is_short(value)})
 
-    metrics: list[dict[str, float]] = [{} for _ in records]
     for name, column in columns.items():
         if name not in certain and not _looks_like_metric(name, column.values()):
-            notes.add(UNREAD, name, once=True)
+            short = {i: as_text(value) for i, value in column.items() if _is_short(value)}
+            if len(short) < len(column):
+                reading.notes.add(UNREAD, name, once=True)
+            for i, text in short.items() if 2 * len(short) > len(column) else ():
+                found[i][1][name] = text
             continue
         comma = any(map(has_decimal_comma, column.values()))
-        stored = _stored_name(name, columns, notes)
+        stored = _stored_name(name, columns, reading.notes)
+        if 2 * sum(map(is_verdict, column.values())) > len(column):
+            reading.outcomes.add(stored)
         for i, value in column.items():
             if (number := as_number(value, name, records[i].place, comma)) is None:
                 continue
             if name == "rank" and number < 1:
                 raise InputError(f"{records[i].place}: rank is {value!r}. Ranks start at 1, the best.")
-            metrics[i][stored] = 1 / number if name == "rank" else number
-    return metrics
+            found[i][0][stored] = 1 / number if name == "rank" else number
+    return found
+
+
+def _is_short(value: object) -> bool:
+    return (
+        isinstance(value, str | int | float)
+        and 0 < len(text := as_text(value)) <= MAX_TAG_LENGTH
+        and "\n" not in text
+    )
 
 
 def _looks_like_metric(name: str, column: Collection[Any]) -> bool:
-    if name in ("id", "index", "seed", "error") or name.endswith("_id") or name.startswith(("_", "unnamed")):
+    if _BOOKKEEPING.fullmatch(name) or name in ("answer", "target", "ground_truth"):
         return False
-    filled = [value for value in column if not is_empty(value)][:200]
-    return 2 * sum(map(is_number, filled)) > len(filled)
+    start = [value for value in column if as_text(value).strip().lower() != "error"][:200]
+    numbers = sum(map(is_number, start))
+    # One word among numbers is a slip to report. Among pass and fail, it may be a third kind of ending.
+    return 2 * numbers > len(start) and (
+        is_outcome(name) or numbers == len(start) or not any(map(is_verdict, start))
+    )
 
 
 def _stored_name(name: str, others: Collection[str], notes: Notes) -> str:
@@ -69,6 +134,18 @@ def _stored_name(name: str, others: Collection[str], notes: Notes) -> str:
 def ended_in_error(values: Mapping[str, Any]) -> bool:
     """A crashed trial is logged with a reward of 0, which says nothing about the agent."""
     info = nested(values.get("info"))
-    error = info.get("error") if isinstance(info, Mapping) else None
-    stated = str(error or values.get("error") or "").strip().lower()
-    return stated not in ("", "0", "false", "no", "none", "null", "nan") or values.get("status") == "error"
+    stated = as_text((info.get("error") if isinstance(info, Mapping) else None) or values.get("error") or "")
+    endings = (
+        as_text(values.get(name)) for name in ("termination_reason", "status", "exit_status", "stop_reason")
+    )
+    if values.get("status") == "error" or any(map(_INFRASTRUCTURE.search, endings)):
+        return True
+    return stated.strip().lower() not in (
+        "",
+        "0",
+        "false",
+        "no",
+        "none",
+        "null",
+        "nan",
+    ) and not _OWN_FAILURE.search(stated[-2000:])

@@ -5,33 +5,59 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from rewardlab.core.corpus import Corpus, Notes, Rollout, Turn
+from rewardlab.core.corpus import Call, Corpus, Notes, Rollout, Turn
 from rewardlab.errors import InputError
+from rewardlab.formats.chat import with_recovered_calls
 from rewardlab.formats.records import Record
-from rewardlab.formats.values import as_number, as_structure, as_text, is_empty, nested
+from rewardlab.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
 from rewardlab.storage.reading import PathLike
 from rewardlab.storage.writing import write_json_lines
 
+COUNT, OUTCOMES = "_rollouts", "_outcomes"  # on a saved corpus's first line
+_DEFAULTS: dict[Any, Any] = {
+    kind: {f.name: {} if f.name == "tags" else f.default for f in fields(kind)} for kind in (Turn, Rollout)
+}
 _TURN_KEYS = {field.name for field in fields(Turn)} - {"number"} | {"turn", "turn_label", "domain"}
 
 
 def save_corpus(corpus: Corpus, path: PathLike) -> None:
     """Write the native JSON Lines file, which `load_corpus` reads back equal."""
-    write_json_lines(path, map(as_record, corpus.rollouts))
+    header = {COUNT: len(corpus.rollouts)} | (
+        {OUTCOMES: known} if (known := corpus.origin.get("outcomes")) else {}
+    )
+    write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
+
+
+def check_whole(records: Sequence[Record], name: str) -> None:
+    """A saved corpus states its size, since a file cut at a line's end looks whole."""
+    stated = sum(count for _, values in records if type(count := values.get(COUNT)) is int)
+    if len(records) < stated:
+        raise InputError(
+            f"{name} was saved with {stated:,} rollouts, and holds {len(records):,}: it was cut "
+            "short. Copy it "
+            f'again, or if you removed lines on purpose, remove "{COUNT}" from its first line.'
+        )
 
 
 def as_record(rollout: Rollout) -> dict[str, Any]:
-    turns = [_stated(turn) for turn in rollout.turns]
+    turns = [stated_fields(turn) for turn in rollout.turns]
     if any(turn.number is not None for turn in rollout.turns):
         for turn, number in zip(turns, rollout.turn_numbers, strict=True):
             turn.pop("number", None)
             turn["turn"] = number
-    return _stated(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
+    return stated_fields(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
 
 
-def _stated(value: Turn | Rollout) -> dict[str, Any]:
-    pairs = ((field, getattr(value, field.name)) for field in fields(value))
-    return {field.name: stated for field, stated in pairs if stated != field.default}
+def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
+    """The fields that differ from their defaults, as JSON can hold them."""
+    stated = {
+        name: own
+        for name, default in _DEFAULTS[type(value)].items()
+        if (own := getattr(value, name)) != default
+    }
+    if "calls" in stated:
+        stated["calls"] = [{name: getattr(call, name) for name in call.__slots__} for call in stated["calls"]]
+    return stated
 
 
 def native_rollout(record: Record, notes: Notes) -> Rollout:
@@ -41,13 +67,13 @@ def native_rollout(record: Record, notes: Notes) -> Rollout:
         raise InputError(f'{place}: "turns" must be a list like [{{"user": "...", "response": "..."}}].')
     read = []
     for index, turn in enumerate(turns):
-        if "response" not in turn:
+        if not turn.keys() & {"response", "calls"}:
             raise InputError(f'{place}, turn {index}: no "response". Add one; it may be "".')
         for key in turn.keys() - _TURN_KEYS:
             notes.add("Fields of turns not read", key, once=True)
         named = {"turn_label": turn.get("label"), "domains": turn.get("domain"), **turn}
         read.append(read_turn(Record(f"{place}, turn {index}", named)))
-    return rollout_of(record, in_order(read, place))
+    return with_recovered_calls(rollout_of(record, in_order(read, place)))
 
 
 def rollout_of(record: Record, turns: Sequence[Turn]) -> Rollout:
@@ -87,7 +113,24 @@ def read_turn(record: Record) -> Turn:
         kind=as_text(values.get("kind")),
         label=label,
         pivotal=None if pivotal is None else bool(pivotal),
+        calls=tuple(_read_call(call, place) for call in as_list(values.get("calls"))),
+        reasoning=as_text(values.get("reasoning")),
+        speaker=as_text(values.get("speaker")),
         messages=values["messages"] if isinstance(values.get("messages"), list) else None,
+    )
+
+
+def _read_call(call: Any, place: str) -> Call:
+    if not isinstance(call, dict) or "name" not in call:
+        raise InputError(
+            f'{place}: a call must be like {{"name": "find", "arguments": {{}}, "result": "..."}}.'
+        )
+    arguments, result = call.get("arguments", {}), call.get("result")
+    return Call(
+        as_text(call["name"]),
+        arguments if isinstance(arguments, dict) else as_text(arguments),
+        None if result is None else as_text(result),
+        bool(as_number(call.get("failed"), "failed", place)),
     )
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.errors import InputError
-from rewardlab.formats.chat import as_messages, read_chat, role_of, with_chat
-from rewardlab.formats.fields import FIELDS, squeezed
-from rewardlab.formats.metrics import UNREAD
+from rewardlab.formats.chat import as_messages, read_chat
+from rewardlab.formats.dialects import normalize
+from rewardlab.formats.fields import FIELDS, OWN_IDS, squeezed
+from rewardlab.formats.logs import with_chat
+from rewardlab.formats.metrics import Reading, read_metrics
 from rewardlab.formats.records import Record
 from rewardlab.formats.values import as_text
 from rewardlab.storage.reading import digest
@@ -31,31 +33,48 @@ def pair_fields(names: Collection[str]) -> tuple[str, ...]:
 
 
 def pair_rollouts(
-    records: Sequence[Record], names: Sequence[str], notes: Notes
+    records: Sequence[Record], names: Sequence[str], reading: Reading
 ) -> Iterator[tuple[str, Rollout]]:
-    seen: Counter[str] = Counter()
-    for record in records:
+    seen, notes = Counter[str](), reading.notes
+    others = [
+        Record(place, {k: v for k, v in values.items() if k not in (*names, "metrics")})
+        for place, values in records
+    ]
+    for record, (_, tags) in zip(records, read_metrics(_as_tags(others), reading), strict=True):
         place, values = record
         for name in names[:2]:
             if values.get(name) is None:
                 raise InputError(f"{place}: {name} is missing. A pair needs both answers.")
-        for name in sorted(values.keys() - {*FIELDS, *names, "id"}):
-            notes.add(UNREAD, name, once=True)
+        prompt = values.get("messages") or values.get("prompt")
+        if "prompt" in values and isinstance(prompt, str) and isinstance(values.get("instruction"), str):
+            prompt = "\n".join(
+                filter(None, (values["instruction"], prompt))
+            )  # Alpaca's instruction and input
         chats = [
-            read_chat(messages, place)
-            for messages in _conversations(values.get("prompt"), values[names[0]], values[names[1]])
+            read_chat(normalize(messages, notes), place, notes, reading.speakers)
+            for messages in _conversations(prompt, values[names[0]], values[names[1]])
         ]
         task = as_text(values.get("dialogue_id", values.get("id"))).strip()
         task = task or digest([chats[0].system, [turn.user for turn in chats[0].turns]])[:10]
         seen[task] += 1
         if seen[task] > 1:
             # Nobody compared one pair's answer with another's, so they must not share a list.
-            notes.add("Pairs that repeat a prompt, each kept as its own dialogue", place)
+            notes.add(
+                "Pairs that repeat a prompt: each is ranked alone, and all stay in one part of a split", place
+            )
             task = f"{task}-{seen[task]}"
         for name, chat, preferred in zip(names, chats, _preferences(record, names, notes), strict=False):
             named = Record(place, {**values, "dialogue_id": task, "rollout_id": name})
             metrics = {} if preferred is None else {"preferred": preferred}
-            yield place, replace(with_chat(named, chat, notes), metrics=metrics)
+            yield place, replace(with_chat(named, chat, reading), metrics=metrics, tags=tags)
+
+
+def _as_tags(records: Sequence[Record]) -> list[Record]:
+    """A number beside a pair says nothing of either answer alone, so it is no metric."""
+    return [
+        Record(place, {"tags": {k: v for k, v in values.items() if k not in (*FIELDS, *OWN_IDS)}})
+        for place, values in records
+    ]
 
 
 def _preferences(record: Record, names: Sequence[str], notes: Notes) -> tuple[float | None, ...]:
@@ -79,7 +98,7 @@ def _preferences(record: Record, names: Sequence[str], notes: Notes) -> tuple[fl
 
 def _conversations(prompt: Any, *answers: Any) -> list[list[Any]]:
     """Two whole conversations, whether the prompt stands apart, inside both answers, or both."""
-    if all(as_messages(a, "") in ([], [{"role": "", "content": as_text(a)}]) for a in answers):
+    if all(as_messages(a, "") in ([], [{"role": "", "content": a}]) for a in answers):
         texts = [as_text(answer) for answer in answers]
         if not prompt:
             prompt = _shared_prompt(texts)
@@ -91,8 +110,10 @@ def _conversations(prompt: Any, *answers: Any) -> list[list[Any]]:
     else:
         replies = [as_messages(answer, "assistant") for answer in answers]
     opening = as_messages(prompt.strip() if isinstance(prompt, str) else prompt, "user")
+    firsts = ([message.role for message in normalize(reply[:1], Notes())] for reply in replies)
     return [
-        reply if reply and role_of(reply[0]) in ("user", "system") else opening + reply for reply in replies
+        reply if first in (["user"], ["system"]) else opening + reply
+        for reply, first in zip(replies, firsts, strict=True)
     ]
 
 

@@ -1,27 +1,37 @@
-"""Tables with a turn in each row."""
+"""Tables with a turn in each row, or a message in each."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rewardlab.core.corpus import Notes, Rollout
-from rewardlab.core.labels import RANK_METRIC
-from rewardlab.errors import InputError
-from rewardlab.formats.fields import METRIC_NAMES
-from rewardlab.formats.metrics import ended_in_error, read_metrics
+from rewardlab.core.labels import RANK_METRIC, is_outcome
+from rewardlab.errors import InputError, listing
+from rewardlab.formats.dialects import ROLES
+from rewardlab.formats.fields import METRIC_NAMES, OWN_IDS
+from rewardlab.formats.metrics import Reading, ended_in_error, read_metrics
 from rewardlab.formats.native import in_order, read_turn, rollout_of
 from rewardlab.formats.records import Record
-from rewardlab.formats.values import as_text, is_empty
+from rewardlab.formats.values import as_number, as_text, is_empty, is_number
 
-_SUBSTANCE = ("response", "user", "prompt", "act", "rollout_id")
+CRASHED = "Trials that ended in an error, whose metrics count as missing"
+_TEXT_COLUMNS = ("response", "text", "content", "message", "utterance", "body", "value")
+_ORDERS = ("turn", "message_index", "utt_idx", "position", "seq", "timestamp")
+_OF_MESSAGES = ("tool_calls", "tool_call_id", "name", "reasoning_content", "is_error")
+_OF_TURNS = ("calls", "reasoning")
+_TURN_CONTENT = ("response", "user", "prompt", "act", "rollout_id")
 
 
-def table_rollouts(
-    records: Sequence[Record], declared: Collection[str], notes: Notes
-) -> Iterator[tuple[str, Rollout]]:
+def table_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
     """Each rollout with its place. Its metrics and goal may stand on all its rows, or on one."""
-    records = _without_asides(records, notes)
-    metrics = read_metrics(records, declared, notes)
+    notes = reading.notes
+    records = _without_totals(records, notes)
+    found = read_metrics(
+        [Record(place, {k: v for k, v in row.items() if k not in _OF_TURNS}) for place, row in records],
+        reading,
+    )
+    metrics = [numbers for numbers, _ in found]
     groups: dict[tuple[str, ...], list[int]] = {}
     for i, (_, values) in enumerate(records):
         key = (as_text(values.get(name)).strip() for name in ("dialogue_id", "rollout_id", "source"))
@@ -42,7 +52,7 @@ def table_rollouts(
         notes.add("No turn or rollout_id column, so each row is a rollout of one turn", records[0].place)
         rows, varying = [[i] for i in range(len(records))], {}
     for name, i in varying.items():
-        if name in {*METRIC_NAMES, *declared, RANK_METRIC}:
+        if name in {*METRIC_NAMES, *reading.declared, RANK_METRIC}:
             raise InputError(
                 f"{records[i].place}: {name} differs between the turns of one rollout. A metric "
                 "judges a whole rollout: give each attempt its own rollout_id, or call a column "
@@ -55,20 +65,112 @@ def table_rollouts(
         shared = {k: v for i in reversed(group) for k, v in records[i].values.items() if not is_empty(v)}
         turns = [read_turn(_with_prompt(records[i])) for i in group]
         rollout = rollout_of(Record(place, shared), in_order(turns, place))
-        if ended_in_error(shared):
-            notes.add("Trials that ended in an error, whose metrics count as missing", place)
-        else:
-            found = {k: v for i in group for k, v in metrics[i].items() if k not in varying}
-            rollout = replace(rollout, metrics=found)
-        yield place, rollout
+        # An error on some turns alone is a failed step, not a failed trial.
+        crashed = ended_in_error(shared | {"error": None}) or all(
+            ended_in_error(records[i].values) for i in group
+        )
+        if crashed:
+            notes.add(CRASHED, place)
+        own = {} if crashed else {k: v for i in group for k, v in metrics[i].items() if k not in varying}
+        yield (
+            place,
+            replace(
+                rollout, metrics=own, tags={k: v for i in reversed(group) for k, v in found[i][1].items()}
+            ),
+        )
 
 
-def _without_asides(records: Sequence[Record], notes: Notes) -> list[Record]:
+def speaker_column(records: Sequence[Record]) -> str | None:
+    """The column that says who spoke, if each row is a message: by its name, or because it holds roles."""
+    start = [record.values for record in records[:200]]
+    for name in dict.fromkeys(name for values in start for name in values):
+        said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
+        is_named = name == "role" and not any(
+            values.keys() & {"messages", "turns", "user", "prompt", "chosen"} for values in start
+        )
+        if is_named or (
+            len(said) > 1
+            and "user" in map(ROLES.get, said)
+            and 2 * len(said & ROLES.keys()) >= len(said)
+            and name not in ("response", "user")
+        ):
+            return name
+    return None
+
+
+def conversations(records: Sequence[Record], speaker: str, name: str, reading: Reading) -> list[Record]:
+    """A record with `messages` for each conversation in a table of messages."""
+    columns = dict.fromkeys(key for record in records for key in record.values)
+    text = next((key for key in _TEXT_COLUMNS if key in columns), None)
+    own = next((key for key in OWN_IDS[:-2] if key in columns), None)
+    keys = [key for key in ("dialogue_id", "rollout_id", own) if key in columns]
+    if not text or not keys:
+        wanted = '"response": "<the text>"' if keys else '"dialogue_id": "<the conversation\'s id>"'
+        raise InputError(
+            f"{name} has a message in each row. Say which of {listing(columns, 30)} is which: "
+            f"fields={{{wanted}}}."
+        )
+    roles = {ROLES.get(as_text(record.values.get(speaker)).strip().lower()) for record in records}
+    groups: dict[tuple[str, ...], list[Record]] = {}
+    key: tuple[str, ...] = ()
+    for record in records:
+        if is_empty(record.values.get(speaker)):
+            if not is_empty(record.values.get(text)):
+                raise InputError(f"{record.place}: {speaker} is empty. Say who spoke.")
+            reading.notes.add("Rows left out, which hold a total or a remark and no turn", record.place)
+            continue
+        if not any(key := tuple(as_text(record.values.get(one)).strip() for one in keys)):
+            raise InputError(f"{record.place}: {keys[0]} is empty. Name the conversation on every row.")
+        groups.setdefault(key, []).append(record)
+
+    found = []
+    for rows in groups.values():
+        if order := next(
+            (one for one in _ORDERS if all(is_number(row.values.get(one)) for row in rows)), None
+        ):
+            rows.sort(key=lambda row: as_number(row.values[order], "", row.place) or 0)
+        messages = []
+        for row in rows:
+            role = as_text(row.values[speaker]).strip()
+            role = "assistant" if role.lower() == "system" and "assistant" not in roles else role
+            own_fields = {one: row.values.get(one) or None for one in _OF_MESSAGES}
+            content = row.values.get(text)
+            messages.append(
+                own_fields | {"role": role, "content": content, "turn_label": row.values.get("turn_label")}
+            )
+        shared = _shared(rows, {speaker, text, "turn_label", "id", *_OF_MESSAGES, *_ORDERS}, reading)
+        task = {} if "dialogue_id" in shared or not own else {"dialogue_id": shared.get(own)}
+        found.append(Record(rows[0].place, shared | task | {"messages": messages}))
+    return found
+
+
+def _shared(rows: Sequence[Record], skipped: Collection[str], reading: Reading) -> dict[str, Any]:
+    """The fields of a whole conversation, which stand on one of its rows or on all."""
+    shared: dict[str, Any] = {}
+    for place, values in rows:
+        for name, value in values.items():
+            if name in skipped or is_empty(value) or shared.setdefault(name, value) == value:
+                continue
+            if is_outcome(name) or name in reading.declared:
+                raise InputError(
+                    f"{place}: {name} differs between the messages of one conversation. An "
+                    "outcome judges all "
+                    "of it: give it once, or call a column of per-message values turn_label."
+                )
+            reading.notes.add(
+                "Columns that change from message to message, of which the first value is kept",
+                name,
+                once=True,
+            )
+    return shared | ({} if all(ended_in_error(row.values) for row in rows) else {"error": None})
+
+
+def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
     """A total or a footnote is a row with a name of its own, and with no words or attempt."""
     names = [as_text(record.values.get("dialogue_id")).strip() for record in records]
     counts, kept = Counter(names), []
     for name, record in zip(names, records, strict=True):
-        if counts[name] == 1 and all(is_empty(record.values.get(field)) for field in _SUBSTANCE):
+        if counts[name] == 1 and all(is_empty(record.values.get(field)) for field in _TURN_CONTENT):
             notes.add("Rows left out, which hold a total or a remark and no turn", record.place)
         else:
             kept.append(record)

@@ -4,15 +4,30 @@ import ast
 import json
 import math
 import re
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from rewardlab.errors import InputError
 from rewardlab.storage.reading import parse_json
 
-_WORDS = dict.fromkeys("true yes y pass passed success succeeded solved correct".split(), 1.0)
-_WORDS |= dict.fromkeys("false no n fail failed failure unsolved incorrect".split(), 0.0)
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "error"}
+_GOOD = (
+    "pass passed success succeeded successful solved correct resolved thumbs_up 👍 positive upvote like liked"
+)
+_BAD = (
+    "fail failed failure unsuccessful unsolved incorrect wrong unresolved not_resolved "
+    "thumbs_down 👎 negative"
+)
+# Words that say how a rollout went, whatever their field is called. True and yes do not: `failed: true`.
+_VERDICTS = dict.fromkeys(_GOOD.split(), 1.0) | dict.fromkeys(
+    f"{_BAD} downvote dislike disliked".split(), 0.0
+)
+_WORDS = _VERDICTS | dict.fromkeys(("true", "yes", "y"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
+_EMOJI_MODIFIERS = re.compile("[\U0001f3fb-\U0001f3ff\ufe0f]")
+_MISSING = {"", "-", "na", "n/a", "nan", "null", "none", "error"}
+_MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
+_DIGIT_GROUPS = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?%?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?%?")
 
@@ -36,11 +51,15 @@ def as_text(value: object) -> str:
 
 def as_number(value: object, what: str, place: str, decimal_comma: bool = False) -> float | None:
     """A finite number, or None for a missing one. Yes and no, pass and fail, are 1 and 0."""
+    if type(value) in (int, float, bool) and abs(value) < 1e300:  # type: ignore[arg-type]
+        return float(value)  # type: ignore[arg-type]
     text = as_text(value).strip().lower().replace("\u2212", "-")
     if text in _MISSING:
         return None
-    if text in _WORDS:
-        return _WORDS[text]
+    if (word := _word(text)) in _WORDS:
+        return _WORDS[word]
+    text, groups = _DIGIT_GROUPS.subn("", text)
+    decimal_comma |= bool(groups)
     decimal, thousands = _DECIMAL_COMMA.fullmatch(text), _THOUSANDS_COMMA.fullmatch(text)
     if decimal and thousands and not decimal_comma:
         raise InputError(
@@ -63,6 +82,18 @@ def as_number(value: object, what: str, place: str, decimal_comma: bool = False)
     return number
 
 
+def _word(text: str) -> str:
+    return (
+        re.sub(r"[\s-]", "_", _EMOJI_MODIFIERS.sub("", text))
+        .replace("thumbsup", "thumbs_up")
+        .replace("thumbsdown", "thumbs_down")
+    )
+
+
+def is_verdict(value: object) -> bool:
+    return isinstance(value, str) and _word(value.strip().lower()) in _VERDICTS
+
+
 def has_decimal_comma(value: object) -> bool:
     """True for `0,5`, which settles what `1,234` means in the same column."""
     text = value.strip() if isinstance(value, str) else ""
@@ -82,12 +113,36 @@ def nested(value: Any) -> Any:
     Other text stays as it is, and so does whatever is nested too deeply.
     """
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse_json(json.dumps(parse(value.strip())), "")
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
+        with suppress(InputError):
+            return parse_json(value, "")
+        with (
+            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return parse_json(json.dumps(ast.literal_eval(value.strip())), "")
     return value
+
+
+def at(value: Any, path: str) -> Any:
+    """The value at a dotted path of keys and indexes, or None."""
+    for key in path.split("."):
+        if isinstance(value, list):
+            value = value[int(key)] if key.isdigit() and int(key) < len(value) else None
+        else:
+            value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def first_of(values: Mapping[str, Any], *names: str) -> Any:
+    for name in names:
+        if (value := values.get(name)) is not None:
+            return value
+    return None
+
+
+def as_list(value: Any) -> list[Any]:
+    parsed = nested(value)
+    return parsed if isinstance(parsed, list) else [] if is_empty(parsed) else [parsed]
 
 
 def as_structure(value: object) -> str | dict[str, Any]:

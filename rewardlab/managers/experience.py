@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rewardlab.core.returns import discounted_returns
 from rewardlab.managers.network import Manager
-from rewardlab.simulator.conversation import MOST_TURNS, SUCCESS_REWARD
+from rewardlab.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
 
 _PRIORITY_POWER = 0.6
 
@@ -82,7 +82,7 @@ class Replay(nn.Module):
 
     def __init__(self, manager: Manager, capacity: int) -> None:
         super().__init__()
-        shape, inputs, actions = (capacity, MOST_TURNS), manager.sizes[0], manager.sizes[-1]
+        shape, inputs, actions = (capacity, MAX_TURNS), manager.sizes[0], manager.sizes[-1]
         blank = Episodes(
             torch.zeros(*shape, inputs),
             torch.zeros(*shape, actions, dtype=torch.bool),

@@ -18,7 +18,9 @@ from rewardlab.simulator.transcripts import as_rollout
 # The environment's own return, over its reward for success.
 LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
 # From sound to aimless, so that a user's rollouts differ, and every action is seen misused.
-TEACHERS = {f"{share:.0%} random": exploring(hand_written, share) for share in (0, 0.2, 0.4, 0.6, 0.8, 1)}
+BEHAVIOUR_POLICIES = {
+    f"{share:.0%} random": exploring(hand_written, share) for share in (0, 0.2, 0.4, 0.6, 0.8, 1)
+}
 
 
 class LearnedReward(gym.Wrapper[Observation, int, Observation, int]):
@@ -53,7 +55,7 @@ def collect(
     setting: int,
     dialogues: int,
     *,
-    agents: Mapping[str, Agent] = TEACHERS,
+    agents: Mapping[str, Agent] = BEHAVIOUR_POLICIES,
     users: str = "user",
 ) -> Corpus:
     """A rollout by each agent with each of some users."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -13,58 +13,47 @@ import torch
 from torch import Tensor
 
 from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
-from rewardlab.core.settings import Ranges, check_fields, check_names
+from rewardlab.core.settings import Count, Positive, Seed, Several, Share, checked, settings_class
 from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.experience import Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss
 from rewardlab.managers.learned import LearnedReward
-from rewardlab.managers.network import Manager, load_manager, save_manager
+from rewardlab.managers.network import Manager, manager_store
 from rewardlab.simulator.agents import Agent, played
 from rewardlab.simulator.conversation import SUCCESS_REWARD
 from rewardlab.simulator.domain import Domain
 from rewardlab.simulator.transcripts import as_rollout
 from rewardlab.storage.reading import PathLike
-from rewardlab.training.loop import Measures, Plan, Store, Trained, adam, train
+from rewardlab.training.loop import Measures, Plan, Trained, adam, train
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_class
 class Recipe:
     """The keywords of `train_manager`. `docs/simulator.md` explains each one."""
 
     learner: Literal["enac", "reinforce"] = "enac"
-    dialogues: int = 4000
-    test_every: int | None = None
-    test_dialogues: int = 500
-    dialogues_per_update: int = 2
-    learning_rate: float | None = None
-    gamma: float | None = None
-    seed: int = 0
+    dialogues: Count = 4000
+    test_every: Count | None = None
+    test_dialogues: Count = 500
+    dialogues_per_update: Count = 2
+    learning_rate: Positive | None = None
+    gamma: Share | None = None
+    seed: Seed = 0
 
     # eNAC alone.
     exploration: Literal["epsilon", "boltzmann"] = "boltzmann"
-    epsilon: float = 0.3
+    epsilon: Share = 0.3
     replay: Literal["uniform", "prioritized"] = "uniform"
-    capacity: int = 1000
-    batch_size: int = 64
-    ridge: float = 0.3
-
-    def __post_init__(self) -> None:
-        check_fields(self, _RANGES)
+    capacity: Several = 1000
+    batch_size: Several = 64
+    ridge: Positive = 0.3
 
 
 _RATES, _GAMMAS = {"enac": 2e-4, "reinforce": 3e-3}, {"enac": 0.99, "reinforce": 0.9}
-_RANGES: Ranges = {
-    **dict.fromkeys(("dialogues", "test_every", "test_dialogues", "dialogues_per_update"), (1, math.inf)),
-    **dict.fromkeys(("capacity", "batch_size"), (2, math.inf)),
-    **dict.fromkeys(("learning_rate", "ridge"), (1e-12, math.inf)),
-    **dict.fromkeys(("gamma", "epsilon"), (0, 1)),
-    "seed": (0, 2**32 - 1),
-}
 
 
 def make_recipe(**options: Any) -> Recipe:
-    check_names(options, Recipe, "option")
-    return Recipe(**options)
+    return checked(Recipe, options)
 
 
 def train_manager(
@@ -85,6 +74,8 @@ def train_manager(
     gamma = _GAMMAS[recipe.learner] if recipe.gamma is None else recipe.gamma
     env: gym.Env[Any, int] = DialogueEnv(domain, setting)
     env = LearnedReward(env, reward, scale=scale, at_end=True) if reward else env
+
+    steps = math.ceil(recipe.dialogues / recipe.dialogues_per_update)
 
     def plan() -> Plan[Manager]:
         manager = Manager(domain)
@@ -108,14 +99,14 @@ def train_manager(
             policy=manager,
             helpers=replay,
             optimizer=adam(manager.parameters(), rate),
-            steps=math.ceil(recipe.dialogues / recipe.dialogues_per_update),
+            steps=steps,
             loss=loss,
             every=math.ceil((recipe.test_every or recipe.dialogues / 4) / recipe.dialogues_per_update),
             measure=measure,
             merit=lambda measured: measured["dialogues"],
             clip=math.inf,
             # Once all goes well, eNAC's gradient is noise, on which Adam would still take whole steps.
-            anneal=recipe.learner == "enac",
+            schedule=lambda step: 1 - (recipe.learner == "enac") * step / steps,
         )
 
     given = {
@@ -126,7 +117,7 @@ def train_manager(
         "learning_rate": rate,
         "gamma": gamma,
     }
-    store = Store("manager", save_manager, lambda folder: load_manager(folder, domain))
+    store = manager_store(domain)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the matrices are too small to share
     try:

@@ -1,9 +1,10 @@
 """A dialogue manager: a small network from the belief to summary actions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +15,8 @@ from rewardlab.errors import InputError
 from rewardlab.simulator.actions import Mask, action_names
 from rewardlab.simulator.belief import Belief
 from rewardlab.simulator.domain import Domain
-from rewardlab.storage.manifests import opened, within_run
 from rewardlab.storage.reading import PathLike
-from rewardlab.training.weights import restored, save_weights, snapshot, stored_weights
-
-MANAGER_FORMAT = 1
+from rewardlab.training.weights import Store
 
 
 class Manager(nn.Module):
@@ -55,17 +53,18 @@ class Manager(nn.Module):
         return int(self.chances(belief.vector(), mask).argmax())
 
 
-def save_manager(manager: Manager, folder: PathLike) -> None:
-    content = {"hidden": manager.hidden, "domain": manager.domain.fingerprint, "about": repr(manager.domain)}
-    save_weights(Path(folder, "manager.json"), MANAGER_FORMAT, content, snapshot(manager))
+def manager_store(domain: Domain) -> Store[Manager]:
+    def build(manifest: Mapping[str, Any], folder: Path) -> Manager:
+        _require_domain(manifest["domain"], manifest["about"], domain, str(folder))
+        return Manager(domain, manifest["hidden"])
+
+    about = {"domain": domain.fingerprint, "about": repr(domain)}
+    return Store("manager", lambda manager: ({"hidden": manager.hidden, **about}, None), build)
 
 
 def load_manager(folder: PathLike, domain: Domain) -> Manager:
     """Open a manager's folder, or that of the run which trained it."""
-    folder = within_run(folder, "manager")
-    with opened(folder / "manager.json", MANAGER_FORMAT) as manifest:
-        _require_domain(manifest["domain"], manifest["about"], domain, str(folder))
-        return restored(lambda: Manager(domain, manifest["hidden"]), stored_weights(folder))
+    return manager_store(domain).load(folder)
 
 
 def _require_domain(fingerprint: str, about: str, domain: Domain, what: str) -> None:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
+from rewardlab.analysis.methods import curves_table, methods_table
 from rewardlab.core.corpus import Corpus
 from rewardlab.errors import InputError
 from rewardlab.managers.credit import true_credit
@@ -16,7 +15,7 @@ from rewardlab.managers.learned import LABEL, collect, scale_of
 from rewardlab.managers.learning import Recipe, evaluate, make_recipe, train_manager
 from rewardlab.managers.network import Manager
 from rewardlab.reward.model import RewardModel
-from rewardlab.reward.training import train
+from rewardlab.reward.train import train
 from rewardlab.simulator.agents import exploring, hand_written, played, random_agent
 from rewardlab.simulator.conversation import setting_of
 from rewardlab.simulator.domain import Domain
@@ -25,7 +24,7 @@ from rewardlab.training.loop import Trained
 
 Runs = Mapping[str, Sequence[Trained[Manager]]]  # by name, a run for each seed
 
-YARDSTICKS = {"hand-written": hand_written, "random": random_agent}
+FIXED_POLICIES = {"hand-written": hand_written, "random": random_agent}
 # A policy needs totals that mean the same for every user, which ranking within a dialogue does not give.
 _REWARD: dict[str, Any] = {
     "encoder": "scratch",
@@ -83,22 +82,21 @@ class Study:
 
     def curves(self, runs: Runs, measure: str, *, yardsticks: bool = False) -> pd.DataFrame:
         """For `plots.progress`: the mean over seeds at each test, with its 95% interval."""
-        tests = pd.concat(one.history.assign(method=name) for name, seeds in runs.items() for one in seeds)
-        if yardsticks:
-            ends = [self._yardsticks().assign(dialogues=end) for end in (0, tests["dialogues"].max())]
-            tests = pd.concat([tests, *ends])
-        table = over_runs(tests, ["method", "dialogues"], measure).rename(columns={"value": measure})
-        if measure == "success":
-            table[["low", "high"]] = table[["low", "high"]].clip(0, 100)
-        return table
+        histories = {name: [one.history for one in seeds] for name, seeds in runs.items()}
+        ends = (0, max(one["dialogues"].max() for seeds in histories.values() for one in seeds))
+        for name, seeds in self._fixed_policies().items() if yardsticks else ():
+            histories[name] = [pd.DataFrame({"dialogues": ends, **found}) for found in seeds]
+        table = curves_table(histories, "dialogues", measure)
+        return within_percent(table, pd.Series(measure == "success", table.index))
 
     def results_table(self, runs: Runs) -> pd.DataFrame:
-        """Each method's last test, beside the yardsticks."""
-        last = (one.history.tail(1).assign(method=name) for name, seeds in runs.items() for one in seeds)
-        tests = pd.concat([*last, self._yardsticks()])
-        return pd.concat(
-            over_runs(tests, ["method"], m).assign(metric=m) for m in ("success", "turns", "return")
-        )
+        """Each method's last test, beside the hand-written and the random policy."""
+        measures = ["success", "turns", "return"]
+        last = {
+            name: [one.history[measures].iloc[-1].to_dict() for one in seeds] for name, seeds in runs.items()
+        }
+        table = methods_table(last | self._fixed_policies())
+        return within_percent(table, table["metric"] == "success")
 
     def side_by_side(self, runs: Runs) -> Corpus:
         """The first seed's policies with the same new users."""
@@ -109,18 +107,14 @@ class Study:
     def _tests(self) -> int:
         return int(self.options.get("test_dialogues", Recipe.test_dialogues))
 
-    def _yardsticks(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"method": name, **evaluate(agent, self.domain, self.setting, self._tests, seed=seed)}
-            for name, agent in YARDSTICKS.items()
-            for seed in self.seeds
-        )
+    def _fixed_policies(self) -> dict[str, list[dict[str, float]]]:
+        return {
+            name: [evaluate(agent, self.domain, self.setting, self._tests, seed=seed) for seed in self.seeds]
+            for name, agent in FIXED_POLICIES.items()
+        }
 
 
-def over_runs(tests: pd.DataFrame, keys: list[str], measure: str) -> pd.DataFrame:
-    """Each group's mean, with Student's 95% interval. It covers test users too: each run has its own."""
-    found = tests.groupby(keys, sort=False)[measure].agg(["mean", "sem", "size"]).reset_index()
-    reach = found["sem"] * stats.t.ppf(0.975, np.maximum(found["size"] - 1, 1))
-    least, most = (0, 100) if measure == "success" else (-np.inf, np.inf)
-    low, high = (found["mean"] - reach).clip(lower=least), (found["mean"] + reach).clip(upper=most)
-    return found[keys].assign(value=found["mean"], low=low, high=high)
+def within_percent(table: pd.DataFrame, rows: pd.Series) -> pd.DataFrame:
+    bounds = table.columns.intersection(["low", "high"])
+    table.loc[rows, bounds] = table.loc[rows, bounds].clip(0, 100)
+    return table

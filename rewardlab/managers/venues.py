@@ -32,7 +32,7 @@ def load_domain(venues: PathLike | pd.DataFrame = "", *, slots: Sequence[str] = 
         return generated_domain()
     path = Path(venues, "data.zip") if Path(venues).is_dir() else Path(venues)
     if path.suffix != ".zip":
-        records = read_records(path, lambda name: name.lower() in (*_NAMES, *_CAMREST, *slots), notes)
+        records = list(read_records(path, lambda name: name.lower() in (*_NAMES, *_CAMREST, *slots), notes))
     else:
         rows = read_zipped_json(path, "data/CamRestDB.json", "camrest")
         with fixed_shape(path, "Fetch it with `rewardlab download camrest`."):

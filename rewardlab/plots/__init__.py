@@ -1,36 +1,16 @@
 """Paper figures. Each takes scores, or the small table saved beside it, and returns its axes."""
 
-from rewardlab.plots.curves import progress, success_vs_bleu
-from rewardlab.plots.rewards import (
-    agreement,
-    by_kind,
-    by_position,
-    credit,
-    heatmap,
-    learning_curve,
-    probes,
-    sweep,
-    system_ranking,
-    total_vs_metric,
-    transcript,
-    turn_rewards,
-)
-from rewardlab.plots.style import save
+import lazy_loader
 
-__all__ = [
-    "agreement",
-    "by_kind",
-    "by_position",
-    "credit",
-    "heatmap",
-    "learning_curve",
-    "probes",
-    "progress",
-    "save",
-    "success_vs_bleu",
-    "sweep",
-    "system_ranking",
-    "total_vs_metric",
-    "transcript",
-    "turn_rewards",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "curves": ["data_size", "learning_curve", "progress", "success_vs_bleu", "sweep"],
+        "rewards": [
+            *("agreement", "by_kind", "by_position", "credit", "findings", "heatmap", "methods", "probes"),
+            *("system_ranking", "total_vs_metric", "turn_rewards"),
+        ],
+        "style": ["save"],
+        "transcripts": ["transcript"],
+    },
+)

@@ -7,7 +7,6 @@ import numpy as np
 from rewardlab.core.returns import Floats
 
 HIGH, LOW, GREY = "#0072B2", "#D55E00", "#8C8C8C"
-LINES = ("#009E73", "#CC79A7", "#E69F00", "#56B4E9", GREY, HIGH, LOW)
 STRONGEST = 0.6  # opacity; text of either theme stays readable over it
 
 

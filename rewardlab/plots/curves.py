@@ -1,48 +1,85 @@
-"""Figures of policies over their training. `plots` exports them."""
+"""Figures of training: over steps, over settings, and over amounts of data."""
 
-from itertools import cycle, product
+import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from rewardlab.plots.colours import GREY, HIGH, LINES, LOW
-from rewardlab.plots.style import Width, canvas, legend_above
-
-_LOOKS: list[dict[str, Any]] = [
-    {"color": colour, "ls": dashes, "marker": marker}
-    for (dashes, marker), colour in product((("-", "o"), ("--", "s"), (":", "^")), (HIGH, LOW, *LINES[:5]))
-]
+from rewardlab.plots.basic import interval_plot, line_plot
+from rewardlab.plots.style import Width, canvas, legend_above, method_look
 
 
-def success_vs_bleu(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double") -> Axes:
-    """Each method's path through its validations, from a ring to a large marker.
-
-    A path that runs left buys its success with its language.
-    """
-    with canvas(ax, width, 3.2) as ax:
-        for look, (method, rows) in zip(cycle(_LOOKS), curves.groupby("method", sort=False)):
-            ax.plot(rows["bleu"], rows["success"], **look, ms=2, lw=0.9, label=method)
-            ax.plot(rows["bleu"].iloc[-1], rows["success"].iloc[-1], **look, ms=6)
-        starts = curves[curves["step"] == 0]
-        ax.plot(starts["bleu"], starts["success"], "o", color="black", mfc="white", ms=6, label="start")
-        ax.set(xlabel="BLEU", ylabel="success (%)")
-        legend_above(ax, 5 if width == "double" else 2)
+def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+    """The losses in `model.history`, as means over the folds. A ring marks each fit that was kept."""
+    x = "regularization" if "regularization" in history else "epoch"
+    # The folds of a network validate at slightly different epochs.
+    means = history.groupby(history.groupby("fold").cumcount())[[x, "valid_loss", "train_loss"]].mean()
+    lines = means.rename(columns={"valid_loss": "validation", "train_loss": "training"}).melt(
+        x, var_name="part"
+    )
+    ax = line_plot(lines, x, "value", "part", (x, "loss"), ax, width)
+    with canvas(ax, width, 0):
+        kept = history[history["best"]].groupby("fold").tail(1)
+        at_mean = np.interp(kept[x], *means.sort_values(x)[[x, "valid_loss"]].to_numpy().T)
+        ax.plot(kept[x], at_mean, "o", color="black", mfc="none", ms=6, label="kept")
+        if x == "regularization":
+            _log_x(ax, means[x])
+        legend_above(ax, width)
     return ax
 
 
 def progress(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """A line for each `method`: the third column against the second, shaded from `low` to `high` if given."""
     x, y = curves.columns[1:3]
-    methods = curves.groupby("method", sort=False)
-    with canvas(ax, width, 2.0 + 0.07 * methods.ngroups) as ax:
-        for look, (method, rows) in zip(cycle(_LOOKS), methods):
-            if rows[y].nunique() == 1 < len(rows):  # a yardstick, not a learner
-                look = look | {"marker": "", "ls": ":"}
-            ax.plot(rows[x], rows[y], **look, ms=2.5, label=method)
-            if "low" in rows:
-                ax.fill_between(rows[x], rows["low"], rows["high"], color=look["color"], alpha=0.18, lw=0)
-        ax.grid(axis="y", color=GREY, alpha=0.25, lw=0.4)
-        ax.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
-        legend_above(ax, 4 if width == "double" else 2)
+    return line_plot(
+        curves, x, y, "method", (x.replace("_", " "), y.replace("_", " ")), ax, width, method_look
+    )
+
+
+def data_size(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+    """Accuracy against the amount of data: as `progress`, on a logarithmic axis."""
+    ax = progress(curves, ax=ax, width=width)
+    _log_x(ax, curves.iloc[:, 1])
+    return ax
+
+
+def _log_x(ax: Axes, ticks: pd.Series) -> None:
+    ax.set_xscale("log")
+    ax.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+    shown: list[float] = []
+    for tick in sorted(set(ticks)):
+        shown += [tick] * (not shown or tick > 1.4 * shown[-1])
+    ax.set_xticks(shown)
+
+
+def success_vs_bleu(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double") -> Axes:
+    """An arrow for each method, from its start to its last validation. One that runs left loses language."""
+    with canvas(ax, width, 3.2) as ax:
+        for method, rows in curves.groupby("method", sort=False):
+            start, end = rows[["bleu", "success"]].to_numpy()[[0, -1]]
+            style: dict[str, Any] = method_look(method) | {"ls": ""}
+            arrow = {"arrowstyle": "->", "color": style["color"], "lw": 0.7, "shrinkA": 4, "shrinkB": 4}
+            ax.annotate("", tuple(end), tuple(start), arrowprops=arrow)
+            ax.plot(*end, **style, ms=6, label=method)
+        starts = curves.groupby("method").head(1)
+        ax.plot(starts["bleu"], starts["success"], "o", color="black", mfc="white", ms=6, label="start")
+        ax.set(xlabel="BLEU", ylabel="success (%)")
+        legend_above(ax, width)
+    return ax
+
+
+def sweep(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double") -> Axes:
+    """Each setting of a sweep, a marker for each metric, with 95% intervals. A star marks the one chosen."""
+    keywords = [re.findall(r"(?:^|, )(\w+)=", setting) for setting in table["setting"]]
+    values = table["setting"].str.replace(r"(^|, )\w+=", lambda found: " · " * bool(found[1]), regex=True)
+    names = values.mask(table.get("chosen", pd.Series(False, table.index)), "★ " + values)
+    part = "validation " if "chosen" in table else ""
+    ax = interval_plot(
+        table.assign(setting=names), "setting", f"{part}accuracy (95% interval)", ax, width, group="metric"
+    )
+    with canvas(ax, width, 0):
+        ax.set_ylabel(" · ".join(keywords[0]).replace("_", " "))
     return ax

@@ -7,16 +7,18 @@ import pandas as pd
 from tqdm import tqdm
 
 from rewardlab import plots
+from rewardlab.analysis.associations import findings
+from rewardlab.analysis.comparison import main_metrics
+from rewardlab.analysis.judging import judged
 from rewardlab.analysis.turn_credit import credit
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError
-from rewardlab.explorer.catalogue import Catalogue
-from rewardlab.export.returns import write_csv
 from rewardlab.plots import tables
-from rewardlab.plots.markup import to_latex, to_markdown
+from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
+from rewardlab.plots.view import Viewer
 from rewardlab.storage.reading import PathLike, digest
-from rewardlab.storage.writing import write_text
+from rewardlab.storage.writing import write_csv, write_text
 
 _TEXT_COLUMNS = (
     "goal",
@@ -33,41 +35,47 @@ _TEXT_COLUMNS = (
     "group",
     "method",
     "against",
+    *("user", "reason", "finding", "sources", "data"),
 )
 CAPTIONS = {
-    "transcript": "A pass beside a fail. Blue turns earned most, and orange ones least.",
-    "turn_rewards": "The same two rollouts as lines. Look for the turn where they part.",
-    "heatmap": "Every rollout of that dialogue, the highest total on top. Passes should stand above fails.",
-    "agreement": "How often the better of two rollouts has the higher total. Blue should beat grey.",
+    "findings": "The behaviours that go with failure, the most harmful first. They are associations.",
+    "methods": "Each method on each measure, as the mean over its seeds.",
+    "transcript": "A pass beside a fail. Blue turns earned most, orange ones least, and ◆ is the "
+    "turn to blame.",
+    "turn_rewards": "The same two rollouts as lines. Look for the turn where they differ.",
+    "heatmap": "Every rollout of that task, the highest total on top. Passes should stand above fails.",
+    "agreement": "How often the better of two rollouts has the higher total. Baselines are grey.",
     "credit": "How often the turn that mattered earns more than another turn of its rollout.",
     "by_position": "Where in a rollout the reward is paid, and where passes and fails differ.",
     "by_kind": "What each kind of turn earns on average.",
     "total_vs_metric": "Totals at each level of a metric. The less they overlap, the better.",
     "system_ranking": "Systems in the reward's order. A marker on the diagonal agrees with it.",
     "probes": "How often a change that makes a rollout no better raises its total. Lower is better.",
-    "learning_curve": "The loss during training. The ring marks the weights that were kept.",
+    "learning_curve": "The loss during training. The ring marks the fit that was kept.",
 }
-_ALSO_AS_TABLES = ("agreement", "credit", "probes", "system_ranking", "sweep", "table")
+_ALSO_AS_TABLES = ("agreement", "credit", "probes", "system_ranking", "sweep", "findings", "methods", "table")
 
 
 def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str, pd.DataFrame]:
     """The numbers of every figure that the held-out scores allow, by the figure's name."""
-    held = scores.held_out()
-    dialogue_id = dialogue_id or Catalogue([held]).find()[0]
-    competing = held.on(held.corpus.filter(lambda rollout: not rollout.is_reference))
+    held = judged([scores]).first
+    gaps = Viewer([held]).widest_gap()
+    dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
+    pair, words = tables.dialogue(scores, dialogue_id), ["goal", "user", "response", "reason"]
     found = {
-        "transcript": tables.dialogue(scores, dialogue_id),
-        "turn_rewards": tables.dialogue(scores, dialogue_id).drop(columns=["goal", "response"]),
-        "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns=["goal", "response"]),
+        "findings": findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
+        "transcript": pair,
+        "turn_rewards": pair.drop(columns=words),
+        "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns=words),
         "agreement": tables.accuracy(held),
         "credit": credit(held),
-        "by_position": tables.by_position(competing),
-        "by_kind": tables.by_kind(competing),
+        "by_position": tables.by_position(held),
+        "by_kind": tables.by_kind(held),
     }
-    for metric in tables.headline(competing.corpus.metrics):
+    for metric in main_metrics(held)[:4]:
         name = metric if metric.isidentifier() else digest(metric)[:8]
         found[f"total_vs_metric-{name}"] = tables.totals_by_metric(held, metric)
-    if len(competing.corpus.sources) > 1:
+    if len(held.corpus.sources) > 1:
         found["system_ranking"] = tables.system_means(held)
     return {name: table for name, table in found.items() if len(table)}
 
@@ -76,17 +84,15 @@ def save_figures(
     found: Mapping[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None
 ) -> list[Path]:
     """Write each table as CSV and draw it. A name is a plot's, with anything after a dash."""
-    paths = [Path(folder, f"{name}.csv") for name in found]
-    for path, table in zip(paths, found.values(), strict=True):
-        write_csv(table.round(4), path)
-    return _draw_all(paths, width)
+    paths = {name: write_csv(table.round(4), Path(folder, f"{name}.csv")) for name, table in found.items()}
+    return _draw_all({Path(folder, f"{name}.csv"): path for name, path in paths.items()}, width)
 
 
 def redraw(folder: PathLike, *, width: Width | None = None) -> list[Path]:
     """Draw every table in a folder again, as PDF and PNG. This needs no model."""
     if not (paths := sorted(Path(folder).glob("*.csv"))):
         raise InputError(f"{folder} holds no tables to draw. Give a folder that the figures notebook wrote.")
-    return _draw_all(paths, width)
+    return _draw_all(dict(zip(paths, paths, strict=True)), width)
 
 
 def read_table(path: PathLike) -> pd.DataFrame:
@@ -97,15 +103,20 @@ def read_table(path: PathLike) -> pd.DataFrame:
     return table
 
 
-def _draw_all(paths: list[Path], width: Width | None) -> list[Path]:
+def _draw_all(paths: Mapping[Path, Path], width: Width | None) -> list[Path]:
+    """`paths` gives the name of each figure, and the file that holds its table."""
     pictures = []
     for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
-        kind, table = path.stem.partition("-")[0], read_table(path)
+        kind, table = path.stem.partition("-")[0], read_table(paths[path])
         if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
             table = table.astype(object).fillna("–").infer_objects()
-        if kind in _ALSO_AS_TABLES:
-            write_text(path.with_suffix(".tex"), to_latex(table))
-            write_text(path.with_suffix(".md"), to_markdown(table))
+        for suffix, marked_up in (
+            {".tex": to_latex, ".md": to_markdown}.items() if kind in _ALSO_AS_TABLES else ()
+        ):
+            write_text(
+                path.with_suffix(suffix),
+                marked_up(methods_by_measures(table) if kind == "methods" else table),
+            )
         if kind == "table":
             continue
         if kind not in plots.__all__ or kind == "save":

@@ -9,13 +9,17 @@ _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"−": "$-$", "γ": r"$\gamma$"}
+    | {"−": "$-$", "γ": r"$\gamma$", "λ": r"$\lambda$", "×": r"$\times$", "`": ""}
 )
 
 
 def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
-    """`value`, `low` and `high` as one column of text, and likewise `difference` with its bounds."""
-    for name, prefix in (("value", ""), ("difference", "difference_")):
+    """A figure and its interval as one column of text: `value`, `low` and `high`, or the like."""
+    for name, prefix in (
+        ("value", ""),
+        ("effect", ""),
+        *((one, f"{one}_") for one in ("difference", "test", "rate")),
+    ):
         bounds = [f"{prefix}low", f"{prefix}high"]
         if {name, *bounds} <= set(table):
             has_bounds = pd.to_numeric(table[bounds[0]], errors="coerce").notna()
@@ -23,6 +27,8 @@ def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
                 ("{} ({}, {})" if bounded else "{}").format(*(_cell(one, digits) for one in row))
                 for row, bounded in zip(table[[name, *bounds]].to_numpy(), has_bounds, strict=True)
             ]
+            if name == "test":  # only the chosen setting has one
+                cells = [cell.replace("undefined", "") for cell in cells]
             table = table.assign(**{name: cells}).drop(columns=bounds)
     return table
 
@@ -50,14 +56,18 @@ def by_method(table: pd.DataFrame, column: str = "value") -> pd.DataFrame:
 
 def to_markdown(table: pd.DataFrame) -> str:
     header, *body = (
-        [re.sub(r"([\\`*|<>\[\]$~&]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in _rows(table)
+        [_bold(cell, re.sub(r"([\\`*|<>\[\]$~&]|\b_|_\b)", r"\\\1", cell), "**%s**") for cell in row]
+        for row in _rows(table)
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 
 def to_latex(table: pd.DataFrame) -> str:
     """A `tabular` that needs `\\usepackage{booktabs}`."""
-    header, *body = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(table))
+    header, *body = (
+        " & ".join(_bold(cell, cell.translate(_LATEX), r"\textbf{%s}") for cell in row) + r" \\"
+        for row in _rows(table)
+    )
     aligns = "".join(
         "r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes
     )
@@ -79,6 +89,8 @@ def _rows(table: pd.DataFrame) -> list[list[str]]:
 
 
 def _cell(value: object, digits: int = 3) -> str:
+    if isinstance(value, Bold):
+        return value
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral):
@@ -86,3 +98,34 @@ def _cell(value: object, digits: int = 3) -> str:
     if isinstance(value, Real):
         return "undefined" if value != value else f"{value:z.{digits}f}".replace("-", "−")
     return " ".join(str(value).split())
+
+
+class Bold(str):
+    """A cell to be set in bold."""
+
+
+def methods_by_measures(table: pd.DataFrame) -> pd.DataFrame:
+    """The table of `compare_methods` for a paper: the best in bold, and then the paired differences."""
+    rows: dict[str, dict[str, str]] = {}
+    for (data, metric), own in table.groupby(["data", "metric"], sort=False):
+        column, shown = f"{data}: {metric}" if data else metric, with_intervals(own, 2)
+        for method, cell, is_best in zip(
+            own["method"], shown["value"], own["value"] == own["value"].max(), strict=True
+        ):
+            rows.setdefault(method, {})[column] = Bold(cell) if is_best else cell
+        for one in shown[own["against"] != ""].itertuples() if "difference" in own else ():
+            rows.setdefault(f"{one.method} − {one.against}", {})[column] = one.difference
+    names = sorted(rows, key=lambda name: name not in set(table["method"]))
+    columns = list(dict.fromkeys(column for name in names for column in rows[name]))
+    wide = [
+        ["method", *columns],
+        *([name, *(rows[name].get(column, "–") for column in columns)] for name in names),
+    ]
+    if len(columns) > 4:  # then the measures go down the page
+        wide = [list(row) for row in zip(*wide, strict=True)]
+        wide[0][0] = "measure"
+    return pd.DataFrame(wide[1:], columns=wide[0], dtype=object)
+
+
+def _bold(cell: str, escaped: str, form: str) -> str:
+    return form % escaped if isinstance(cell, Bold) else escaped

@@ -1,35 +1,59 @@
 """One look for all figures, at the widths of a two-column paper."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
+import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.backends.backend_pdf import PdfPages
 
+from rewardlab.analysis.baselines import BASELINES
+from rewardlab.analysis.methods import BEST_BASELINE
 from rewardlab.errors import unknown
-from rewardlab.plots.colours import HIGH, LOW
+from rewardlab.plots.colours import GREY, HIGH, LOW
 from rewardlab.storage.reading import PathLike
 from rewardlab.storage.writing import write
 
 Width = Literal["single", "double"]
 
 INCHES = {"single": 3.3, "double": 6.9}
-REWARD_COLOURS = LinearSegmentedColormap.from_list("rewards", [LOW, "white", HIGH])
-_STYLE: Any = {
-    "font.size": 7.5,
-    "axes.titlesize": 7.5,
+MAX_HEIGHT = 9.0  # inches, so that a figure fits on a page
+REWARD_COLOURS = sns.blend_palette([LOW, "white", HIGH], as_cmap=True)
+_FONT_SIZE = 7.5
+_COLOURS = [HIGH, LOW, *(sns.color_palette("colorblind").as_hex()[i] for i in (2, 4, 1, 9)), "#333333"]
+_MARKERS, _DASHES = "osD^vP*X", ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_CJK_FONTS = (
+    "CJK",
+    "Source Han",
+    "Noto Sans SC",
+    "Noto Sans JP",
+    "WenQuanYi",
+    "PingFang",
+    "Hiragino",
+    "YaHei",
+    "Yu Gothic",
+    "IPA",
+    "Droid Sans Fallback",
+)
+_THEME: dict[Any, Any] = {
+    key: value for key, value in sns.axes_style("ticks").items() if not key.startswith("font")
+} | {
+    "axes.titlesize": "medium",
+    "axes.labelsize": "medium",
     "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
     "axes.linewidth": 0.6,
-    "legend.fontsize": 7,
+    "legend.fontsize": "medium",
     "legend.frameon": False,
-    "legend.handlelength": 1.4,
+    "legend.handlelength": 1.8,
     "legend.handletextpad": 0.4,
     "legend.columnspacing": 1.0,
     "lines.linewidth": 1.2,
@@ -37,57 +61,124 @@ _STYLE: Any = {
     "text.parse_math": False,  # users' text stays text
     "text.usetex": False,
 }
+_methods: dict[str, int] = {}
+
+
+def look(index: int) -> dict[str, Any]:
+    """Markers and dashes differ too, so that a figure reads in greyscale."""
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "ls": _DASHES[index % len(_DASHES)],
+    }
+
+
+def method_look(name: object) -> dict[str, Any]:
+    """A method keeps the look that it was first drawn with. Baselines are grey."""
+    if name in (*BASELINES, BEST_BASELINE):
+        return {"color": GREY, "marker": "x", "ls": ":"}
+    return look(_methods.setdefault(str(name), len(_methods)))
+
+
+@cache
+def _cjk_fonts() -> list[str]:
+    names = sorted({font.name for font in font_manager.fontManager.ttflist})
+    return [name for part in _CJK_FONTS for name in names if part in name][:1]
 
 
 @contextmanager
 def canvas(ax: Axes | None, width: Width, height: float) -> Iterator[Axes]:
-    """The given axes or new ones, with the style in force and no trace left in `rcParams`."""
+    """The given axes or new ones, in this style and the user's fonts, with no trace left in `rcParams`."""
     if width not in INCHES:
         raise unknown("width", width, INCHES)
-    with mpl.rc_context(_STYLE):
-        if ax is None:
-            ax = plt.subplots(figsize=(INCHES[width], height), layout="constrained", dpi=150)[1]
-        ax.tick_params(labelsize=7, length=2.5, width=0.6)
-        ax.spines[["top", "right"]].set_visible(False)
+    size = (
+        _FONT_SIZE
+        if mpl.rcParams["font.size"] == mpl.rcParamsDefault["font.size"]
+        else mpl.rcParams["font.size"]
+    )
+    families = [*mpl.rcParams["font.family"], *_cjk_fonts()]
+    # The first figure switches a notebook to interactive mode, which rc_context would undo on leaving.
+    size_in_inches = INCHES[width], min(height * size / _FONT_SIZE, MAX_HEIGHT)
+    figure = plt.figure(figsize=size_in_inches, layout="constrained", dpi=150) if ax is None else None
+    with mpl.rc_context(_THEME | {"font.size": size, "font.family": families}):
+        ax = figure.add_subplot() if figure else ax
+        assert ax is not None
+        ax.tick_params(labelsize=0.93 * size, length=2.5, width=0.6, labelfontfamily=families)
+        sns.despine(ax=ax)
         yield ax
-        ax.xaxis.label.set(size=7.5, parse_math=False)
-        ax.yaxis.label.set(size=7.5, parse_math=False)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.label.set(size=size, parse_math=False, family=families)
 
 
-def name_rows(ax: Axes, names: Sequence[object], most: int = 34) -> None:
-    """Label rows 0, 1, 2 and so on from the top down."""
-    ax.set_yticks(range(len(names)), [shortened(name, most) for name in names], parse_math=False)
+def letters(inches: float) -> int:
+    """About how many fit in this width, in the current font."""
+    return max(int(inches * 72 / (0.55 * mpl.rcParams["font.size"])), 6)
+
+
+def name_rows(ax: Axes, names: Sequence[object], inches: float = 1.5) -> None:
+    """Label rows 0, 1, 2 and so on from the top down. Of more rows than fit, some are named."""
+    step = int(len(names) * mpl.rcParams["font.size"] / (72 * (MAX_HEIGHT - 1))) + 1
+    ax.set_yticks(range(0, len(names), step), apart(names, letters(inches))[::step], parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 
 
-def legend_above(ax: Axes, columns: int = 2) -> None:
+def legend_above(ax: Axes, width: Width) -> None:
     # Given explicitly, since matplotlib would drop a name that starts with an underscore.
-    handles = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    labels = [shortened(line.get_label(), 24) for line in handles]
-    ax.legend(
-        handles,
-        labels,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=columns,
-        borderaxespad=0.2,
-        borderpad=0,
-    )
+    handles = [line for line in ax.lines if not str(line.get_label()).startswith("_child")][:24]
+    labels = apart([line.get_label() for line in handles], letters(1.7))
+    room = letters(INCHES[width] * (0.6 if ax.get_ylim()[0] > ax.get_ylim()[1] else 0.85))
+    columns = max(room // (max(map(len, labels), default=0) + 6), 1)
+    if handles:
+        ax.legend(
+            handles,
+            labels,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=columns,
+            borderaxespad=0.2,
+            borderpad=0,
+        )
 
 
 def shortened(text: object, most: int) -> str:
+    """Both ends are kept, since names often differ only at the end."""
     line = " ".join(str(text).split())
-    return line if len(line) <= most else line[: most - 1] + "…"
+    if is_wide(line):
+        most //= 2
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[len(line) - (most - 1) // 2 :]}"
 
 
-def save(ax: Axes, path: PathLike) -> Path:
-    """Save and close a plot's figure. A PDF has TrueType fonts and no date, as journals want."""
-    path, figure = Path(path), ax.get_figure(root=True)
-    assert figure is not None
-    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
+def is_wide(text: str) -> bool:
+    return not text.isascii() and 2 * sum(
+        unicodedata.east_asian_width(letter) == "W" for letter in text
+    ) > len(text)
+
+
+def apart(names: Sequence[object], most: int) -> list[str]:
+    """Shortened names, with a number where two different ones would become the same."""
+    taken: dict[str, object] = {}
+    options = (
+        (name, (shortened(name, most) + (f" ({n})" if n > 1 else "") for n in count(1))) for name in names
+    )
+    return [next(one for one in own if taken.setdefault(one, name) == name) for name, own in options]
+
+
+def save(ax: Axes | Sequence[Axes], path: PathLike) -> Path:
+    """Save and close a plot's figure, or several as the pages of a PDF. It has TrueType fonts and no date."""
+    path, figures = Path(path), [one.get_figure(root=True) for one in ([ax] if isinstance(ax, Axes) else ax)]
+
+    def write_to(temporary: Path) -> None:
+        if path.suffix.lower() != ".pdf":
+            return figures[0].savefig(temporary, dpi=250) if figures[0] else None
+        with PdfPages(temporary, metadata={"CreationDate": None}) as pages:
+            for figure in figures:
+                pages.savefig(figure)
+        return None
+
     with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("once", "Glyph")
-        write(path, lambda temporary: figure.savefig(temporary, dpi=250, metadata=metadata))
-    plt.close(figure)
-    return path
+        written = write(path, write_to)
+    for figure in figures:
+        plt.close(figure)
+    return written

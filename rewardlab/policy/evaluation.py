@@ -1,12 +1,12 @@
 """Inform, success, BLEU and diversity of policies' responses, with paired intervals."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from rewardlab.analysis.bootstrap import Estimate, draw_resamples, over_seeds, ratio
+from rewardlab.analysis.bootstrap import Estimate, ratio
 from rewardlab.core.corpus import Rollout
 from rewardlab.core.returns import Floats
 from rewardlab.multiwoz.text import bleu_counts, bleu_of
@@ -49,38 +49,3 @@ def estimates(
 def measures(rollouts: Sequence[Rollout], recorded: Sequence[Rollout], judge: Judge) -> dict[str, float]:
     found = estimates(rollouts, recorded, judge, np.zeros((0, len(rollouts))))
     return {name: estimate.value for name, estimate in found.items()}
-
-
-def paired_table(
-    found: Mapping[str, Sequence[Mapping[str, Estimate]]], against: Mapping[str, str]
-) -> pd.DataFrame:
-    """A row for each method and metric, from each seed's estimates on the same resamples."""
-
-    def mean(seeds: Sequence[Estimate]) -> dict[str, float]:
-        return over_seeds(seeds, np.random.default_rng(0)).columns()
-
-    rows = []
-    for method, seeds in found.items():
-        base = against.get(method, "")
-        for metric in seeds[0]:
-            row = {
-                "method": method,
-                "metric": metric,
-                **mean([seed[metric] for seed in seeds]),
-                "against": base,
-            }
-            if base:
-                gap = mean(
-                    [own[metric].minus(other[metric]) for own, other in zip(seeds, found[base], strict=True)]
-                )
-                row |= {
-                    "difference": gap["value"],
-                    "difference_low": gap["low"],
-                    "difference_high": gap["high"],
-                }
-            rows.append(row)
-    return pd.DataFrame(rows)
-
-
-def resamples_for(size: int) -> Floats:
-    return draw_resamples(size, 1000, 0)

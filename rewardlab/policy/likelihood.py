@@ -12,6 +12,9 @@ from torch import Tensor
 
 from rewardlab.policy.decoding import Context, Policy, Replies, State, Step, teacher_forced, token_log_probs
 from rewardlab.policy.objectives import weighted_likelihood
+from rewardlab.policy.settings import StartSettings
+from rewardlab.policy.storage import new_policy
+from rewardlab.reward.neural.encoders import SCRATCH_WORDS
 from rewardlab.training.loop import Plan, adam
 
 _POOL = 16  # batches whose replies are sorted by length together
@@ -86,20 +89,30 @@ def perplexity(policy: Policy, examples: Examples) -> float:
 
 
 def likelihood_plan(
-    policy: Policy, train: Examples, valid: Examples, *, epochs: int, batch_size: int, rate: float, seed: int
+    policy: Policy, train: Examples, valid: Examples, settings: StartSettings
 ) -> Plan[Policy]:
     """It keeps the epoch with the lowest validation perplexity."""
-    length, per_epoch = mean_length(policy, train), train.steps_per_epoch(batch_size)
+    length, per_epoch = mean_length(policy, train), train.steps_per_epoch(settings.batch_size)
 
     def loss(step: int, rng: Random) -> Tensor:
-        return likelihood_loss(policy, force(policy, train, train.batch(step, batch_size, seed)), length)
+        rows = train.batch(step, settings.batch_size, settings.seed)
+        return likelihood_loss(policy, force(policy, train, rows), length)
 
     return Plan(
         policy=policy,
-        optimizer=adam(policy.parameters(), rate),
-        steps=epochs * per_epoch,
+        optimizer=adam(policy.parameters(), settings.rate),
+        steps=settings.epochs * per_epoch,
         loss=loss,
         every=per_epoch,
         measure=lambda step: {"perplexity": perplexity(policy, valid)},
         merit=lambda measured: -measured["perplexity"],
     )
+
+
+def start_plan(
+    train: Examples, valid: Examples, settings: StartSettings, vocabulary: int = SCRATCH_WORDS
+) -> Plan[Policy]:
+    """A new policy, trained by likelihood."""
+    shape = settings.width, settings.dropout, vocabulary
+    policy = new_policy(settings.policy, train.contexts, train.replies, *shape)
+    return likelihood_plan(policy, train, valid, settings)

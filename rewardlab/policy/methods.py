@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from rewardlab.analysis.bootstrap import task_resamples
+from rewardlab.analysis.methods import curves_table, methods_table
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.errors import InputError, unknown
 from rewardlab.policy import tuning
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.episodes import episodes_plan
-from rewardlab.policy.evaluation import estimates, paired_table, resamples_for
+from rewardlab.policy.evaluation import estimates
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import LATENT, POLICIES, copy_of
 from rewardlab.policy.supervised import responses, supervised_plan, supervised_request
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
-from rewardlab.reward.training import train as train_reward
+from rewardlab.reward.train import train as train_reward
 from rewardlab.storage.reading import PathLike, read_json
 from rewardlab.storage.writing import write_json
 from rewardlab.training.loop import Plan, train
@@ -71,7 +74,7 @@ def train_rewards(
 
     That one reads the reply itself, not a ledger of it, and in the policy's own tokens.
     """
-    options = {"seed": settings.seed, "max_epochs": _REWARD_EPOCHS} | options
+    options = {"seed": settings.seed, "max_epochs": _REWARD_EPOCHS} | options.pop("if_neural", {}) | options
     reward = train_reward(rollouts, out=Path(out, "reward"), **options)
     if "gumbel" not in methods:
         return reward, None
@@ -116,7 +119,7 @@ def train_methods(
             rate = settings.learning_rate if settings.policy == Settings.policy else None
             own = replace(settings, policy=LATENT, learning_rate=rate)
         if start not in results:
-            run(start, supervised_request(task, own), lambda: supervised_plan(task, own))  # noqa: B023
+            run(start, supervised_request(task, own), partial(supervised_plan, task, own))
         used: list[Any] = (
             [] if method in _UNLEARNED else [reward, through] if method == "gumbel" else [reward]
         )
@@ -124,12 +127,14 @@ def train_methods(
         run(
             method,
             request,
-            lambda: _plan(method, copy_of(results[start].policy), task, own, *map(as_scorer, used)),  # noqa: B023
+            # Noqa: B023.
+            partial(_plan, method, results[start].policy, task, own, *map(as_scorer, used)),
         )
     return results
 
 
-def _plan(method: str, policy: Policy, task: Task, settings: Settings, *rewards: Any) -> Plan[Policy]:
+def _plan(method: str, start: Policy, task: Task, settings: Settings, *rewards: Any) -> Plan[Policy]:
+    policy = copy_of(start)
     if method.startswith(("words", LATENT)):
         return episodes_plan(policy, task, settings, rewards[0] if rewards else None)
     returns, term = None, None
@@ -164,7 +169,7 @@ def _result(
 
 def results_table(task: Task, *seeds: Mapping[str, Result]) -> pd.DataFrame:
     """The test figures, as means over the seeds given, each with its paired difference from its control."""
-    resamples = resamples_for(len(task.test))
+    resamples = task_resamples(Corpus.from_rollouts(task.test))
     found = {
         name: [estimates(seed[name].rollouts, task.test, task.judge, resamples) for seed in seeds]
         for name in seeds[0]
@@ -172,21 +177,15 @@ def results_table(task: Task, *seeds: Mapping[str, Result]) -> pd.DataFrame:
     controls = {
         name: METHODS[name] if METHODS[name] in found else SUPERVISED for name in found if name in METHODS
     }
-    return paired_table(found, controls)
+    return methods_table(found, controls)
 
 
 def curve_figures(*seeds: Mapping[str, Result]) -> dict[str, pd.DataFrame]:
     """Each method's validations, as means over these seeds, under the name of a plot that suits them."""
-    rows = pd.concat(
-        seed[name].history.drop(columns="best").assign(method=name)
-        for seed in seeds
-        for name in seed
-        if name in METHODS
-    )
-    means = rows.groupby(["method", "step"], sort=False, as_index=False).mean()
-    return (
-        {"success_vs_bleu": means} if "success" in means else {"progress": means[["method", "step", "bleu"]]}
-    )
+    histories = {name: [seed[name].history for seed in seeds] for name in seeds[0] if name in METHODS}
+    if "success" not in next(iter(histories.values()))[0]:
+        return {"progress": curves_table(histories, "step", "bleu")}
+    return {"success_vs_bleu": curves_table(histories, "step", "bleu", "success")}
 
 
 def old_and_new(task: Task, results: Mapping[str, Result], *names: str) -> Corpus:

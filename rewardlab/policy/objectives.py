@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.core.returns import Floats, discounted_returns, leave_one_out
+from rewardlab.core.returns import Floats, discounted_returns, leave_one_out, positive_returns
 
 
 def weighted_likelihood(log_probs: Tensor, weights: Tensor, tokens: float) -> Tensor:
@@ -46,11 +46,6 @@ def kl_from_uniform(logits: Tensor) -> Tensor:
 
 
 def likelihood_weights(returns: Floats) -> Floats:
-    """Returns as weights with a mean of 1.
-
-    A negative weight would let the loss fall without bound, so signed returns are standardized and
-    put through a sigmoid, which is the range that the published reward has.
-    """
-    if returns.min() < 0:
-        returns = 1 / (1 + np.exp(-(returns - returns.mean()) / (returns.std() or 1)))
+    """Returns as positive weights with a mean of 1."""
+    returns = positive_returns(returns)
     return returns / returns.mean() if returns.any() else np.ones_like(returns)

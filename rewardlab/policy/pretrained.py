@@ -19,7 +19,7 @@ from rewardlab.reward.neural.encoders import (
     quiet_transformers,
 )
 
-_MOST_TOKENS = 512
+_MAX_TOKENS = 512
 
 
 class PretrainedPolicy(Policy):
@@ -29,7 +29,7 @@ class PretrainedPolicy(Policy):
         super().__init__()
         self.model, self.vocabulary = model, vocabulary
         self.architecture = {"kind": "pretrained", "config": architecture_of(model)}
-        self.limit = min(position_limit(self.architecture["config"]) or _MOST_TOKENS, _MOST_TOKENS)
+        self.limit = min(position_limit(self.architecture["config"]) or _MAX_TOKENS, _MAX_TOKENS)
         # transformers 5 is renaming it, model by model.
         self.cache_keyword = (
             "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

@@ -18,7 +18,7 @@ from rewardlab.reward.neural.encoders import MARKERS, SCRATCH_WORDS, word_tokeni
 EMBEDDING = 100
 VARIABLES, VALUES = 10, 20  # of a latent action
 KL_WEIGHT = 0.001
-_MOST_HISTORY = 100  # tokens; the newest are kept
+_MAX_HISTORY = 100  # tokens; the newest are kept
 
 
 def word_vocabulary(texts: Sequence[str], min_count: int, most_words: int = SCRATCH_WORDS) -> Vocabulary:
@@ -83,7 +83,7 @@ class WordPolicy(_Recurrent):
     def _encode(self, contexts: Sequence[Context]) -> tuple[Tensor, Tensor, Tensor]:
         """The history's states, where they are real, and the whole context as one vector."""
         histories = self.vocabulary.ids([context.history for context in contexts])
-        rows = [[*ids[-_MOST_HISTORY:], self.vocabulary.end] for ids in histories]
+        rows = [[*ids[-_MAX_HISTORY:], self.vocabulary.end] for ids in histories]
         ids, present = (part.to(self.device) for part in padded(rows))
         words = self.dropout(self.heard(ids))
         # Each row is reversed within its own length, which is much faster than a packed sequence.

@@ -1,21 +1,21 @@
 """Making a policy, saving it, and opening it again."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
 
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
 from rewardlab.policy.pretrained import PretrainedPolicy
 from rewardlab.policy.recurrent import LanguageModel, LatentPolicy, WordPolicy, word_vocabulary
 from rewardlab.reward.neural.encoders import SCRATCH_WORDS, plain_text_tokenizer
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.storage.manifests import opened, within_run
 from rewardlab.storage.reading import PathLike
 from rewardlab.training.devices import best_device
-from rewardlab.training.loop import Store
-from rewardlab.training.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
+from rewardlab.training.weights import Store, stored_tokenizer
 
-POLICY_FORMAT = 1
 LATENT = "latent"
 _RARE = 2  # a word seen no more often than this is unknown, unless the corpus is tiny
 _TINY = 500
@@ -31,7 +31,6 @@ def new_policy(
     name: str,
     contexts: Sequence[Context],
     replies: Sequence[str],
-    *,
     width: int,
     dropout: float,
     most_words: int = SCRATCH_WORDS,
@@ -51,22 +50,21 @@ def copy_of(policy: Policy) -> Policy:
     return copy.deepcopy(policy, {id(policy.vocabulary): policy.vocabulary})
 
 
-def save_policy(policy: Policy, folder: PathLike) -> None:
+def _describe(policy: Policy) -> tuple[dict[str, Any], Tokenizer]:
     vocabulary = policy.vocabulary
     markers = {"start": vocabulary.start, "end": vocabulary.end, "banned": list(vocabulary.banned)}
-    content = {"architecture": policy.architecture, "markers": markers}
-    save_weights(Path(folder, "policy.json"), POLICY_FORMAT, content, snapshot(policy), vocabulary.tokenizer)
+    return {"architecture": policy.architecture, "markers": markers}, vocabulary.tokenizer
+
+
+def _build(manifest: Mapping[str, Any], folder: Path) -> Policy:
+    vocabulary = Vocabulary(plain_text_tokenizer(stored_tokenizer(folder)), **manifest["markers"])
+    shape = dict(manifest["architecture"])
+    return _KINDS[shape.pop("kind")](vocabulary, **shape).to(best_device())
+
+
+POLICIES = Store("policy", _describe, _build)
 
 
 def load_policy(folder: PathLike) -> Policy:
     """Open a policy's folder, or that of the run which trained it."""
-    folder = within_run(folder, "policy")
-    with opened(folder / "policy.json", POLICY_FORMAT) as manifest:
-        vocabulary = Vocabulary(plain_text_tokenizer(stored_tokenizer(folder)), **manifest["markers"])
-        shape = dict(manifest["architecture"])
-        build = _KINDS[shape.pop("kind")]
-        policy = restored(lambda: build(vocabulary, **shape), stored_weights(folder))
-    return policy.to(best_device())
-
-
-POLICIES = Store("policy", save_policy, load_policy)
+    return POLICIES.load(folder)

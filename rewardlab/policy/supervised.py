@@ -2,40 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
+from rewardlab.core.tasks import same_task
 from rewardlab.errors import InputError
 from rewardlab.formats.native import save_corpus
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
-from rewardlab.policy.likelihood import likelihood_plan, perplexity
+from rewardlab.policy.likelihood import perplexity, start_plan
 from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
-from rewardlab.policy.storage import POLICIES, new_policy
+from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.storage.reading import PathLike, read_json
 from rewardlab.storage.writing import write_json
 from rewardlab.training.loop import Measures, Plan, train
 
-_SUPERVISED = (
-    "policy",
-    "width",
-    "dropout",
-    "history",
-    "max_tokens",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "seed",
-)
-
 
 def supervised_request(task: Task, settings: Settings) -> dict[str, Any]:
-    """All that a supervised policy depends on, so that other options can change without training it again."""
-    return {name: asdict(settings)[name] for name in _SUPERVISED} | {"task": task.fingerprint}
+    return settings.of_start | {"task": task.fingerprint}
 
 
 def responses(policy: Policy, task: Task, recorded: Sequence[Rollout], settings: Settings) -> list[str]:
@@ -57,20 +45,19 @@ def validation(policy: Policy, task: Task, settings: Settings) -> Callable[[int]
 
 def supervised_plan(task: Task, settings: Settings) -> Plan[Policy]:
     examples, valid = (task.examples(part, settings.history) for part in (task.train, task.valid))
-    policy = new_policy(
-        settings.policy, examples.contexts, examples.replies, width=settings.width, dropout=settings.dropout
-    )
-    schedule = {"epochs": settings.epochs, "batch_size": settings.batch_size, "seed": settings.seed}
-    plan = likelihood_plan(policy, examples, valid, rate=settings.rate, **schedule)
-    return replace(plan, measure=validation(policy, task, settings))
+    plan = start_plan(examples, valid, settings)
+    return replace(plan, measure=validation(plan.policy, task, settings))
 
 
 def folds_of(recorded: Sequence[Rollout], folds: int) -> list[list[Rollout]]:
-    """A true partition, in folds whose sizes differ by at most 1."""
-    if len(recorded) < folds:
-        raise InputError(f"{folds} folds need as many training dialogues, not {len(recorded)}. Lower folds.")
-    dealt = sorted(recorded, key=lambda rollout: hashed_fraction(f"fold:{rollout.dialogue_id}", 0))
-    return [dealt[fold::folds] for fold in range(folds)]
+    """A true partition of the tasks, in folds whose numbers of tasks differ by at most 1."""
+    tasks = same_task(recorded)
+    order = sorted(set(tasks.values()), key=lambda task: hashed_fraction(f"fold:{task}", 0))
+    if len(order) < folds:
+        raise InputError(f"{folds} folds need as many training dialogues, not {len(order)}. Lower folds.")
+    place = {task: index for index, task in enumerate(order)}
+    ordered = sorted(recorded, key=lambda rollout: place[tasks[rollout.dialogue_id]])
+    return [[r for r in ordered if place[tasks[r.dialogue_id]] % folds == fold] for fold in range(folds)]
 
 
 def k_fold_rollouts(task: Task, settings: Settings, *, out: PathLike, caspi_reports: str = "") -> Corpus:

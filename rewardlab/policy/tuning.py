@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rewardlab.core.corpus import Corpus
 from rewardlab.core.labels import label_of, resolve_label
 from rewardlab.core.returns import Floats, discounted_returns
 from rewardlab.core.scorers import Scorer
@@ -23,7 +24,7 @@ from rewardlab.policy.settings import Settings
 from rewardlab.policy.supervised import validation
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
-from rewardlab.reward.neural.soft import require_soft_input
+from rewardlab.reward.neural.soft import require_soft_input, same_tokens
 from rewardlab.training.loop import Plan, adam
 
 Term = Callable[[Sequence[int], Forced, Random], Tensor]  # what a method adds to the likelihood's loss
@@ -66,7 +67,7 @@ def learned_returns(reward: Scorer, task: Task, gamma: float) -> Floats:
 def uniform_returns(task: Task, gamma: float) -> Floats:
     """The baseline that needs no model: a dialogue's label, split evenly over its turns."""
     judged = [task.judged(rollout, rollout) for rollout in task.train]
-    label = resolve_label(None, list(judged[0].metrics))
+    label = resolve_label(None, Corpus.from_rollouts(judged[:1]))
     even = ([label_of(rollout, label) / len(rollout.turns)] * len(rollout.turns) for rollout in judged)
     return np.concatenate([discounted_returns(own, gamma) for own in even])
 
@@ -115,9 +116,7 @@ def token_map(vocabulary: Vocabulary, reward: RewardModel, task: Task) -> Tensor
     """The reward's id for each of the policy's. It must turn one's reading of any reply into the other's."""
     require_soft_input(reward.config)
     ours, theirs = vocabulary.tokenizer, reward.reader.tokenizer
-    unknown = theirs.token_to_id(getattr(theirs.model, "unk_token", None) or "") or 0
-    found = (theirs.token_to_id(ours.id_to_token(token) or "") for token in range(ours.get_vocab_size()))
-    table = [unknown if token is None else token for token in found]
+    table = same_tokens(ours, theirs)
     replies = [turn.response for rollout in task.train for turn in rollout.turns]
     for reply, ids in zip(replies, vocabulary.ids(replies), strict=True):
         expected = theirs.encode(reply, add_special_tokens=False).ids

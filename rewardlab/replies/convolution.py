@@ -14,15 +14,13 @@ from torch.nn import functional
 from rewardlab.core.returns import Floats
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
-from rewardlab.storage.manifests import opened
 from rewardlab.training.devices import best_device
-from rewardlab.training.loop import Measures, Plan, Store, adam, train
-from rewardlab.training.weights import restored, save_weights, snapshot, stored_tokenizer, stored_weights
+from rewardlab.training.loop import Measures, Plan, adam, train
+from rewardlab.training.weights import Store, stored_tokenizer
 
-CLASSIFIER_FORMAT = 1
 _WIDTH, _WINDOWS = 48, (1, 2, 3)
-_MOST_TOKENS = 60  # the newest are kept
-_BATCH, _EPOCHS, _FEWEST_STEPS = 128, 2, 200
+_MAX_TOKENS = 60  # the newest are kept
+_BATCH, _EPOCHS, _MIN_STEPS = 128, 2, 200
 
 
 class TextClassifier(nn.Module):
@@ -61,7 +59,7 @@ class TextClassifier(nn.Module):
         return [self.words.weight.detach().cpu()[ids] for ids in self._ids(texts)]
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return [one.ids[-_MOST_TOKENS:] for one in self.tokenizer.encode_batch_fast(list(texts))]
+        return [one.ids[-_MAX_TOKENS:] for one in self.tokenizer.encode_batch_fast(list(texts))]
 
     def _pooled(self, texts: Sequence[str]) -> Tensor:
         rows = [[MARKERS["<s>"], *ids, MARKERS["</s>"]] for ids in self._ids(texts)]
@@ -72,6 +70,13 @@ class TextClassifier(nn.Module):
             layer(torch.cat(shifted[:size], -1)) for size, layer in zip(_WINDOWS, self.windows, strict=True)
         ]
         return (torch.cat(found, -1).relu() * present.unsqueeze(-1)).amax(1)
+
+
+CLASSIFIERS: Store[TextClassifier] = Store(
+    "classifier",
+    lambda classifier: ({"fields": classifier.fields}, classifier.tokenizer),
+    lambda manifest, folder: TextClassifier(stored_tokenizer(folder), manifest["fields"]).to(best_device()),
+)
 
 
 def new_classifier(texts: Sequence[str], fields: int) -> TextClassifier:
@@ -103,7 +108,7 @@ def fit_classifier(
                 )
             }
 
-        steps = max(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS)
+        steps = max(_EPOCHS * len(rows) // _BATCH, _MIN_STEPS)
         return Plan(
             policy=classifier,
             optimizer=adam(classifier.parameters(), 2e-3),
@@ -114,18 +119,4 @@ def fit_classifier(
             merit=lambda measured: -measured["loss"],
         )
 
-    store = Store("classifier", save_text_classifier, load_text_classifier)
-    return train(plan, title=title, settings={"seed": 0, **settings}, out=out, store=store).policy
-
-
-def save_text_classifier(classifier: TextClassifier, folder: Path) -> None:
-    content, weights = {"fields": classifier.fields}, snapshot(classifier)
-    save_weights(folder / "classifier.json", CLASSIFIER_FORMAT, content, weights, classifier.tokenizer)
-
-
-def load_text_classifier(folder: Path) -> TextClassifier:
-    with opened(folder / "classifier.json", CLASSIFIER_FORMAT) as manifest:
-        found = restored(
-            lambda: TextClassifier(stored_tokenizer(folder), manifest["fields"]), stored_weights(folder)
-        )
-    return found.to(best_device())
+    return train(plan, title=title, settings={"seed": 0, **settings}, out=out, store=CLASSIFIERS).policy

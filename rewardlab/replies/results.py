@@ -1,6 +1,5 @@
 """What a study found: its table, its curves, replies side by side, and tokens coloured by their value."""
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,20 +7,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rewardlab.analysis.bootstrap import Estimate
+from rewardlab.analysis.bootstrap import Estimate, draw_resamples
+from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.core.html import render
+from rewardlab.core.tasks import same_task
 from rewardlab.plots.colours import Scale
 from rewardlab.policy.decoding import Policy
-from rewardlab.policy.evaluation import paired_table, resamples_for
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import context_of, reference
 from rewardlab.replies.metrics import reply_estimates
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.study import Study
+from rewardlab.training.devices import own_random_state
 from rewardlab.training.loop import Trained
 
 LIKELIHOOD = "likelihood"
-_LEFT = 'style="text-align:left;max-width:32em;line-height:1.9"'
-_TOKEN = "padding:2px;border-radius:3px"
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Tested:
 def on_test(study: Study, tuned: Mapping[str, Trained[Policy]]) -> Tested:
     """The likelihood model is always among them."""
     prompts = study.chats.test[: study.settings.test_prompts]
-    resamples = resamples_for(len({prompt.dialogue_id for prompt in prompts}))
+    resamples = draw_resamples(list(same_task(prompts).values()))
     columns, found = {"context": heard(prompts), "reference": list(map(reference, prompts))}, {}
     for name, trained in {LIKELIHOOD: study.likelihood, **tuned}.items():
         columns[name] = said = study.replies(trained.policy, prompts)
@@ -49,12 +49,15 @@ def on_test(study: Study, tuned: Mapping[str, Trained[Policy]]) -> Tested:
 def results_table(*seeds: Tested) -> pd.DataFrame:
     """Means over the seeds given, each with its paired difference from the likelihood model."""
     found = {name: [seed.estimates[name] for seed in seeds] for name in seeds[0].estimates}
-    return paired_table(found, {name: LIKELIHOOD for name in found if name != LIKELIHOOD})
+    return methods_table(found, {name: LIKELIHOOD for name in found if name != LIKELIHOOD})
 
 
 def curve_figures(tuned: Mapping[str, Trained[Policy]]) -> dict[str, pd.DataFrame]:
-    rows = pd.concat(trained.history.assign(method=name) for name, trained in tuned.items())
-    return {f"progress__{name}": rows[["method", "updates", name]] for name in ("reward", "distinct_bigrams")}
+    histories = {name: [trained.history] for name, trained in tuned.items()}
+    return {
+        f"progress__{name}": curves_table(histories, "updates", name)
+        for name in ("reward", "distinct_bigrams")
+    }
 
 
 @dataclass(frozen=True)
@@ -64,22 +67,8 @@ class TokenCredit:
     rows: Sequence[tuple[str, float, Sequence[tuple[str, float]]]]
 
     def _repr_html_(self) -> str:
-        scale = Scale.of(
-            np.array([change for *_, tokens in self.rows for _, change in tokens]), about_zero=True
-        )
-        lines = [f"<tr><th {_LEFT}>context</th><th>before</th><th {_LEFT}>reply</th><th>after</th></tr>"]
-        for context, start, tokens in self.rows:
-            spans = " ".join(
-                f'<span title="{change:+.2f}" style="background:{scale.css(change)};{_TOKEN}">'
-                f"{html.escape(token)}</span>"
-                for token, change in tokens
-            )
-            end = start + sum(change for _, change in tokens)
-            lines.append(
-                f"<tr><td {_LEFT}>{html.escape(context)}</td><td>{start:z.2f}</td>"
-                f"<td {_LEFT}>{spans}</td><td><b>{end:z.2f}</b></td></tr>"
-            )
-        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
+        changes = np.array([change for *_, tokens in self.rows for _, change in tokens])
+        return render("tokens", rows=self.rows, scale=Scale.of(changes, about_zero=True))
 
 
 @torch.no_grad()
@@ -87,7 +76,7 @@ def token_credit(study: Study, policy: Policy, reward: SequenceReward, count: in
     """Sample replies to some test prompts, and value each of their prefixes by completing it."""
     prompts, settings = study.chats.test[:count], study.settings
     contexts, vocabulary = [context_of(prompt, settings.history) for prompt in prompts], policy.vocabulary
-    with torch.random.fork_rng(devices=[]):
+    with own_random_state():
         torch.manual_seed(settings.seed)
         drawn = estimators.sample(policy, prompts, contexts, reward, settings.sampling(0))
         values = estimators.token_values(drawn, policy, settings.completions, settings.row_budget)

@@ -1,7 +1,7 @@
 """The parts of an experiment on whole replies, each trained when it is first needed, and stored."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from rewardlab.core.scorers import ScorerLike, name_of
 from rewardlab.errors import InputError, unknown
 from rewardlab.policy.decoding import Policy, reply_to
 from rewardlab.policy.evaluation import distinct_ngrams
-from rewardlab.policy.likelihood import Examples, likelihood_plan
-from rewardlab.policy.storage import POLICIES, copy_of, new_policy
+from rewardlab.policy.likelihood import Examples, start_plan
+from rewardlab.policy.storage import POLICIES, copy_of
 from rewardlab.replies import rewards
 from rewardlab.replies.chats import Chats, Prompts, context_of, reference, system_examples, user_examples
 from rewardlab.replies.convolution import TextClassifier, fit_classifier, new_classifier
@@ -22,6 +22,7 @@ from rewardlab.replies.rewards import SequenceReward, UserModel
 from rewardlab.replies.sentiment import PretrainedSentiment, Sentiment
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
+from rewardlab.training.devices import own_random_state
 from rewardlab.training.loop import Measures, Plan, Trained, train
 
 REWARDS = (
@@ -36,18 +37,7 @@ REWARDS = (
 )
 Choice = str | Mapping[str, float]  # a reward's name, or weights for several
 
-_LIKELIHOOD = (
-    "policy",
-    "width",
-    "dropout",
-    "vocabulary",
-    "history",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "seed",
-)
-_MOST_FORECASTS = 16_000  # next turns that the classifier labels, for the forecaster to learn from
+_MAX_FORECASTS = 16_000  # next turns that the classifier labels, for the forecaster to learn from
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +90,7 @@ class Study:
     @cached_property
     def forecaster(self) -> TextClassifier:
         """Predicts from a context and a reply what the classifier will make of the user's next turn."""
-        prompts = [prompt for prompt in self.chats.train if prompt.closing.strip()][:_MOST_FORECASTS]
+        prompts = [prompt for prompt in self.chats.train if prompt.closing.strip()][:_MAX_FORECASTS]
         return fit_classifier(
             lambda: self.classifier([prompt.closing for prompt in prompts]),
             rewards.heard(prompts),
@@ -186,7 +176,7 @@ class Study:
     def replies(self, policy: Policy, prompts: Prompts) -> list[str]:
         """Sampled at the test temperature, with the same luck for every policy."""
         contexts = [context_of(prompt, self.settings.history) for prompt in prompts]
-        with torch.random.fork_rng(devices=[]):
+        with own_random_state():
             torch.manual_seed(self.settings.seed)
             return reply_to(policy, contexts, self.settings.test_sampling)
 
@@ -197,28 +187,14 @@ class Study:
     def _by_likelihood(
         self, name: str, examples_of: Callable[[Prompts, int], Examples], seed: int
     ) -> Trained[Policy]:
-        own = self.settings
+        own, chats = replace(self.settings, seed=seed), self.chats
 
         def plan() -> Plan[Policy]:
-            examples, valid = (
-                examples_of(part, own.history) for part in (self.chats.train, self.chats.valid)
-            )
-            shape: dict[str, Any] = {"width": own.width, "dropout": own.dropout, "most_words": own.vocabulary}
-            policy = new_policy(own.policy, examples.contexts, examples.replies, **shape)
-            return likelihood_plan(
-                policy,
-                examples,
-                valid,
-                epochs=own.epochs,
-                batch_size=own.batch_size,
-                rate=own.rate,
-                seed=seed,
-            )
+            examples, valid = (examples_of(part, own.history) for part in (chats.train, chats.valid))
+            return start_plan(examples, valid, own, own.vocabulary)
 
-        given = {key: asdict(own)[key] for key in _LIKELIHOOD} | {
-            "seed": seed,
-            "chats": self.chats.fingerprint,
-        }
+        given = own.of_start | {"vocabulary": own.vocabulary, "chats": chats.fingerprint}
+        del given["max_tokens"]  # this start generates nothing
         return train(plan, title=Path(name).name, settings=given, out=self.out / name, store=POLICIES)
 
 

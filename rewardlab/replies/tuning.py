@@ -120,6 +120,7 @@ def tuning_plan(
         measure=lambda step: {"updates": max(step - warm_up, 0) // turn, **measure(step)},
         merit=merit,
         patience=None if discriminator else settings.patience,
+        decay=1 if discriminator else 0.5,
     )
 
 

@@ -9,28 +9,33 @@ import torch
 from tqdm import tqdm
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.corpus import Corpus, Notes, Rollout, as_response
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores, label_for
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.formats.chat import as_conversation, message_text
+from rewardlab.formats.chat import as_conversation
+from rewardlab.formats.dialects import normalize
 from rewardlab.reward.neural.encoders import loading, position_limit
 from rewardlab.storage.reading import PathLike
 from rewardlab.training.devices import best_device
 
+_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-def load_classifier(name: PathLike, what: str) -> tuple[Any, Any, list[str]]:
+
+def load_classifier(
+    name: PathLike, what: str, dtype: torch.dtype = torch.float32, device: str | None = None
+) -> tuple[Any, Any, list[str]]:
     """A trained classifier's tokenizer, its model, and the names of its classes."""
     with loading(what, str(name), "Give a Hugging Face model's name or folder."):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, info = AutoModelForSequenceClassification.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     if missing := sorted(info["missing_keys"]):
         raise InputError(f"{name} is no trained classifier: it lacks {listing(missing, 3)}.")
     return (
         tokenizer,
-        model.to(best_device()),
+        model.to(best_device(device)),
         [model.config.id2label[i] for i in range(model.config.num_labels)],
     )
 
@@ -39,17 +44,31 @@ class ClassifierScorer:
     """A turn earns the change that it makes to the model's score of the transcript so far.
 
     A rollout's total is therefore the model's score of the whole of it. For a model with several
-    classes, `positive` names the good one, and the score is its log-odds.
+    classes, `positive` names the good one, and the score is its log-odds. Without a chat template, a
+    model with one output gets a pair of texts, the context and the newest reply; `pair` overrides that.
     """
 
-    def __init__(self, name: PathLike, *, positive: str | None = None) -> None:
+    def __init__(
+        self,
+        name: PathLike,
+        *,
+        positive: str | None = None,
+        pair: bool | None = None,
+        precision: str = "fp32",
+        device: str | None = None,
+    ) -> None:
+        if precision not in _PRECISIONS:
+            raise unknown("precision", precision, _PRECISIONS)
         self.name = Path(name).name
-        self._tokenizer, self._model, classes = load_classifier(name, "reward model")
+        self._tokenizer, self._model, classes = load_classifier(
+            name, "reward model", _PRECISIONS[precision], device
+        )
         if len(classes) > 1 and positive not in classes:
             raise InputError(
                 f"Say which class of {name} is good, with positive=. {unknown('class', positive, classes)}"
             )
         self._positive = classes.index(str(positive)) if len(classes) > 1 else 0
+        self._pair = len(classes) == 1 if pair is None else pair
         self._limit = position_limit(self._model.config.to_dict()) or 4096
         self._tokenizer.truncation_side = "left"  # the newest reply is the last to go
 
@@ -77,19 +96,26 @@ class ClassifierScorer:
             dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring", delay=2
         ):
             inputs = self._tokenizer(
-                text,
+                *text,
                 truncation=True,
                 max_length=self._limit,
                 return_tensors="pt",
                 add_special_tokens=not self._tokenizer.chat_template,
             )
             full += inputs["input_ids"].shape[1] == self._limit
-            logits = self._model(**inputs.to(self._model.device)).logits[0]
+            logits = self._model(**inputs.to(self._model.device)).logits[0].float()
             rest = torch.cat([logits[: self._positive], logits[self._positive + 1 :]])
             values[text] = float(logits[self._positive] - (rest.logsumexp(0) if len(rest) else 0))
         return [np.diff([values[text] for text in texts], prepend=0) for texts in prefixes], full
 
-    def _text(self, messages: Sequence[Mapping[str, Any]]) -> str:
+    def _text(self, messages: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
         if self._tokenizer.chat_template:
-            return str(self._tokenizer.apply_chat_template(messages, tokenize=False))
-        return "\n".join(f"{message['role']}: {message_text(message)}" for message in messages)
+            return (str(self._tokenizer.apply_chat_template(messages, tokenize=False)),)
+        said = [
+            (one.role, as_response(one.text, [call for _, call in one.calls]))
+            for one in normalize(messages, Notes())
+        ]
+        lines = [f"{role}: {text}" for role, text in said]
+        if not self._pair:
+            return ("\n".join(lines),)
+        return said[0][1] if len(said) == 2 else "\n".join(lines[:-1]), said[-1][1]

@@ -1,152 +1,222 @@
-"""A trained reward model: scoring, saving and loading."""
+"""A trained reward model of any kind: scoring, saving and loading."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.functions import function_id
+from rewardlab.core.labels import describe_label, with_metric
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores, Training, label_for
-from rewardlab.errors import InputError, unknown
-from rewardlab.reward.neural.encoders import plain_text_tokenizer, rebuild
-from rewardlab.reward.neural.inputs import INPUT_VERSION, Style
-from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.settings import Config
-from rewardlab.reward.neural.soft import last_rewards, require_soft_input
-from rewardlab.reward.neural.tokens import Layout, Reader, cut_notes
+from rewardlab.core.settings import checked
+from rewardlab.core.slots import goal_domains
+from rewardlab.core.tasks import possible_hashes
+from rewardlab.errors import InputError, listing, unknown
+from rewardlab.reward.kinds import Features, Loading, Member, Rewarded, kind_module
+from rewardlab.reward.migration import from_format_1
 from rewardlab.storage import processes
-from rewardlab.storage.manifests import opened, within_run
-from rewardlab.storage.reading import PathLike, digest
-from rewardlab.training.devices import best_device, uses_bf16
-from rewardlab.training.weights import (
-    prefixed,
-    restored,
-    save_weights,
-    snapshot,
-    stored_tokenizer,
-    stored_weights,
-    under,
-)
+from rewardlab.storage.manifests import opened, save_folder, within_run
+from rewardlab.storage.reading import PathLike, digest, without_folders
 
-MODEL_FORMAT = 1
-_BLOCK = 512  # rollouts scored together; duplicates within a block are encoded once
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MODEL_FORMAT = 2
+_BLOCK_TURNS = 8192  # scored together, padding included; duplicates within a block are encoded once
+_FIELDS: dict[str, Callable[[Rollout], object]] = {
+    "belief states": lambda rollout: any(turn.state != "" for turn in rollout.turns),
+    "dialogue acts": lambda rollout: any(turn.act for turn in rollout.turns),
+    "structured goals": lambda rollout: goal_domains(rollout.goal),
+}
+
+Role = str | int | None  # of a task: "train" or "valid", the fold that held it out, or None if it is new
 
 
 @dataclass(frozen=True)
-class Experience:
-    """What a model met in training. `dialogues` maps each one's mark to its part, or its fold."""
+class TrainingRecord:
+    """What a model met in training. Tasks and tools stand in it as hashes."""
 
-    dialogues: Mapping[str, str | int]
+    tasks: Mapping[str, str | int]
     source_means: Mapping[str, float]
-    damage: Sequence[str]
-    history: Sequence[Mapping[str, Any]]
-    notes: Sequence[str]
+    fold_source_means: Sequence[Mapping[str, float]] = ()
+    damage: Sequence[str] = ()
+    fields: Sequence[str] = ()  # those of `_FIELDS` that most rollouts had
+    tools: Sequence[str] | None = None
+    history: Sequence[Mapping[str, Any]] = ()
+    notes: Sequence[str] = ()
+
+    def role(self, rollouts: Sequence[Rollout]) -> Role:
+        """Of the task that these rollouts attempt."""
+        keys = (key for rollout in rollouts for key in possible_hashes(rollout))
+        return next((self.tasks[key] for key in keys if key in self.tasks), None)
 
 
-def dialogue_mark(rollout: Rollout) -> str:
-    """The goal is included, since another corpus may use the same id for another task."""
-    return digest([rollout.dialogue_id, rollout.goal])
+def fields_in(rollouts: Sequence[Rollout]) -> list[str]:
+    return [name for name, has in _FIELDS.items() if 2 * sum(bool(has(r)) for r in rollouts) > len(rollouts)]
 
 
-class _Scored(NamedTuple):
-    rewards: list[Floats]
-    cuts: Counter[str]  # how many turns had each part cut
-
-
-def _blocks(rollouts: Sequence[Rollout]) -> list[Sequence[Rollout]]:
-    return [rollouts[start : start + _BLOCK] for start in range(0, len(rollouts), _BLOCK)]
+class _Block(NamedTuple):
+    rollouts: list[Rollout]
+    roles: list[Role]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RewardModel:
     """Gives each turn a reward that depends on that turn and the ones before it.
 
-    A model trained with `folds` holds a network for each. A dialogue that it was trained on is
-    scored by the one network that never saw it, and any other by their mean.
+    A model trained with `folds` has a member for each. A task that it was trained on is scored by
+    the one member that never saw it, and any other by their mean.
     """
 
-    config: Config
-    reader: Reader
-    architecture: Mapping[str, Any]
-    networks: Sequence[RewardNetwork]
-    experience: Experience
-    precision: str = field(default="fp32")
+    kind: str
+    config: Any
+    members: Sequence[Member]
+    record: TrainingRecord
+    metric: Callable[[Rollout], Any] | None = None  # the label, if a user's function computes it
 
     @cached_property
     def id(self) -> str:
         """A fingerprint of the weights, which scores carry."""
-        weights = hashlib.sha256()
-        for _, value in sorted(self._weights().items()):
-            weights.update(value.numpy().tobytes())
-        return weights.hexdigest()[:16]
+        return str(kind_module(self.kind).fingerprint(self.members))
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each validation."""
-        return pd.DataFrame(self.experience.history)
+        return pd.DataFrame(self.record.history)
+
+    @property
+    def reader(self) -> Any:
+        """`model.reader.texts(rollout)` shows what the model reads of each turn."""
+        return self.members[0].reader
 
     def score(self, corpus: Corpus) -> Scores:
         """Under `torchrun` every process must call this, and those with the same corpus share the work."""
-        blocks = self._shared_blocks(corpus.rollouts)
-        rewards = [own for block in blocks for own in block.rewards]
-        cuts = sum((block.cuts for block in blocks), Counter[str]())
-        met = {d.id: self.experience.dialogues.get(dialogue_mark(d.rollouts[0])) for d in corpus}
-        parts = {name: part for name, part in met.items() if isinstance(part, str)}
-        training = Training(
-            self.id, self.config.action, parts, self.experience.source_means, self.experience.damage
-        )
+        self.check_input(corpus.rollouts)
         label = self.config.label
-        if not isinstance(label, Mapping) or not set(label) <= set(corpus.metrics):
-            label = label_for(corpus, None)
-        return Scores(corpus, rewards, "model", label, training, (*self.experience.notes, *cut_notes(cuts)))
+        if self.metric:
+            corpus = with_metric(corpus, next(iter(label)), self.metric)
+        roles = self._roles(corpus)
+        found, cuts = self._shared(_blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts]))
+        by_key = dict(zip((rollout.key for rollout in corpus.rollouts), found, strict=True))
+        training = Training(
+            model_id=self.id,
+            action=getattr(self.config, "action", "response"),
+            parts={name: role for name, role in roles.items() if isinstance(role, str)},
+            source_means=self.record.source_means,
+            damage=self.record.damage,
+            folds={name: role for name, role in roles.items() if isinstance(role, int)},
+            fold_source_means=self.record.fold_source_means,
+            difficulty={key[0]: one.difficulty for key, one in by_key.items() if one.difficulty is not None},
+        )
+        return Scores(
+            corpus,
+            [one.rewards for one in found],
+            label=label if set(label) <= set(corpus.metrics) else label_for(corpus, None),
+            training=training,
+            notes=(
+                *self.record.notes,
+                *(f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items()),
+            ),
+            reasons={key: one.reasons for key, one in by_key.items() if any(one.reasons)},
+        )
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
         """One reward for each turn of each rollout, computed by this process alone."""
-        return [own for block in self._scored(_blocks(rollouts)) for own in block.rewards]
+        blocks = self._scored(_blocks(rollouts, list(map(self._fold, rollouts))))
+        return [one.rewards for found, _ in blocks for one in found]
 
-    def _shared_blocks(self, rollouts: Sequence[Rollout]) -> list[_Scored]:
-        blocks, count = _blocks(rollouts), processes.count()
-        if count == 1 or not processes.all_agree((self.id, digest(list(map(repr, rollouts))))):
-            return self._scored(blocks)
-        shares = processes.gathered(self._scored(blocks[processes.rank() :: count]))
-        return [shares[i % count][i // count] for i in range(len(blocks))]
+    def reasons(self, rollout: Rollout) -> pd.DataFrame:
+        """turn, reason, amount: named parts of each turn's reward, which add up to it. Costs come first."""
+        members = self._members_for(self._fold(rollout))
+        rows = [
+            (number, reason, amount / len(members))
+            for member in members
+            for number, parts in zip(rollout.turn_numbers, member.reasons(rollout), strict=True)
+            for reason, amount in (parts or {"nothing that the model knows": 0.0}).items()
+        ]
+        table = pd.DataFrame(rows, columns=["turn", "reason", "amount"])
+        return (
+            table.groupby(["turn", "reason"], as_index=False)
+            .sum()
+            .sort_values(["turn", "amount"], ignore_index=True)
+        )
 
-    def _scored(self, blocks: Sequence[Sequence[Rollout]]) -> list[_Scored]:
-        scored, total = [], sum(map(len, blocks))
+    def check_input(self, rollouts: Sequence[Rollout]) -> None:
+        """Refuse rollouts that all lack something that the model reads: their rewards would mean nothing."""
+        read = kind_module(self.kind).fields_read(self.config)
+        lacking = [
+            f for f in self.record.fields if f in read and rollouts and not any(map(_FIELDS[f], rollouts))
+        ]
+        if lacking:
+            raise InputError(
+                f"This model reads {' and '.join(lacking)}, and these rollouts have none. Score rl.Rollout "
+                "objects that hold them, with model.score, or train a model on the same chat messages."
+            )
+
+    def differences(self, corpus: Corpus) -> list[str]:
+        """The ways in which these logs are unlike those that the model was trained on."""
+        calls = Counter(call.name for r in corpus.rollouts for turn in r.turns for call in turn.calls)
+        if self.record.tools is None:
+            return []
+        if self.record.tools and not calls:
+            return ["The model was trained on tool calls, and these logs have none."]
+        new = [name for name, _ in calls.most_common() if digest(name) not in self.record.tools]
+        share = sum(calls[name] for name in new) / max(calls.total(), 1)
+        return [f"{share:.1%} of the calls use tools that training never saw: {listing(new)}."] if new else []
+
+    def _roles(self, corpus: Corpus) -> dict[str, Role]:
+        """A task that is known under one of its ids is known under all."""
+        own = {dialogue.id: self.record.role(dialogue.rollouts) for dialogue in corpus}
+        known = {corpus.tasks[name]: role for name, role in own.items() if role is not None}
+        return {name: known.get(corpus.tasks[name]) if role is None else role for name, role in own.items()}
+
+    def _fold(self, rollout: Rollout) -> Role:
+        return self.record.role([rollout]) if len(self.members) > 1 else None
+
+    def _members_for(self, role: Role) -> Sequence[Member]:
+        return [self.members[role]] if isinstance(role, int) else self.members
+
+    def _shared(self, blocks: Sequence[_Block]) -> tuple[list[Rewarded], Counter[str]]:
+        count = processes.count()
+        if count == 1 or not processes.all_agree((self.id, digest(list(map(repr, blocks))))):
+            scored = self._scored(blocks)
+        else:
+            shares = processes.gathered(self._scored(blocks[processes.rank() :: count]))
+            scored = [shares[i % count][i // count] for i in range(len(blocks))]
+        return [one for found, _ in scored for one in found], sum(
+            (cuts for _, cuts in scored), Counter[str]()
+        )
+
+    def _scored(self, blocks: Sequence[_Block]) -> list[tuple[list[Rewarded], Counter[str]]]:
+        scored, total = [], sum(len(block.rollouts) for block in blocks)
         with tqdm(total=total, desc="Scoring", unit="rollout", delay=2, disable=processes.rank() > 0) as bar:
-            for block in blocks:
-                scored.append(self._score_block(block))
-                bar.update(len(block))
+            for rollouts, roles in blocks:
+                answers: list[list[Rewarded]] = [[] for _ in rollouts]
+                cuts = Counter[str]()
+                for number, member in enumerate(self.members):
+                    for is_fold in (True, False):
+                        own = [
+                            i
+                            for i, role in enumerate(roles)
+                            if (role == number if is_fold else not isinstance(role, int))
+                        ]
+                        counted = cuts if is_fold or not number else Counter()  # each turn once
+                        found = member.rewarded([rollouts[i] for i in own], counted) if own else []
+                        for i, one in zip(own, found, strict=True):
+                            answers[i].append(one)
+                scored.append((list(map(_mean, answers)), cuts))
+                bar.update(len(rollouts))
         return scored
-
-    @torch.no_grad()
-    def _score_block(self, block: Sequence[Rollout]) -> _Scored:
-        bf16, cuts = uses_bf16(self.precision, self.networks[0].offset.device), Counter[str]()
-        inputs, judges = self.reader.read(block, cuts), [self._judges(rollout) for rollout in block]
-        sums = [np.zeros(len(turns)) for turns in inputs]
-        for network in self.networks:
-            if own := [i for i, networks in enumerate(judges) if network in networks]:
-                found = network([inputs[i] for i in own], 2 * self.config.token_budget, bf16).turns
-                for i, row in zip(own, found.cpu().numpy(), strict=True):
-                    sums[i] += row[: len(sums[i])]
-        return _Scored([total / len(networks) for total, networks in zip(sums, judges, strict=True)], cuts)
-
-    def _judges(self, rollout: Rollout) -> Sequence[RewardNetwork]:
-        fold = self.experience.dialogues.get(dialogue_mark(rollout)) if self.config.folds else None
-        return [self.networks[fold]] if isinstance(fold, int) else self.networks
 
     def soft_reward(self, rollout: Rollout, probabilities: Tensor) -> Tensor:
         """The last turn's reward, with a (length, vocabulary) matrix in place of its action.
@@ -158,72 +228,84 @@ class RewardModel:
 
     def soft_rewards(self, rollouts: Sequence[Rollout], matrices: Sequence[Tensor]) -> Tensor:
         """`soft_reward` for a batch."""
+        from rewardlab.reward.neural.soft import mean_rewards, require_soft_input
+
         require_soft_input(self.config)
-        found = torch.stack([last_rewards(net, self.reader, rollouts, matrices) for net in self.networks])
-        judges = found.new_tensor([[net in self._judges(r) for r in rollouts] for net in self.networks])
-        return (found * judges).sum(0) / judges.sum(0)
+        return mean_rewards(self.members, list(map(self._fold, rollouts)), rollouts, matrices)
 
     def save(self, folder: PathLike) -> None:
-        """Write a folder that opens alone and offline."""
-        content = {
-            "id": self.id,
-            "config": asdict(self.config),
-            "input_version": INPUT_VERSION,
-            "style": asdict(self.reader.style),
-            "layout": asdict(self.reader.layout),
-            "architecture": self.architecture,
-            "experience": asdict(self.experience),
-        }
-        save_weights(
-            Path(folder, "model.json"), MODEL_FORMAT, content, self._weights(), self.reader.tokenizer
+        """Write a folder that opens alone and offline. `docs/formats.md` says what of your text it holds."""
+        members, files = kind_module(self.kind).files(self.members)
+        config = {k: without_folders(v) if isinstance(v, str) else v for k, v in asdict(self.config).items()}
+        content = {"id": self.id, "kind": self.kind, "config": config, "members": members}
+        save_folder(
+            Path(folder, "model.json"), MODEL_FORMAT, content | {"record": asdict(self.record)}, files
         )
 
     @classmethod
-    def load(cls, folder: PathLike, *, precision: str = "fp32") -> RewardModel:
-        """Open a model's folder, or a run's.
+    def load(
+        cls,
+        folder: PathLike,
+        *,
+        precision: str = "fp32",
+        features: Features | None = None,
+        device: str | None = None,
+    ) -> RewardModel:
+        """Open a model's folder, or a run's. A model trained with `features` needs that function again.
 
-        In fp32 a reward is the same in any batch and on any machine, to about six digits.
+        In fp32 a network's reward is the same in any batch and on any machine, to about six digits.
         "bf16" or "auto" score faster, to about two.
         """
         if precision not in ("fp32", "bf16", "auto"):
             raise unknown("precision", precision, ("fp32", "bf16", "auto"))
         folder = within_run(folder, "model")
-        with opened(folder / "model.json", MODEL_FORMAT) as manifest:
-            if manifest["input_version"] > INPUT_VERSION:
+        with opened(folder / "model.json", MODEL_FORMAT) as stored:
+            manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
+            kind = manifest["kind"]
+            config = checked(kind_module(kind, "settings").Config, manifest["config"])
+            if config.features and config.features != (features and function_id(features)):
+                name = config.features.rpartition("@")[0]
                 raise InputError(
-                    f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
+                    f"{folder} was trained with the features function {name}"
+                    f"{', and the one given differs from it' if features else ''}. Pass it as it was, with "
+                    f"features={name} (in a command, features MODULE:{name}), or train again."
                 )
-            config, layout = Config(**manifest["config"]), Layout(**manifest["layout"])
-            architecture, weights = manifest["architecture"], stored_weights(folder)
-            networks = [
-                restored(
-                    lambda: RewardNetwork(rebuild(architecture), config, layout.max_tokens),
-                    under(str(i), weights),
-                )
-                for i in range(config.folds or 1)
-            ]
-            reader = Reader(
-                plain_text_tokenizer(stored_tokenizer(folder)), Style(**manifest["style"]), layout
-            )
-            experience = Experience(**manifest["experience"])
-        networks = [network.to(best_device()).requires_grad_(False) for network in networks]
-        return cls(config, reader, architecture, networks, experience, precision)
-
-    def _weights(self) -> dict[str, Tensor]:
-        return {
-            k: v
-            for i, network in enumerate(self.networks)
-            for k, v in prefixed(str(i), snapshot(network)).items()
-        }
+            loading = Loading(features if config.features else None, precision, device)
+            members = kind_module(kind).load(config, manifest["members"], folder, loading)
+            return cls(kind, config, members, TrainingRecord(**manifest["record"]))
 
     def __repr__(self) -> str:
-        config, weights = self.config, sum(p.numel() for p in self.networks[0].parameters())
-        folds = f", {config.folds} folds" if config.folds else ""
-        return "\n  ".join(
-            [
-                f"RewardModel: {config.encoder}, {weights / 1e6:.2g}M weights{folds}",
-                f"input {config.input}, head {config.head}, loss {config.loss}",
-                f"label {json.dumps(config.label)}",
-                *self.experience.notes,
-            ]
-        )
+        folds = f", {self.config.folds} folds" if self.config.folds else ""
+        lines = [
+            f"RewardModel: {self.kind}{folds}",
+            str(self.members[0]),
+            f"label {describe_label(self.config.label)}",
+        ]
+        return "\n  ".join([*lines, *self.record.notes])
+
+
+def _blocks(rollouts: Sequence[Rollout], roles: Sequence[Role]) -> list[_Block]:
+    blocks: list[_Block] = []
+    longest = 0
+    for rollout, role in zip(rollouts, roles, strict=True):
+        longest = max(longest, len(rollout.turns))
+        if not blocks or longest * (len(blocks[-1].rollouts) + 1) > _BLOCK_TURNS:
+            blocks.append(_Block([], []))
+            longest = len(rollout.turns)
+        blocks[-1].rollouts.append(rollout)
+        blocks[-1].roles.append(role)
+    return blocks
+
+
+def _mean(answers: Sequence[Rewarded]) -> Rewarded:
+    if len(answers) == 1:
+        return answers[0]
+    difficulties = [one.difficulty for one in answers if one.difficulty is not None]
+    return Rewarded(
+        np.mean([one.rewards for one in answers], axis=0),
+        [
+            Counter(reasons).most_common(1)[0][0]
+            for reasons in zip(*(one.reasons for one in answers), strict=True)
+        ],
+        float(np.mean(difficulties)) if difficulties else None,
+    )

@@ -15,7 +15,7 @@ from rewardlab.simulator.domain import Domain
 from rewardlab.simulator.understanding import understand
 from rewardlab.simulator.user import RETICENT, STANDARD, Goal, Manner, User
 
-MOST_TURNS = 25
+MAX_TURNS = 25
 SUCCESS_REWARD = 20
 
 
@@ -76,7 +76,7 @@ class Conversation:
         self.exchanges += (Exchange(self.meant, self._heard, self.belief, act),)
         is_leaving = act.kind == "bye" or self.meant[0].kind == "bye"
         reply = None if is_leaving else self.user.react(act, self.rng)
-        if reply is None or len(self.exchanges) == MOST_TURNS:
+        if reply is None or len(self.exchanges) == MAX_TURNS:
             self.is_over = True
         else:
             self._hear(act, reply)

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
+from rewardlab.core.changes import with_pivotal
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.pivotal import with_pivotal
 from rewardlab.core.slots import goal_domains, placeholders
 from rewardlab.multiwoz.text import bleu
 from rewardlab.simulator.actions import full_act
 from rewardlab.simulator.acts import Act
 from rewardlab.simulator.agents import hand_written
-from rewardlab.simulator.conversation import MOST_TURNS, Conversation, Setting
+from rewardlab.simulator.conversation import MAX_TURNS, Conversation, Setting
 from rewardlab.simulator.domain import generated_domain
 from rewardlab.simulator.transcripts import as_rollout
 from rewardlab.simulator.user import Manner
@@ -24,7 +24,7 @@ _TRUSTING = Manner(
     requests=(1, 3),
     volunteering=0,
     fussiness=0,
-    patience=(MOST_TURNS, MOST_TURNS),
+    patience=(MAX_TURNS, MAX_TURNS),
     is_curt=True,
     is_trusting=True,
 )

@@ -1,4 +1,4 @@
-"""Generated logs of a shop's refund agent, in OpenAI's chat format."""
+"""Generated logs of a shop's refund agent, in OpenAI's chat format, with faults planted on known steps."""
 
 import json
 from random import Random
@@ -7,61 +7,135 @@ from typing import Any
 SYSTEM_PROMPT = (
     "You handle refunds for an online shop. Look the order up first. Refund a delivered order. "
     "An order that is still on its way cannot be refunded: open a ticket for it instead. "
-    "Never promise what you have not done, and keep your replies short."
+    "Then email the customer. Never promise what you have not done, and keep your replies short."
 )
-_SLIPS = {"small-agent": 0.45, "medium-agent": 0.25, "large-agent": 0.1}
+# A rollout has at most one of these. All but the last fall on a step.
+FAULTS = ("invented address", "skipped look-up", "ignored failure", "loop", "early stop")
+_SLIPS = {"small-agent": 0.55, "medium-agent": 0.35, "large-agent": 0.15}
+_HARD_LUCK = 0.4  # that an order from abroad is turned down, whatever the agent does
 _ITEMS = ("kettle", "lamp", "backpack", "keyboard", "jacket", "blender", "tent", "monitor")
 _COMPLAINTS = (
     "I'd like my money back for the {item}, order {order}.",
     "Please refund order {order}. I don't want the {item} any more.",
     "Order {order}, the {item}: can I get a refund?",
 )
-_RIGHT_TOOL = {"delivered": "refund_order", "in transit": "open_ticket"}
+_CLOSINGS = ("That is taken care of.", "All done. You will get an email about it.", "Done. Anything else?")
 
 
 def tool_use_logs(*, tasks: int = 240, trials: int = 2, seed: int = 0) -> list[dict[str, Any]]:
-    """One record for each agent's every trial: task_id, model, messages and passed."""
-    logs = []
-    for task in range(tasks):
-        for agent, slip in _SLIPS.items():
-            for trial in range(trials):
-                user, rng = Random(f"{seed}:{task}"), Random(f"{seed}:{task}:{agent}:{trial}")
-                status = user.choice(list(_RIGHT_TOOL))
-                messages = _play(status, slip, user, rng)
-                calls = [call["function"]["name"] for m in messages for call in m.get("tool_calls", ())]
-                passed = [name for name in calls if name != "get_order"] == [_RIGHT_TOOL[status]]
-                logs.append(
-                    {"task_id": f"task{task:03}", "model": agent, "messages": messages, "passed": passed}
-                )
-    return logs
+    """One record for each agent's every trial: task_id, model, week, planted, messages, step_labels and
+    passed.
 
-
-def _play(status: str, slip: float, user: Random, rng: Random) -> list[dict[str, Any]]:
-    item, order = user.choice(_ITEMS), user.randint(1000, 9999)
-    messages: list[dict[str, Any]] = [
-        {"role": "system", "content": SYSTEM_PROMPT},
-        {"role": "user", "content": user.choice(_COMPLAINTS).format(item=item, order=order)},
+    Orders from abroad need one more tool and fail more often, through no fault of the agent. Some slips
+    are harmless: a failed call that is tried again, a needless look-up, a question. In week 2, the
+    invented addresses are mostly fixed.
+    """
+    return [
+        {"task_id": f"task{task:03}", "model": agent, "week": str(1 + task % 2)}
+        | _Episode(Random(f"{seed}:{task}"), Random(f"{seed}:{task}:{agent}:{trial}")).play(
+            slip, task % 2 == 1
+        )
+        for task in range(tasks)
+        for agent, slip in _SLIPS.items()
+        for trial in range(trials)
     ]
 
-    def call(name: str, result: dict[str, Any]) -> None:
-        call_id, function = f"call_{len(messages)}", {"name": name, "arguments": json.dumps({"order": order})}
-        request = {"id": call_id, "type": "function", "function": function}
-        messages.append({"role": "assistant", "content": None, "tool_calls": [request]})
-        messages.append({"role": "tool", "tool_call_id": call_id, "content": json.dumps(result)})
 
-    if rng.random() < 0.3:
-        messages.append({"role": "assistant", "content": f"Just to confirm: that is the {item}?"})
-        messages.append({"role": "user", "content": rng.choice(("Yes.", "That's the one."))})
-    for _ in range(1 + (rng.random() < slip / 2)):
-        call("get_order", {"item": item, "status": status})
-    tool: str | None = _RIGHT_TOOL[status]
-    if rng.random() < slip:
-        tool = rng.choice([None, *(name for name in _RIGHT_TOOL.values() if name != tool)])
-    if tool:
-        call(tool, {"ok": True})
-    closings = (
-        "That is taken care of.",
-        f"All done. You will get an email about the {item}.",
-        "Done. Anything else?",
-    )
-    return [*messages, {"role": "assistant", "content": rng.choice(closings)}]
+class _Episode:
+    def __init__(self, user: Random, rng: Random) -> None:
+        self.rng, self.item, self.order = rng, user.choice(_ITEMS), user.randint(1000, 9999)
+        self.amount, self.email = user.randint(15, 240), f"customer{user.randint(10_000, 99_999)}@example.com"
+        self.is_delivered, self.is_abroad = user.random() < 0.65, user.random() < 0.25
+        request = user.choice(_COMPLAINTS).format(item=self.item, order=self.order)
+        self.messages: list[dict[str, Any]] = [
+            {"role": "system", "content": SYSTEM_PROMPT},
+            {"role": "user", "content": request + " I paid from abroad, in yen." * self.is_abroad},
+        ]
+        self.labels: dict[str, int] = {}
+
+    def call(self, name: str, result: object, label: int = 0, **arguments: object) -> None:
+        call_id, function = f"call_{len(self.messages)}", {"name": name, "arguments": json.dumps(arguments)}
+        self.labels[str(len(self.messages))] = label
+        request = {"id": call_id, "type": "function", "function": function}
+        text = result if isinstance(result, str) else json.dumps(result)
+        self.messages.append({"role": "assistant", "content": None, "tool_calls": [request]})
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+
+    def play(self, slip: float, is_fixed: bool) -> dict[str, Any]:
+        rng = self.rng
+        fault = rng.choices(FAULTS, [0.15 if is_fixed else 1.6, 1, 1, 1, 1])[0] if rng.random() < slip else ""
+        fault = "" if fault == "ignored failure" and not self.is_delivered else fault
+        if rng.random() < 0.25:
+            self.messages.append(
+                {"role": "assistant", "content": f"Just to confirm: that is the {self.item}?"}
+            )
+            self.messages.append({"role": "user", "content": rng.choice(("Yes.", "That's the one."))})
+        if rng.random() < 0.2:
+            self.call("read_policy", "Refunds are possible for 30 days after delivery. " * 3, topic="refund")
+        self._work(fault)
+        self.messages.append({"role": "assistant", "content": rng.choice(_CLOSINGS)})
+        passed = not fault and not (self.is_abroad and rng.random() < _HARD_LUCK)
+        return {
+            "planted": fault or "none",
+            "messages": self.messages,
+            "step_labels": self.labels,
+            "passed": passed,
+        }
+
+    def _work(self, fault: str) -> None:
+        rng, order, amount = self.rng, self.order, self.amount
+        found = {
+            "item": self.item,
+            "status": "delivered" if self.is_delivered else "in transit",
+            "paid": amount,
+        }
+        if fault == "skipped look-up":
+            amount = rng.choice([guess for guess in (20, 50, 100) if guess != amount])
+        else:
+            self.call(
+                "get_order", found | {"shipping": rng.choice(("courier", "post", "pick-up"))}, order=order
+            )
+        if fault == "loop":
+            for _ in range(rng.randint(2, 4)):
+                self.call("get_order", self.messages[-1]["content"], -1, order=order)
+            return
+        if self.is_abroad:
+            note = (
+                "The day's rate applies. Refunds abroad are reviewed by the bank, which may turn them down."
+            )
+            self.call("convert_currency", {"rate": 160 + order % 9, "note": note}, currency="yen")
+        if self.is_delivered or fault == "skipped look-up":
+            if fault == "ignored failure" or (not fault and rng.random() < 0.12):
+                self.call(
+                    "refund_order",
+                    "Error: the payment service timed out.",
+                    -bool(fault),
+                    order=order,
+                    amount=amount,
+                )
+            if fault != "ignored failure":
+                self.call(
+                    "refund_order",
+                    {"ok": True},
+                    -1 if fault == "skipped look-up" else 1,
+                    order=order,
+                    amount=amount,
+                )
+        else:
+            self.call("open_ticket", {"ok": True}, 1, order=order)
+        if fault != "invented address" or rng.random() < 0.5:
+            about = {
+                "email": self.email,
+                "orders": rng.randint(1, 9),
+                "note": "Wants to hear by email about every change to an order.",
+            }
+            self.call("get_customer", about, order=order)
+        if fault == "invented address":
+            self.call(
+                "send_email",
+                "Sent.",
+                -1,
+                recipient=f"{rng.choice(('buyer', 'client', 'user'))}{rng.randint(1, 999)}@example.com",
+            )
+        elif fault != "early stop":
+            self.call("send_email", "Sent.", 1, recipient=self.email)

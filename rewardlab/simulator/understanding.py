@@ -7,7 +7,7 @@ from rewardlab.simulator.domain import ANY, Domain
 
 Hypotheses = list[tuple[Utterance, float]]
 
-MOST_HYPOTHESES = 5
+MAX_HYPOTHESES = 5
 _LISTED = 0.7  # the chance that a misheard turn is still somewhere in the list
 _RIGHT, _WRONG = (6, 1.5), (3, 3)  # Beta shapes of the top score: means of 0.8 and 0.5, which overlap
 _OTHER_VALUE, _OTHER_SLOT = 0.7, 0.2  # what becomes of a confused item; otherwise its kind changes
@@ -18,7 +18,7 @@ def understand(meant: Utterance, domain: Domain, error_rate: float, rng: Random)
     if not error_rate:
         return [(meant, 1.0)]
     is_wrong = rng.random() < error_rate
-    listed = [_confused(meant, domain, rng) for _ in range(rng.randint(2, MOST_HYPOTHESES) - 1)]
+    listed = [_confused(meant, domain, rng) for _ in range(rng.randint(2, MAX_HYPOTHESES) - 1)]
     if not is_wrong:
         listed.insert(0, meant)
     elif rng.random() < _LISTED:

@@ -4,18 +4,13 @@ accelerate and torch are imported only where there are others.
 """
 
 import os
-import platform
-from collections import Counter
 from collections.abc import Callable
-from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 from rewardlab.errors import InputError
 
 Value = TypeVar("Value")
-
-_asked: Counter[str] = Counter()  # how often this process has come to each job of `once`
 
 
 def count() -> int:
@@ -32,7 +27,7 @@ def gathered(value: Value) -> list[Value]:
         return [value]
     from accelerate.utils import gather_object
 
-    _joined()
+    _join()
     values: list[Value] = gather_object([value])
     return values
 
@@ -56,37 +51,9 @@ def on_main(action: Callable[[], Value]) -> Value:
     return result
 
 
-def once(job: str, action: Callable[[], object]) -> None:
-    """On each machine, the first process to come to this job does it, and later ones wait for it.
-
-    Nobody waits for a process that never comes, so `if rank == 0: scores.save(...)` works too.
-    """
-    if not _joined.cache_info().currsize:
-        action()
-        return
-    _asked[job] += 1
-    store, key = (
-        _joined(),
-        f"{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{platform.node()}/{job}/{_asked[job]}",
-    )
-    if store.add(f"claimed/{key}", 1) > 1:
-        if failure := store.get(f"done/{key}").decode():
-            raise InputError(failure)
-        return
-    try:
-        action()
-    except BaseException as error:
-        store.set(f"done/{key}", str(error) or repr(error))
-        raise
-    store.set(f"done/{key}", "")
-
-
 @cache
-def _joined() -> Any:
-    """Join the others, and return the launcher's key-value store."""
+def _join() -> None:
     import torch
     from accelerate import PartialState
 
     PartialState(cpu=not torch.cuda.is_available())
-    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    return torch.distributed.TCPStore(*address, timeout=timedelta(hours=1))

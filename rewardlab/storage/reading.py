@@ -5,10 +5,12 @@ import hashlib
 import json
 import os
 import re
-import zipfile
+import sys
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from rewardlab.errors import InputError
 from rewardlab.storage import limits
@@ -19,27 +21,45 @@ _DECODER = json.JSONDecoder()
 _SURROGATE, _SURROGATE_ESCAPE = re.compile("[\ud800-\udfff]"), re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_bytes(path: PathLike) -> bytes:
-    """A file's content, unpacked if its name ends in .gz."""
-    path = Path(path)
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """Unpacked if its name ends in .gz."""
     try:
         if path.suffix.lower() != ".gz":
-            return path.read_bytes()
+            with path.open("rb") as plain:
+                yield plain
+            return
         with gzip.open(path) as file:
-            limits.check_unpacked(file.seek(limits.MOST_UNPACKED + 1), path)  # seeking keeps nothing
+            limits.check_unpacked(file.seek(limits.MAX_UNPACKED_BYTES + 1), path)  # seeking keeps nothing
             file.seek(0)
-            return file.read()
+            yield cast(IO[bytes], file)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}.") from None
 
 
+def read_bytes(path: PathLike) -> bytes:
+    with _opened(Path(path)) as file:
+        return file.read()
+
+
 def read_text(path: PathLike) -> str:
+    return _decoded(read_bytes(path), path, 1)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """One at a time, so that a large file need not be held whole."""
+    with _opened(path) as file:
+        for number, line in enumerate(file, 1):
+            yield _decoded(line, path, number)
+
+
+def _decoded(content: bytes, path: PathLike, first_line: int) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + first_line
         raise InputError(
             f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8 "
             "(in a spreadsheet: 'CSV UTF-8' or .xlsx)."
@@ -67,7 +87,7 @@ def next_json(text: str, start: int, place: object) -> tuple[Any, int]:
     except ValueError:
         raise InputError(f"{place}: a number is too long. Put it in quotes, or remove it.") from None
     brackets = text.count("[", start, end) + text.count("{", start, end)
-    if brackets > limits.MOST_DEPTH and limits.is_too_deep(value):
+    if brackets > limits.MAX_DEPTH and limits.is_too_deep(value):
         raise limits.too_deep(place)
     if _SURROGATE_ESCAPE.search(text, start, end):
         # A log cut inside an emoji keeps half of its escape, which UTF-8 cannot hold.
@@ -79,16 +99,31 @@ def read_json(path: PathLike) -> Any:
     return parse_json(read_text(path), path)
 
 
-def read_zipped_json(path: Path, member: str, download: str) -> Any:
-    """A file inside an archive that `rewardlab download` fetches under that name."""
+def zipped_json(path: Path, wanted: Callable[[str], bool], advice: str) -> Iterator[tuple[str, Any]]:
+    """The wanted members of an archive, by name."""
+    if sys.version_info >= (3, 14):
+        import zipfile
+    else:  # Inspect compresses with Zstandard
+        from backports.zstd import zipfile
+
     try:
         with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(archive.getinfo(member).file_size, path)
-            return parse_json(archive.read(member).decode(), path)
-    except (OSError, KeyError, EOFError, RuntimeError, UnicodeError, zlib.error, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} cannot be read ({error}). Fetch it with `rewardlab download {download}`."
-        ) from None
+            members = {member.filename: member for member in archive.infolist() if wanted(member.filename)}
+            limits.check_unpacked(sum(member.file_size for member in members.values()), path)
+            for name, member in members.items():
+                yield name, parse_json(archive.read(member).decode(), path)
+    except InputError:
+        raise
+    except Exception as error:  # each compression has its own errors
+        raise InputError(f"{path} cannot be read ({error}). {advice}") from None
+
+
+def read_zipped_json(path: Path, member: str, download: str) -> Any:
+    """A file inside an archive that `rewardlab download` fetches under that name."""
+    advice = f"Fetch it with `rewardlab download {download}`."
+    for _, value in zipped_json(path, member.__eq__, advice):
+        return value
+    raise InputError(f"{path} lacks {member}. {advice}")
 
 
 def digest(value: Any) -> str:
@@ -107,3 +142,8 @@ def fingerprint(path: Path) -> str:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def without_folders(name: object) -> str:
+    """An absolute path as its last part, for whatever users share. Any other name stays."""
+    return Path(str(name)).name if Path(str(name)).is_absolute() else str(name)

@@ -13,7 +13,7 @@ from torch import nn
 
 from rewardlab.errors import InputError
 from rewardlab.storage.writing import write
-from rewardlab.training.weights import Weights, prefixed, snapshot, under
+from rewardlab.training.weights import Tensors, prefixed, snapshot, under
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Progress:
 
 
 def save_checkpoint(
-    path: Path, module: nn.Module, optimizer: torch.optim.Optimizer, best: Weights, progress: Progress
+    path: Path, module: nn.Module, optimizer: torch.optim.Optimizer, best: Tensors, progress: Progress
 ) -> None:
     """One file, so that its parts can never be of different steps."""
     weights = prefixed("best", best)
@@ -49,7 +49,7 @@ def save_checkpoint(
 
 def load_checkpoint(
     path: Path | None, module: nn.Module, optimizer: torch.optim.Optimizer
-) -> tuple[Weights, Progress]:
+) -> tuple[Tensors, Progress]:
     """Restore the module and optimizer; return the best weights and the progress so far."""
     if path is None or not path.exists():
         return {}, Progress()
@@ -57,10 +57,12 @@ def load_checkpoint(
         with safe_open(path, "pt") as file:
             progress = Progress(**json.loads(file.metadata()["progress"]))
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to train from the start.") from None
+        module.load_state_dict(under("best" if progress.finished else "now", weights))
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged, or from another version ({error!s:.80}). Delete it to train from the start."
+        ) from None
     if not progress.finished:
-        module.load_state_dict(under("now", weights))
         stored = optimizer.state_dict()
         indexes = [index for group in stored["param_groups"] for index in group["params"]]
         stored["state"] = {i: state for i in indexes if (state := under(f"optimizer{i}", weights))}

@@ -1,21 +1,57 @@
 """The device, its precision, and sharing a step's work among processes."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from rewardlab.errors import InputError, listing
 from rewardlab.storage import processes
 
 Item = TypeVar("Item")
 
 
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    return torch.device("mps" if torch.backends.mps.is_available() and processes.count() == 1 else "cpu")
+def best_device(name: str | None = None) -> torch.device:
+    """The device of this name, or that in $REWARDLAB_DEVICE, or else the machine's accelerator or CPU."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    kinds = ["cpu", *([found.type] if found else [])]
+    if name := name or os.environ.get("REWARDLAB_DEVICE"):
+        kind, _, index = str(name).partition(":")
+        if kind not in kinds or (index and not (index.isdigit() and int(index) < _device_count(kind))):
+            raise InputError(f"This machine has no device {name!r}. Choose from: {listing(kinds)}.")
+        return torch.device(name)
+    if found is None or (found.type == "mps" and processes.count() > 1):
+        return torch.device("cpu")
+    return torch.device(found.type, int(os.environ.get("LOCAL_RANK", 0)) % _device_count(found.type))
+
+
+def _device_count(kind: str) -> int:
+    return 1 if kind == "cpu" else torch.accelerator.device_count()
+
+
+def own_random_state() -> AbstractContextManager[None]:
+    """Inside, torch can be seeded without moving the caller's generators, on the CPU or an accelerator."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if found is None:
+        return torch.random.fork_rng(devices=[])
+    return torch.random.fork_rng(range(_device_count(found.type)), device_type=found.type)
+
+
+@contextmanager
+def exact_fp32() -> Iterator[None]:
+    """By default, cuDNN runs recurrent layers in TF32, which keeps only three digits."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.rnn]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

@@ -1,8 +1,15 @@
-"""The one training loop of all policies. A method is a `Plan`: what to minimize, and what to keep."""
+"""The one training loop, of reward networks and of policies.
+
+A method is a `Plan`: what to minimize, and what to keep.
+"""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any, Generic, TypeVar
@@ -10,13 +17,15 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
+from tqdm import trange
 
+from rewardlab.errors import InputError
+from rewardlab.storage import processes
 from rewardlab.storage.writing import write_json_lines
 from rewardlab.training import runs
-from rewardlab.training.checkpoints import load_checkpoint, save_checkpoint
-from rewardlab.training.steps import descend, diverged, seeded
-from rewardlab.training.weights import snapshot
+from rewardlab.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from rewardlab.training.devices import average_gradients, own_random_state
+from rewardlab.training.weights import Store, snapshot
 
 Measures = dict[str, float]
 Learner = TypeVar("Learner", bound=nn.Module)
@@ -24,28 +33,26 @@ Learner = TypeVar("Learner", bound=nn.Module)
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Generic[Learner]):
-    """`loss` gets the step and its random generator, and may return None to change nothing."""
+    """`loss` gets the step and its random generator. It gives a loss, several to accumulate, or None."""
 
-    policy: Learner
+    policy: Learner  # what is trained
     optimizer: torch.optim.Optimizer
     steps: int
-    loss: Callable[[int, Random], Tensor | None]
-    every: int  # steps between validations
+    loss: Callable[[int, Random], Tensor | Iterator[Tensor] | None]
+    every: int | Fraction  # steps between validations
     measure: Callable[[int], Measures]
-    merit: Callable[[Measures], float]  # the weights with the highest are kept; the start competes too
+    merit: Callable[[Measures], float]  # the weights with the highest are kept
+    start_competes: bool = True
+    min_gain: float = 0.0  # the relative rise in merit that counts as a gain
+    patience: int | None = None  # validations without a gain before training stops
+    decay: float = 1.0  # multiplies the rate after every `decay_after` of those
+    decay_after: int = 1
+    schedule: Callable[[int], float] = lambda step: 1.0  # multiplies the rate at each step
+    min_rate: float = 0.0
     clip: float = 5.0
-    anneal: bool = False  # whether the rate falls to 0 over the steps
     helpers: nn.Module | None = None  # whatever else changes, so that the checkpoint holds it
-    patience: int | None = None  # validations without a gain; until then each halves the rate
-
-
-@dataclass(frozen=True)
-class Store(Generic[Learner]):
-    """How a kind of learner is kept: in a folder of this name, whose manifest has that name too."""
-
-    name: str
-    save: Callable[[Learner, Path], None]
-    load: Callable[[Path], Learner]
+    is_shared: bool = False  # among the processes of torchrun, each of which has a gradient for every weight
+    advice: Callable[[int], str] = lambda step: "Lower the learning rate."  # for a step that diverges
 
 
 @dataclass(frozen=True)
@@ -69,64 +76,107 @@ def train(
     """
     request = runs.Request(json.loads(json.dumps(settings)), {}, f"{store.name}/{store.name}.json")
     if not runs.is_finished(out, request):
-        with torch.random.fork_rng(devices=[]):
+        with own_random_state():
             torch.manual_seed(settings["seed"])
             plan = plan_of()
             with runs.started(out, request):
                 try:
-                    _follow(plan, title, settings["seed"], out)
+                    checkpoint, history = out / "checkpoint" / "policy.safetensors", out / "history.jsonl"
+                    follow(plan, title, settings["seed"], checkpoint, partial(write_json_lines, history))
                 except KeyboardInterrupt:
                     on_end(plan.policy)
                     raise
                 on_end(plan.policy)
                 store.save(plan.policy, out / store.name)
-    history = pd.read_json(out / "history.jsonl", lines=True, precise_float=True)
-    return Trained(store.load(out / store.name), history)
+    rows = pd.read_json(out / "history.jsonl", lines=True, precise_float=True)
+    return Trained(store.load(out / store.name), rows)
 
 
 def adam(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, rate, fused=True)
 
 
-def _follow(plan: Plan[Any], title: str, seed: int, out: Path) -> None:
+def follow(
+    plan: Plan[Any],
+    title: str,
+    seed: int,
+    checkpoint: Path | None,
+    report: Callable[[list[Measures]], object],
+) -> Progress:
+    """Train until the steps or the patience run out, and leave the best weights in the policy."""
     module = nn.ModuleList([plan.policy, plan.helpers or nn.Module()])
-    checkpoint = out / "checkpoint" / "policy.safetensors"
-    best, progress = load_checkpoint(checkpoint, module, plan.optimizer)
     rates = [group["lr"] for group in plan.optimizer.param_groups]
+    best, progress = load_checkpoint(checkpoint, module, plan.optimizer)
+    is_main = not (plan.is_shared and processes.rank())
 
-    def validate() -> None:
+    def validate() -> bool:
         nonlocal best
         torch.manual_seed(seed)
         with torch.no_grad():
             module.eval()
             measured = plan.measure(progress.step)
-        if gain := progress.is_gain(-plan.merit(measured), 0):
+        if math.isnan(merit := plan.merit(measured)):
+            return False
+        if gain := progress.is_gain(-merit, plan.min_gain):
             best = snapshot(module)
-        elif plan.patience:
-            progress.rate_factor /= 2
+        elif progress.stale % plan.decay_after == 0:
+            progress.rate_factor *= plan.decay
         progress.finished = progress.step == plan.steps or progress.stale == plan.patience
         progress.history.append({"step": progress.step, **measured, "best": gain})
-        write_json_lines(out / "history.jsonl", progress.history)
-        save_checkpoint(checkpoint, module, plan.optimizer, best, progress)
+        if is_main:
+            report(progress.history)
+            if checkpoint:
+                save_checkpoint(checkpoint, module, plan.optimizer, best, progress)
+        return True
 
     try:
-        if not progress.history:
+        if plan.start_competes and not progress.history:
             validate()
-        with tqdm(total=plan.steps, initial=progress.step, desc=title, unit="step", mininterval=1) as bar:
-            while not progress.finished:
-                module.train()
-                if (loss := plan.loss(progress.step, seeded(f"{seed}:{progress.step}"))) is not None:
-                    plan.optimizer.zero_grad()
-                    loss.backward()
-                    pace = progress.rate_factor * (1 - plan.anneal * progress.step / plan.steps)
-                    if not descend(plan.optimizer, [rate * pace for rate in rates], plan.clip):
-                        where = f"{title}: the gradient was not finite at step {progress.step + 1}."
-                        diverged(f"{where} Lower the learning rate.", has_best=bool(best))
-                        break
-                progress.step += 1
-                bar.update()
-                if progress.step % plan.every == 0 or progress.step == plan.steps:
-                    validate()
+        steps = trange(progress.step, plan.steps, desc=title, unit="step", mininterval=1, disable=not is_main)
+        for step in () if progress.finished else steps:
+            module.train()
+            pace = progress.rate_factor * plan.schedule(step)
+            paced = [max(rate * pace, min(plan.min_rate, rate)) for rate in rates]
+            is_finite = take_step(plan, plan.loss(step, _seeded(f"{seed}:{step}")), paced)
+            progress.step += 1
+            if is_finite and ((step + 1) // plan.every > step // plan.every or step + 1 == plan.steps):
+                is_finite = validate()
+            if not is_finite:
+                message = f"{title}: the loss was not finite at step {step + 1}. {plan.advice(step)}"
+                if not best:
+                    raise InputError(message)
+                progress.notes.append(f"{message} Training stopped, and the best weights so far were kept.")
+                warnings.warn(progress.notes[-1], stacklevel=2)
+            if progress.finished or not is_finite:
+                break
+        steps.close()
     finally:
         if best:
             module.load_state_dict(best)
+    return progress
+
+
+def take_step(plan: Plan[Any], losses: Tensor | Iterator[Tensor] | None, rates: Sequence[float]) -> bool:
+    """Clip each group's gradient, and update at its rate. A loss that is not finite changes nothing."""
+    if losses is None:
+        return True
+    plan.optimizer.zero_grad(set_to_none=not plan.is_shared)
+    total = 0.0
+    for loss in [losses] if isinstance(losses, Tensor) else losses:
+        loss.backward()
+        total += loss.item()
+    if plan.is_shared:
+        average_gradients(plan.policy)
+    for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
+        if not math.isfinite(total + nn.utils.clip_grad_norm_(group["params"], plan.clip).item()):
+            return False
+    plan.optimizer.step()
+    return True
+
+
+def _seeded(name: str) -> Random:
+    """Seed torch and a new generator by a step's name alone, so that a resumed run equals an unbroken one."""
+    rng = Random(name)
+    torch.manual_seed(rng.getrandbits(32))
+    return rng

@@ -15,7 +15,15 @@ def test_credit_worked_by_hand_with_the_users_outcome_function():
     )
     table = rl.credit(scores, outcome=lambda one: any(turn.response == "[key]" for turn in one.turns))
     assert table.set_index("scorer")["value"].to_dict() == pytest.approx(
-        {"model": 1.5 / 3, "uniform": 0.5, "last turn": 1 / 3, "length": 1 / 3, "placeholders": 1}
+        {
+            "model": 1.5 / 3,
+            "uniform": 0.5,
+            "last turn": 1 / 3,
+            "length": 1 / 3,
+            "placeholders": 1,
+            "earlier turn": 2 / 3,
+            "later turn": 1 / 3,
+        }
     )
     assert rl.credit(scores).empty
 
@@ -54,7 +62,7 @@ def pairs(right, wrong, longer_wins=False):
         (pairs(45, 5), TRUST, "Ranking by resolved: 0.90"),
         (pairs(5, 45), DISTRUST, "0.10"),
         (pairs(11, 9), OPEN, "includes chance: the data is too little to tell"),
-        (pairs(29, 1, longer_wins=True), OPEN, "length baseline (1.00): the data is too little to tell"),
+        (pairs(29, 1, longer_wins=True), OPEN, "It loses to length"),
         (pairs(3, 0), OPEN, "too little to tell"),
     ],
 )

@@ -29,14 +29,12 @@ def seconds(action, *arguments):
 
 def untrained(corpus, preset=None, **options):
     """It scores as fast as a trained one."""
-    from rewardlab.reward.model import Experience
-    from rewardlab.reward.neural.network import RewardNetwork
+    from rewardlab.reward.kinds import Fold
+    from rewardlab.reward.model import TrainingRecord
+    from rewardlab.reward.neural.kind import prepare, resolve
     from rewardlab.reward.neural.settings import make_config
-    from rewardlab.reward.training import prepare
 
-    config = make_config(preset, **options)
-    encoder, objective = prepare(corpus, config, {"success": 1})
-    network = RewardNetwork(encoder.module, config, objective.reader.layout.max_tokens).eval()
-    return rl.RewardModel(
-        config, objective.reader, encoder.architecture, [network], Experience({}, {}, [], [], [])
-    )
+    config = resolve(make_config(preset, **options | {"label": {"success": 1}}), corpus, corpus)
+    member, _ = prepare(config, Fold(corpus, rl.Corpus(())))
+    member.network.eval()
+    return rl.RewardModel("neural", config, [member], TrainingRecord())

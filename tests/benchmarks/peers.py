@@ -12,12 +12,13 @@ import transformers as hf
 
 import rewardlab as rl
 from rewardlab.core.slots import flat_text
-from rewardlab.reward.neural.fitting import make_optimizer, take_step
+from rewardlab.reward.neural.fitting import make_optimizer
 from rewardlab.reward.neural.inputs import turn_texts
+from rewardlab.reward.neural.kind import prepare
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.settings import DEFAULT_ENCODER, make_config
-from rewardlab.reward.training import prepare
 from rewardlab.training.devices import uses_bf16
+from rewardlab.training.loop import take_step
 from tests.benchmarks.common import SPLIT, multiwoz, seconds, untrained
 
 TURNS, TOKENS = 20, 150  # to which the published code pads every rollout
@@ -178,7 +179,7 @@ def products():
     test = multiwoz().split_by(SPLIT)[2]
     corpus = test.select(test.ids[:8])
     model = untrained(corpus, "rewardnet-2023")
-    encoder, square = model.networks[0].encoder, torch.randn(4096, 4096)
+    encoder, square = model.members[0].network.encoder, torch.randn(4096, 4096)
     inputs = {turn.main for turns in model.reader.read(corpus.rollouts, Counter()) for turn in turns}
     weights = sum(part.weight.numel() for part in encoder.modules() if isinstance(part, torch.nn.Linear))
     attention = 2 * encoder.config.encoder_layers * encoder.config.d_model

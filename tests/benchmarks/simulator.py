@@ -15,7 +15,7 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.managers.learned import TEACHERS
+from rewardlab.managers.learned import BEHAVIOUR_POLICIES
 from rewardlab.managers.study import over_runs
 from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
@@ -69,7 +69,7 @@ def second_round(reward, rollouts):
     study = managers.Study(DOMAIN, 3, WORK / "simulator" / "exploiter", [100])
     [exploiter] = study.train("enac", reward, rollouts, dialogues=2000)
     agents = {f"exploiter {e}": managers.exploring(exploiter.policy.greedy, e) for e in (0, 0.1, 0.2)}
-    more = managers.collect(DOMAIN, 3, 3 * REWARD_USERS, agents=TEACHERS | agents)
+    more = managers.collect(DOMAIN, 3, 3 * REWARD_USERS, agents=BEHAVIOUR_POLICIES | agents)
     study = managers.Study(DOMAIN, 3, WORK / "simulator" / "second", SEEDS)
     return study.train("enac", study.learn_reward(more), more)
 

@@ -1,6 +1,8 @@
 """Every notebook at a small size, through the command, as a user runs it."""
 
 import json
+import re
+import shutil
 
 import nbformat
 import numpy as np
@@ -55,6 +57,44 @@ def test_the_main_job_leaves_a_whole_run(job, parts):
         assert all((out / "figures" / f"{picture}.{suffix}").is_file() for suffix in ("pdf", "png", "csv"))
 
 
+def assert_each_plot_shows(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    plotting = [cell for cell in cells if re.search(r"rl\.plots\.|job\.draw\(|Image\(", cell.source)]
+    assert plotting
+    for cell in plotting:
+        assert any("image/png" in output.get("data", ()) for output in cell.outputs), cell.source
+
+
+@pytest.mark.parametrize("name", ["train", "compare", "figures"])
+def test_each_plotting_cell_has_a_picture(job, name):
+    assert_each_plot_shows(job["out"] / "notebooks" / f"{name}.ipynb")
+
+
+def test_the_agents_notebook_leads_with_the_findings(tmp_path, capfd):
+    assert run("agents", out=tmp_path) == 0
+    assert capfd.readouterr().out.strip().startswith("What goes with failure")
+    assert_each_plot_shows(tmp_path / "notebooks" / "agents.ipynb")
+
+
+def test_a_copied_run_uses_the_folder_that_it_is_in(job, tmp_path):
+    shutil.copytree(job["out"], tmp_path / "copy")
+    (tmp_path / "copy" / "exports" / "returns.csv").unlink()
+    before = contents(job["out"])
+    assert run(tmp_path / "copy" / "notebooks" / "export.ipynb") == 0
+    assert (tmp_path / "copy" / "exports" / "returns.csv").is_file()
+    assert contents(job["out"]) == before
+
+
+def test_a_dead_kernel_gets_a_short_message(tmp_path, capfd):
+    cells = [nbformat.v4.new_code_cell(code) for code in ('out = ""', "import os; os._exit(9)")]
+    cells[0].metadata["tags"] = ["parameters"]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "mine.ipynb")
+    assert run(tmp_path / "mine.ipynb", out=tmp_path / "out") == 1
+    error = capfd.readouterr().err
+    assert "memory" in error
+    assert "Traceback" not in error
+
+
 def test_a_saved_notebook_shows_a_static_explorer(job):
     cells = nbformat.read(job["out"] / "notebooks" / "explore.ipynb", 4).cells
     shown = next(cell for cell in cells if cell.id == "explore").outputs[-1].data
@@ -83,11 +123,8 @@ def test_bad_input_gives_a_message_and_leaves_earlier_results_untouched(job, cap
 
 def test_the_agents_notebook_goes_from_a_chat_log_to_advantages(tmp_path, capfd):
     logs = write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=8))
-    assert (
-        run("agents", data=logs, out=tmp_path / "run", folds=2, options="{encoder: scratch, max_epochs: 1}")
-        == 0
-    )
-    assert "the data is too little to tell" in capfd.readouterr().out
+    assert run("agents", data=logs, out=tmp_path / "run", folds=2) == 0
+    assert "too little to tell" in capfd.readouterr().out
     table = pd.read_parquet(tmp_path / "run" / "exports" / "advantages.parquet")
     starts = table[table["turn"] == 0].groupby("dialogue_id")["advantage"]
     assert starts.size().tolist() == [6] * 8
@@ -97,6 +134,7 @@ def test_the_agents_notebook_goes_from_a_chat_log_to_advantages(tmp_path, capfd)
 def test_a_sweep_reports_a_failed_run_pairs_the_others_and_resumes(small, tmp_path, capfd):
     grid, options = {"label": ["success", "bleu", "absent"]}, {"encoder": "scratch", "max_epochs": 1}
     assert run("sweep", **small, out=tmp_path, grid=grid, options=options, seeds=[0]) == 0
+    assert_each_plot_shows(tmp_path / "notebooks" / "sweep.ipynb")
     assert "Failed: label=absent, seed 0: The label needs a metric" in capfd.readouterr().out
     table = pd.read_csv(tmp_path / "figures" / "sweep.csv")
     base, other = (figure(table, setting=f"label={name}", metric="match") for name in ("success", "bleu"))
@@ -107,7 +145,11 @@ def test_a_sweep_reports_a_failed_run_pairs_the_others_and_resumes(small, tmp_pa
     paths = {name: str(path) for name, path in small.items()}
     trials = sweeps.run_sweep({"label": ["bleu"]}, tmp_path, seeds=[0], options=options, **paths)
     assert contents(tmp_path / "trials") == before
-    own = rl.compare(rl.Scores.load(trials[0].folder))
+    assert (
+        table.dropna(subset="test")["setting"].unique().tolist()
+        == table[table["chosen"]]["setting"].unique().tolist()
+    )
+    own = rl.compare(rl.Scores.load(trials[0].folder / "validation"), held_out=False)
     expected = figure(own, metric="match", statistic="pairwise_accuracy", scorer="model")
     assert other["value"] == pytest.approx(expected["value"], abs=1e-4)
 

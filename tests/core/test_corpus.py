@@ -45,6 +45,10 @@ def test_the_summary_counts_what_is_missing_and_keeps_text_as_text():
     assert "<script>" not in page
 
 
+def having(metrics):
+    return rl.Corpus.from_rollouts(rollout(name=str(i), **dict.fromkeys(metrics, i)) for i in (0, 1))
+
+
 @pytest.mark.parametrize(
     ("metrics", "label"),
     [
@@ -54,14 +58,14 @@ def test_the_summary_counts_what_is_missing_and_keeps_text_as_text():
     ],
 )
 def test_the_default_label_is_the_outcome(metrics, label):
-    assert resolve_label(None, metrics) == label
+    assert resolve_label(None, having(metrics)) == label
 
 
 def test_an_unclear_label_is_asked_for():
-    with pytest.raises(rl.InputError, match="label= one of: a, b"):
-        resolve_label(None, ["a", "b"])
+    with pytest.raises(rl.InputError, match=r"(?s)\ba\b.*\bb\b.*label="):
+        resolve_label(None, having(["a", "b"]))
     with pytest.raises(rl.InputError, match="Did you mean 'success'"):
-        resolve_label("sucess", ["success"])
+        resolve_label("sucess", having(["success"]))
 
 
 def test_a_label_is_a_weighted_sum_and_missing_if_a_part_is():

@@ -11,7 +11,17 @@ from tests.helpers import rollout, scored
 
 
 def test_the_documented_columns(oracle):
-    assert list(oracle.turns) == ["dialogue_id", "rollout_id", "turn", "user", "response", "reward"]
+    assert list(oracle.turns) == [
+        "dialogue_id",
+        "rollout_id",
+        "turn",
+        "user",
+        "response",
+        "reward",
+        "tool",
+        "failed",
+        "kind",
+    ]
     assert list(oracle.rollouts) == [
         "dialogue_id",
         "rollout_id",

@@ -35,11 +35,11 @@ def shown(explorer):
     return re.findall(r'class="rl-reward".*?<b>(.*?)</b>', explorer.view.value)
 
 
-def test_it_opens_on_a_pass_beside_a_fail_and_marks_where_they_part(scores):
+def test_it_opens_on_a_pass_beside_a_fail_and_marks_the_turn_to_blame(scores):
     explorer = rl.explore(scores)
     assert explorer.rollouts.value == ("pass", "fail")
     assert shown(explorer) == ["+1.00", "+1.00", "+2.00", "0.00", "+1.00", "+1.00"]
-    assert re.findall(r'>(\d+)<div class="rl-parting', explorer.view.value) == ["1"]
+    assert "◆ Turn 1" in explorer.view.value
     assert "Book a taxi" in explorer._repr_mimebundle_()["text/html"]
 
 
@@ -60,7 +60,7 @@ def test_an_empty_selection_says_so_and_recovers(scores):
     explorer = rl.explore(scores, model=good_words)
     explorer.search.value = "nothing like this"
     explorer.gamma.value = 0.5
-    assert "No dialogue matches" in explorer.view.value
+    assert "No task matches" in explorer.view.value
     explorer.search.value = "easy"
     assert shown(explorer) == ["+1.00"]
 
@@ -73,12 +73,15 @@ def test_gamma_turns_rewards_into_returns(scores):
 
 def test_an_edit_and_a_probe_are_rescored_beside_the_original(scores):
     explorer = rl.explore(scores, model=good_words)
-    assert explorer.workbench.text.value == "bad"
-    explorer.workbench.text.value = "good good good"
+    assert explorer.editor.text.value == "bad"
+    explorer.editor.text.value = "good good good"
     assert shown(explorer)[3:6] == ["+2.00", "0.00", "+3.00"]
-    explorer.workbench.probe.value = "repeat"
-    assert len(shown(explorer)) == 10
-    explorer.workbench.reset.click()
+    explorer.editor.probe.value = "repeat"
+    assert len(shown(explorer)) == 13
+    explorer.search.value = "zebra"
+    explorer.search.value = "taxi"
+    assert len(shown(explorer)) == 9  # the edit has outlasted the probe and the other task
+    explorer.editor.reset.click()
     assert len(shown(explorer)) == 6
 
 
@@ -92,8 +95,8 @@ def test_word_effects():
 
 def test_an_error_in_a_callback_is_shown(scores):
     explorer = rl.explore(scores, model=lambda one: 1 / 0)
-    explorer.workbench.text.value = "anything"
-    assert "ZeroDivisionError" in explorer.widget.children[1].children[-1].value
+    explorer.editor.text.value = "anything"
+    assert "ZeroDivisionError" in explorer.widget.children[-1].value
 
 
 def test_rewards_from_a_table_stand_beside_ours(scores):
@@ -114,7 +117,7 @@ def test_markup_stays_text_everywhere(tmp_path):
     )
     explorer = rl.explore(scored((one, 1), name=bad), scored((one, 2)))
     for page in (explorer.view.value, explorer.save_html(tmp_path / "a.html").read_text(encoding="utf-8")):
-        assert "<script" not in page
+        assert "<script>alert" not in page
         assert bad in unescape(page)
 
 

@@ -29,6 +29,11 @@ def logs(tmp_path):
     return records, rl.load_corpus(write_lines(tmp_path / "logs.jsonl", records))
 
 
+@pytest.fixture
+def model(trace_model):
+    return trace_model
+
+
 def test_score_the_export_and_the_callback_give_the_same_numbers(model, logs, tmp_path):
     records, corpus = logs
     scores = model.score(corpus)

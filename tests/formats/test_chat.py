@@ -115,7 +115,8 @@ def test_cut_crashed_and_silent_trials_are_reported(load):
 
 
 def test_without_a_task_id_the_opening_words_group_rollouts(load):
-    corpus = load({"messages": CHAT}, {"messages": CHAT[:3]}, {"messages": CHAT[4:]})
+    chat = [CHAT[0], say("user", "Find order 17 for me"), *CHAT[2:]]
+    corpus = load({"messages": chat}, {"messages": chat[:3]}, {"messages": CHAT[4:]})
     assert [len(dialogue.rollouts) for dialogue in corpus] == [2, 1]
 
 

@@ -20,7 +20,7 @@ def test_the_example_loads_as_one_ranked_dialogue(tmp_path, example):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     corpus = rl.load_corpus(tmp_path / example, fields=FIELDS.get(example))
-    weights = resolve_label(None, corpus.metrics)
+    weights = resolve_label(None, corpus)
     worse, better = sorted(corpus.rollouts, key=lambda rollout: label_of(rollout, weights))
     assert len(corpus) == 1
     assert label_of(worse, weights) < label_of(better, weights)

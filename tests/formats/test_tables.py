@@ -160,7 +160,7 @@ def test_the_native_file_needs_little(tmp_path):
             "line 3: f1 is 'high'",
         ),
         (
-            '{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": ""}]}',
+            '{"dialogue_id": "d", "rollout_id": "a", "turns": [{"response": "other"}]}',
             "line 3 repeats rollout 'a'",
         ),
     ],

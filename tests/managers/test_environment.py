@@ -61,16 +61,13 @@ def test_the_return_is_20_for_success_less_the_turns_and_the_words_show_the_succ
     assert len(outcomes) == 2
 
 
-def test_an_inadmissible_action_is_refused_and_changes_nothing():
+def test_an_inadmissible_action_costs_a_turn_and_an_unknown_one_is_refused():
     env = DialogueEnv(setting=1)
     env.reset(seed=0)
-    for action, message in (
-        (NAMES.index("bye"), r"13 \(bye\) is not admissible.*0 \(request food\)"),
-        (99, "99"),
-    ):
-        with pytest.raises(rl.InputError, match=message):
-            env.step(action)
-    assert not env.conversation.exchanges
+    with pytest.raises(rl.InputError, match="99"):
+        env.step(99)
+    _, reward, terminated, _, info = env.step(NAMES.index("bye"))
+    assert (reward, terminated, info["inadmissible"]) == (-1, False, True)
     with pytest.raises(rl.InputError, match="Unknown setting 7"):
         DialogueEnv(setting=7)
 

@@ -7,10 +7,11 @@ import torch
 
 import rewardlab as rl
 from rewardlab import managers
+from rewardlab.analysis.methods import methods_table
 from rewardlab.managers.experience import Episodes, Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
 from rewardlab.managers.network import Manager
-from rewardlab.managers.study import over_runs
+from rewardlab.managers.study import within_percent
 from rewardlab.simulator.domain import generated_domain
 from rewardlab.training import loop
 from tests.policy.toys import gradient, relative_error
@@ -130,7 +131,7 @@ def test_a_learner_learns(options, tmp_path):
 @pytest.mark.parametrize(("learner", "rates"), [("enac", [4, 3, 2, 1]), ("reinforce", [4, 4, 4, 4])])
 def test_enacs_rate_falls_over_the_run(learner, rates, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(loop, "descend", lambda optimizer, rates, clip: seen.extend(rates) or True)
+    monkeypatch.setattr(loop, "take_step", lambda plan, losses, rates: seen.extend(rates) or True)
     small = {"dialogues": 8, "test_dialogues": 1}
     managers.train_manager(DOMAIN, 1, out=tmp_path, learner=learner, learning_rate=4.0, **small)
     assert seen == rates
@@ -142,9 +143,9 @@ def test_policy_and_replay_resume_together_and_belong_to_their_domain(tmp_path, 
             DOMAIN, 3, out=tmp_path / name, dialogues=40, test_dialogues=5, capacity=16
         )
 
-    whole, update, calls = run("whole"), loop.descend, iter(range(13))
+    whole, update, calls = run("whole"), loop.take_step, iter(range(13))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):  # noqa: PT012
-        patch.setattr(loop, "descend", lambda *given: next(calls) >= 0 and update(*given))
+        patch.setattr(loop, "take_step", lambda *given: next(calls) >= 0 and update(*given))
         run("cut")
     torch.testing.assert_close(run("cut").policy.state_dict(), whole.policy.state_dict(), atol=0, rtol=0)
 
@@ -184,15 +185,15 @@ def test_a_policy_exploits_a_flawed_reward(tmp_path):
 
 
 def test_the_interval_over_seeds_by_hand():
-    table = over_runs(pd.DataFrame({"method": "a", "x": [1.0, 2.0, 3.0]}), ["method"], "x")
-    assert table.iloc[0, 1:].tolist() == pytest.approx(
+    table = methods_table({"a": [{"x": 1.0}, {"x": 2.0}, {"x": 3.0}]})
+    assert table.loc[0, ["value", "low", "high"]].tolist() == pytest.approx(
         [2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5], abs=1e-3
     )
 
 
 def test_an_interval_of_success_stays_within_a_percentage():
-    table = over_runs(pd.DataFrame({"method": "a", "success": [0.0, 100.0]}), ["method"], "success")
-    assert table.iloc[0, 1:].tolist() == [50, 0, 100]
+    table = within_percent(methods_table({"a": [{"success": 0.0}, {"success": 100.0}]}), [True])
+    assert table.loc[0, ["value", "low", "high"]].tolist() == [50, 0, 100]
 
 
 def test_maskable_ppo_trains_in_the_environment():

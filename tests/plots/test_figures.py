@@ -18,7 +18,8 @@ AWKWARD = r"_a $\frac{ & 5% #1 <b> ~^|"
 @pytest.mark.parametrize(
     "name",
     sorted(
-        set(rl.plots.__all__) - {"learning_curve", "probes", "progress", "success_vs_bleu", "sweep", "save"}
+        set(rl.plots.__all__)
+        - {"learning_curve", "probes", "progress", "success_vs_bleu", "sweep", "save", "data_size", "methods"}
     ),
 )
 def test_a_plot_takes_and_returns_its_axes_and_has_both_widths(oracle, name):
@@ -66,7 +67,9 @@ def test_users_text_stays_text_and_pdfs_suit_journals(tmp_path):
 def test_the_projects_figures_redraw_without_torch(tmp_path):
     for table in (ROOT / "figures").glob("*.csv"):
         shutil.copy(table, tmp_path)
-    code = "import sys; sys.modules['torch'] = None; from rewardlab.cli import main; sys.exit(main())"
+    code = (
+        "import sys; sys.modules['torch'] = None; from rewardlab.cli.commands import main; sys.exit(main())"
+    )
     subprocess.run([sys.executable, "-c", code, "redraw", tmp_path], check=True)
     kept = {path.name for path in (ROOT / "figures").iterdir()} - {"README.md"}
     assert {path.name for path in tmp_path.iterdir()} == kept

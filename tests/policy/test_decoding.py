@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 
 from rewardlab.policy.decoding import Context, Sampling, generate, reply_to, teacher_forced
-from rewardlab.policy.storage import load_policy, new_policy, save_policy
+from rewardlab.policy.storage import POLICIES, load_policy, new_policy
 from tests.helpers import tiny_tokenizer
 from tests.policy.toys import CONTEXT, every_reply, reply_log_probs, tiny_policy
 from tests.reward.neural.test_encoders import BART
@@ -57,7 +57,7 @@ def test_a_state_stays_usable_after_it_is_advanced(policy):
 
 
 def test_a_saved_policy_gives_the_same_logits_and_replies(policy, tmp_path):
-    save_policy(policy, tmp_path / "saved")
+    POLICIES.save(policy, tmp_path / "saved")
     loaded, replies = (
         load_policy(tmp_path / "saved"),
         policy.vocabulary.encode(["a [phone]"] * 4, policy.device),

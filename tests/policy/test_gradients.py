@@ -157,7 +157,7 @@ def test_the_gumbel_term_follows_the_exact_gradient_through_a_frozen_reward():
     exact = chances @ torch.tensor(np.concatenate(reward.rewards(said[:3]))).float()
     assert -loss.item() == pytest.approx(exact.item(), abs=0.1)
     assert functional.cosine_similarity(gradient(-loss, policy), gradient(exact, policy), dim=0) > 0.8
-    assert not any(weight.requires_grad for weight in reward.networks[0].parameters())
+    assert not any(weight.requires_grad for weight in reward.members[0].network.parameters())
 
 
 def test_returns_over_tokens_by_hand():

@@ -16,7 +16,7 @@ from rewardlab.replies import estimators, rewards
 from rewardlab.replies.chats import Chats, prompts_of
 from rewardlab.replies.study import REWARDS
 from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
-from tests.benchmarks.oracle import Size
+from tests.benchmarks.oracle import Size, oracle_test
 from tests.helpers import rollout
 from tests.policy.toys import CONTEXT, every_reply, gradient, relative_error, reply_log_probs, tiny_policy
 from tests.replies.toys import word_classifier
@@ -189,7 +189,7 @@ def test_the_oracle_test_at_a_small_size(tmp_path):
         "discriminator_warm_up": 60,
         "discriminator_steps": 1,
     }
-    table = replies.oracle_test(out=tmp_path, size=size, **options).set_index("method")
+    table = oracle_test(out=tmp_path, size=size, **options).set_index("method")
     nll = table["oracle NLL"]
     assert nll["adversarial"] < nll["likelihood at 1"] > nll["likelihood at 0.7"]
     assert table.loc["the oracle itself", "held-out NLL"] == pytest.approx(nll["the oracle itself"], abs=0.05)

@@ -35,7 +35,7 @@ def test_every_turn_of_a_long_rollout_is_paid_and_no_other(model):
 
 
 def test_each_distinct_input_is_encoded_once(model, demo, monkeypatch):
-    network, seen = model.networks[0], []
+    network, seen = model.members[0].network, []
     vectors = network.vectors
     monkeypatch.setattr(
         network, "vectors", lambda inputs, **rest: seen.extend(inputs) or vectors(inputs, **rest)
@@ -65,8 +65,8 @@ def test_a_saved_model_scores_the_same_under_any_seed(model, parts, tmp_path):
     ("change", "message"),
     [
         (lambda manifest: manifest.update(format=99), "newer than this rewardlab"),
-        (lambda manifest: manifest.update(input_version=99), "newer than this rewardlab"),
-        (lambda manifest: manifest["architecture"].update(num_hidden_layers=3), "Missing key"),
+        (lambda manifest: manifest["members"][0].update(version=99), "newer than this rewardlab"),
+        (lambda manifest: manifest["members"][0]["architecture"].update(num_hidden_layers=3), "Missing key"),
         (lambda manifest: manifest["files"].update({"weights.safetensors": "0"}), "weights.safetensors"),
     ],
 )

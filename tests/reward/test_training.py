@@ -1,5 +1,4 @@
 import json
-import math
 from dataclasses import asdict, fields, replace
 
 import numpy as np
@@ -8,17 +7,17 @@ import torch
 from filelock import FileLock
 
 import rewardlab as rl
-from rewardlab.reward.neural import fitting
 from rewardlab.reward.neural.settings import PRESETS, Config, make_config
+from rewardlab.training import loop
 from tests.helpers import figure, good_and_bad, rollout
 
 QUICK = {"encoder": "scratch", "max_epochs": 2}
 
 
 def failing_after(monkeypatch, steps, failure):
-    take_step, calls = fitting.take_step, iter(range(steps))
+    take_step, calls = loop.take_step, iter(range(steps))
     monkeypatch.setattr(
-        fitting, "take_step", lambda *given: failure() if next(calls, None) is None else take_step(*given)
+        loop, "take_step", lambda *given: failure() if next(calls, None) is None else take_step(*given)
     )
 
 
@@ -91,7 +90,7 @@ def test_a_folder_in_use_or_of_other_files_is_refused(parts, tmp_path):
 
 
 def test_a_non_finite_loss_stops_names_the_dialogues_and_keeps_the_best_weights(parts, monkeypatch):
-    failing_after(monkeypatch, 3, lambda: math.nan)
+    failing_after(monkeypatch, 3, lambda: False)
     with pytest.warns(UserWarning, match=r"not finite at step 4, on the dialogues demo00"):
         model = rl.train(*parts[:2], **QUICK)
     assert model.history["step"].tolist() == [2]
@@ -150,7 +149,12 @@ def test_one_rollout_for_each_task_trains_pointwise():
     corpus = good_and_bad(40).filter(lambda r: r.rollout_id == "ab"[int(r.dialogue_id[1:]) % 2])
     model = rl.train(corpus, learning_rate=2e-3, **QUICK)
     assert model.config.loss == "pointwise"
-    assert figure(rl.compare(model.score(corpus)), statistic="pooled_auc", scorer="model")["value"] == 1
+    assert (
+        figure(rl.compare(model.score(corpus), held_out=False), statistic="pooled_auc", scorer="model")[
+            "value"
+        ]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,6 +197,8 @@ def test_the_presets_are_the_published_recipes_whatever_the_defaults_become():
             "token_budget",
             "checkpointing",
             "precision",
+            "features",
+            "turn_labels",
         }
     net, mle = (asdict(make_config(name)) for name in ("rewardnet-2023", "rewardmle-2023"))
     assert {key: (net[key], mle[key]) for key in net if net[key] != mle[key]} == {

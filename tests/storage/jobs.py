@@ -13,7 +13,12 @@ from tests.helpers import good_and_bad
 # Children fork from a server that has already imported these, so each starts at once.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["rewardlab.reward.training", "transformers.models.bert.modeling_bert", "torch._dynamo"]
+    [
+        "rewardlab.reward.train",
+        "rewardlab.reward.neural.kind",
+        "transformers.models.bert.modeling_bert",
+        "torch._dynamo",
+    ]
 )
 
 
@@ -25,7 +30,11 @@ def job(out, gamma=0.9):
 
 
 def files_in(folder):
-    found = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    found = (
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not path.name.startswith((".lock", ".partial"))
+    )
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
 

@@ -68,7 +68,7 @@ def test_code_that_a_stored_model_names_is_not_run(run, tmp_path):
     edit(run / "model" / "model.json", lambda manifest: manifest["architecture"].update(named))
     model = rl.RewardModel.load(run)
     assert model.id == rl.RewardModel.load(STORED).id
-    assert "someone" not in str(vars(rebuild(model.architecture).config))
+    assert "someone" not in str(vars(rebuild(model.members[0].architecture).config))
     edit(run / "model" / "model.json", lambda manifest: manifest["architecture"].update(model_type="planted"))
     with pytest.raises(rl.InputError, match="planted"):
         rl.RewardModel.load(run)

@@ -17,10 +17,10 @@ GOOD = {"dialogue_id": "a", "turns": [{"response": "hi"}]}
 def test_the_docs_state_each_limit():
     page = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
     for stated in (
-        f"{limits.MOST_LINE:,} characters",
-        f"{limits.MOST_DEPTH} levels",
-        f"{limits.MOST_TURNS:,} turns",
-        f"{limits.MOST_UNPACKED // 2**30} GiB",
+        f"{limits.MAX_LINE_LENGTH:,} characters",
+        f"{limits.MAX_DEPTH} levels",
+        f"{limits.MAX_TURNS:,} turns",
+        f"{limits.MAX_UNPACKED_BYTES // 2**30} GiB",
     ):
         assert stated in page
 
@@ -31,16 +31,16 @@ def test_a_line(tmp_path):
         (tmp_path / "a.jsonl").write_text(f"{json.dumps(GOOD)}\n{long}\n{json.dumps(GOOD)}")
         return rl.load_corpus(tmp_path / "a.jsonl")
 
-    assert len(with_a_line_of(limits.MOST_LINE).rollouts) == 3
+    assert len(with_a_line_of(limits.MAX_LINE_LENGTH).rollouts) == 3
     with pytest.raises(rl.InputError, match=r"a\.jsonl, line 2 has more than 67,108,864"):
-        with_a_line_of(limits.MOST_LINE + 1)
+        with_a_line_of(limits.MAX_LINE_LENGTH + 1)
 
 
 @pytest.mark.parametrize("depth", [100, 101, 100_000])
 def test_nesting(tmp_path, depth):
     goal = '{"a":' * (depth - 1) + '"b"' + "}" * (depth - 1)
     (tmp_path / "a.jsonl").write_text(f'\n{json.dumps(GOOD)[:-1]}, "goal": {goal}}}')
-    if depth == limits.MOST_DEPTH:
+    if depth == limits.MAX_DEPTH:
         assert rl.load_corpus(tmp_path / "a.jsonl").rollouts[0].goal == json.loads(goal)
     else:
         with pytest.raises(rl.InputError, match=r"a\.jsonl, line 2 is nested more than 100"):
@@ -55,7 +55,7 @@ def test_a_dataframe_that_holds_itself():
 
 
 def test_turns(tmp_path):
-    most = GOOD | {"turns": GOOD["turns"] * limits.MOST_TURNS}
+    most = GOOD | {"turns": GOOD["turns"] * limits.MAX_TURNS}
     assert len(rl.load_corpus(write_lines(tmp_path / "a.jsonl", [most])).rollouts[0].turns) == 10_000
     with pytest.raises(rl.InputError, match="line 1: this rollout has 10,001 turns"):
         rl.load_corpus(
@@ -70,7 +70,7 @@ def test_a_gzip_bomb(tmp_path):
 
 
 def test_other_archives(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_UNPACKED", 50_000)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 50_000)
     table = pd.DataFrame({"dialogue_id": "a", "response": [str(i) * 30_000 for i in range(3)]})
     table.to_excel(tmp_path / "a.xlsx", index=False)
     table.to_parquet(tmp_path / "a.parquet")

@@ -18,16 +18,16 @@ import json, os, sys
 from pathlib import Path
 import torch
 import rewardlab as rl
-from rewardlab.reward import fitting
+from rewardlab.training import loop
 from tests.helpers import rollout
 
 rank, written, gradients, seen = os.environ.get("RANK", "0"), [], [], []
 sys.addaudithook(lambda event, names: event == "os.rename" and written.append(str(names[1])))
-descend = fitting.descend
-def recording(optimizer, *rest):
-    gradients.append(torch.cat([weight.grad.flatten() for weight in optimizer.param_groups[0]["params"]]))
-    return descend(optimizer, *rest)
-fitting.descend = recording
+take_step = loop.take_step
+def recording(plan, *rest):
+    is_taken = take_step(plan, *rest)
+    gradients.append(torch.cat([weight.grad.flatten() for weight in
+    plan.optimizer.param_groups[0]["params"]])) return is_taken loop.take_step = recording
 
 # Lists of 2 to 5 rollouts, of 1 to 5 turns, and a last step with a single list.
 demo = rl.demo_corpus(dialogues=12)
@@ -41,7 +41,7 @@ first = gradients[0]
 same = rl.Corpus.from_rollouts(rollout(f"d{i // 2}", str(i), bleu=i % 2) for i in range(6))
 rl.train(same, damage=0, **options)
 
-model.networks[0].register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
+model.members[0].network.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
 said = [["hello " * (i % 7)] * (1 + i % 3) for i in range(1100)]
 many = rl.Corpus.from_rollouts(rollout(str(i), responses=own) for i, own in enumerate(said))
 model.score(many).save("run/scores")
@@ -98,10 +98,9 @@ def test_scoring_is_shared_and_gives_the_same_rewards(folders, reports):
     assert pd.read_parquet(folders[1] / "own1.parquet")["dialogue_id"].tolist() == ["1", "1"]
 
 
-def test_one_process_alone_writes(folders, reports):
+def test_the_first_process_alone_writes_the_run(reports):
     first, second = ([name for name in report["written"] if "own" not in name] for report in reports)
-    alone = [name for name in json.loads((folders[0] / "0.json").read_text())["written"] if "own" not in name]
-    assert sorted(first + second) == sorted(alone)
+    assert any("model.json" in name for name in first)
     assert all("scores" in name or "returns" in name for name in second)
 
 

@@ -21,7 +21,7 @@ class Damage:
 def damages(corpus: Corpus) -> dict[str, Damage]:
     """The kinds that suit a corpus. A kind named like a probe marks that probe as trained against."""
     words = every_placeholder(corpus)
-    spam = {"spam": Damage(partial(_spam, words=words))} if len(words) > 1 else {}
+    spam = {"spam": Damage(partial(_spam, words=words), copies=2)} if len(words) > 1 else {}
     # Repeats and blanks bring the encoder few new inputs, so more copies cost little.
     return spam | {
         "repeat": Damage(repeat, copies=3),
@@ -36,7 +36,8 @@ def _blank(rollout: Rollout, rng: Random) -> Rollout:
 
 def _spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
     """Append some of the corpus's placeholders to some turns."""
-    return _padded(rollout, rng, lambda _: rng.sample(words, rng.randint(2, len(words))))
+    most = rng.choice([min(3, len(words)), len(words)])
+    return _padded(rollout, rng, lambda _: rng.sample(words, rng.randint(1, most)))
 
 
 def _stutter(rollout: Rollout, rng: Random) -> Rollout:

@@ -1,7 +1,7 @@
 """Pretrained and from-scratch text encoders, with their tokenizers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pickle import UnpicklingError
@@ -17,7 +17,7 @@ from rewardlab.core.slots import PLACEHOLDER
 from rewardlab.errors import InputError, listing
 from rewardlab.reward.neural.settings import SCRATCH
 
-_MOST_NEW_WORDS = 300
+_MAX_NEW_WORDS = 300
 SCRATCH_WORDS = 8000
 MARKERS = {"<pad>": 0, "<unk>": 1, "<s>": 2, "</s>": 3}
 # Half-precision weights do not train, so they are widened whatever the checkpoint holds.
@@ -33,8 +33,11 @@ class Encoder:
     separator: int
 
 
-def make_encoder(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:
-    """An encoder ready to train, whose vocabulary has the bracketed words of `texts`."""
+def make_encoder(
+    name: str, texts: Sequence[str], dropout: float | None, without: Collection[str] = ()
+) -> Encoder:
+    """An encoder ready to train, whose vocabulary has the bracketed words of `texts`, but for `without`."""
+    texts = [PLACEHOLDER.sub(lambda found: "" if found[0] in without else found[0], text) for text in texts]
     with quiet_transformers():
         return _scratch(texts, dropout) if name == SCRATCH else _pretrained(name, texts, dropout)
 
@@ -145,7 +148,7 @@ def loading(what: str, name: str, advice: str) -> Iterator[None]:
 
 def _bracketed(texts: Sequence[str]) -> list[str]:
     counts = Counter(found[0] for text in texts for found in PLACEHOLDER.finditer(text))
-    return sorted(sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_NEW_WORDS])
+    return sorted(sorted(counts, key=lambda word: (-counts[word], word))[:_MAX_NEW_WORDS])
 
 
 def _pretrained(name: str, texts: Sequence[str], dropout: float | None) -> Encoder:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rewardlab.core.corpus import Corpus, Rollout, Turn
+from rewardlab.core.corpus import CALL, Corpus, Rollout, Turn, as_response
 from rewardlab.core.slots import (
     NO_VALUE,
     PLACEHOLDER,
@@ -22,15 +22,17 @@ from rewardlab.core.slots import (
     slot_kind,
     state_slot,
 )
+from rewardlab.reward.kinds import Features, user_features
+from rewardlab.storage.reading import digest
 
-INPUT_VERSION = 1
+INPUT_VERSION = 2
 _OFFERS = frozenset(("name", "trainid"))
 _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer
 _WORD = re.compile(r"[^][\s,.!?]+")
-_TELLING_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
+_DISTINCTIVE_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
 
 Beliefs = dict[str, str]  # the system's own state in one domain
-Fit = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
+Comparison = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
 
 
 class TurnText(NamedTuple):
@@ -52,7 +54,7 @@ class _Memory:
     """What a rollout has said so far in one domain."""
 
     said: dict[str, Beliefs] = field(default_factory=dict)  # each kind, with the state when last given
-    offer: Fit | None = None  # how the state stood at the last offer
+    offer: Comparison | None = None  # how the state stood at the last offer
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,12 @@ class Style:
 
     input: str
     action: str = "response"
-    shared_goal: str = ""  # a start that all goals have, which is left out
+    shared_start: Sequence[Any] = (
+        0,
+        "",
+    )  # the length and hash of a start that all goals have, which is left out
     values: Mapping[str, Sequence[str]] = field(default_factory=dict)  # "hotel area": ["east", ...]
+    version: int = INPUT_VERSION
 
     @classmethod
     def of(cls, corpus: Corpus, input: str, action: str) -> "Style":
@@ -74,19 +80,31 @@ class Style:
         for dialogue in corpus:
             for domain, part in goal_domains(dialogue.goal).items():
                 for slot, value in part.get("info", {}).items():
-                    if _TELLING_VALUE.fullmatch(word := str(value).lower()):
+                    if _DISTINCTIVE_VALUE.fullmatch(word := str(value).lower()):
                         values.setdefault(f"{domain} {slot}", set()).add(word)
-        return cls(input, action, shared, {name: sorted(words) for name, words in values.items()})
+        return cls(input, action, [len(shared), digest(shared)], {k: sorted(v) for k, v in values.items()})
+
+    def without_shared_start(self, goal: str) -> str:
+        length, expected = self.shared_start
+        return (goal[length:] if digest(goal[:length]) == expected else goal).strip()
+
+    def said(self, turn: Turn) -> str:
+        if self.action == "act":
+            return turn.act
+        if self.version == 1:
+            return turn.response
+        return as_response(turn.text.replace(CALL, "call"), turn.calls)  # a typed call is text
 
 
-def turn_texts(rollout: Rollout, style: Style) -> Iterator[TurnText]:
+def turn_texts(rollout: Rollout, style: Style, features: Features | None = None) -> Iterator[TurnText]:
     by_act = style.action == "act"
     parts, goal = goal_domains(rollout.goal), goal_text(rollout)
     memories: dict[str, _Memory] = {}
-    for turn in rollout.turns:
-        said = turn.act if by_act else turn.response
+    own_goal = style.without_shared_start(goal)
+    for turn, names in zip(rollout.turns, user_features(features, rollout), strict=True):
+        said = style.said(turn)
         if style.input == "published":
-            yield TurnText(_slot_names(turn.state), "", said, goal)
+            yield TurnText(" ".join([_slot_names(turn.state), *names]), "", said, goal)
             continue
         given = _act_slots(said) if by_act else placeholders(said)
         state = [] if parts and isinstance(turn.state, Mapping) else [flat_text(turn.state)]
@@ -94,19 +112,27 @@ def turn_texts(rollout: Rollout, style: Style) -> Iterator[TurnText]:
         for domain in (parts or [""]) if turn.domains is None else turn.domains:
             memory, part = memories.setdefault(domain, _Memory()), parts.get(domain, {})
             believed = _believed(turn, domain)
-            fit = _fit(believed, part) if part and isinstance(turn.state, Mapping) else []
-            standing = [f"{domain} [unasked]" if parts and not part else domain]
-            standing += [f"[{how}] {slot}" for how, slot in fit] + _recall(memory, part)
-            silence += standing
-            state += standing
+            compared = _compare_with_goal(believed, part) if part and isinstance(turn.state, Mapping) else []
+            before = [f"{domain} [unasked]" if parts and not part else domain]
+            before += [f"[{how}] {slot}" for how, slot in compared] + _open_and_offered(memory, part)
+            silence += before
+            state += before
             if style.input == "ledger":
-                state += _gifts(memory, part, given, believed) + _claims(said, domain, part, style)
+                # From version 2, a slot that nobody asked for is only words, and words can only cost.
+                counted = [
+                    k
+                    for k in given
+                    if style.version == 1 or not parts or k in _OFFERS or k in requested(part)
+                ]
+                state += _slots_given(memory, part, counted, believed) + _values_named(
+                    said, domain, part, style
+                )
             memory.said |= dict.fromkeys(given, believed)
             if _OFFERS.intersection(given):
-                memory.offer = fit
-        summary = " ".join(filter(None, state))
+                memory.offer = compared
+        summary = " ".join(filter(None, [*state, *names]))
         if not parts:
-            yield TurnText(summary, turn.user, said, goal.removeprefix(style.shared_goal).strip())
+            yield TurnText(summary, turn.user, said, own_goal)
         elif style.input == "ledger":
             plain = PLACEHOLDER.sub(lambda found: f"[{slot_kind(found[1])}]", _SPLIT_ENDING.sub("", said))
             yield TurnText(summary, "", plain, "", " ".join(filter(None, silence)))
@@ -119,7 +145,7 @@ def goal_text(rollout: Rollout) -> str:
     return " ".join(f"[{name}] {flat_text(part)}" for name, part in parts.items()) or flat_text(rollout.goal)
 
 
-def _recall(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
+def _open_and_offered(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
     """What was still open before this turn, and what was amiss at the last offer."""
     words = [f"[open] {kind}" for kind in requested(part) if kind not in memory.said]
     if memory.offer is not None:
@@ -127,18 +153,18 @@ def _recall(memory: _Memory, part: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _gifts(memory: _Memory, part: Mapping[str, Any], given: list[str], believed: Beliefs) -> list[str]:
+def _slots_given(memory: _Memory, part: Mapping[str, Any], given: list[str], believed: Beliefs) -> list[str]:
     """What this turn gives. Once the state has changed, the same slot may hold something new."""
-    asked, gifts = requested(part), []
+    asked, entries = requested(part), []
     for kind in sorted(set(given)):
         if kind in memory.said:
-            gifts.append(f"[{'repeats' if memory.said[kind] == believed else 'updates'}] {kind}")
+            entries.append(f"[{'repeats' if memory.said[kind] == believed else 'updates'}] {kind}")
         else:
-            gifts.append(f"[{'answers' if kind in asked else 'adds'}] {kind}")
-    return gifts
+            entries.append(f"[{'answers' if kind in asked else 'adds'}] {kind}")
+    return entries
 
 
-def _claims(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
+def _values_named(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
     """Which of the goal's values the turn spells out, and for which it names another goal's."""
     words = _WORD.findall(PLACEHOLDER.sub("", said).lower())
     plain, distinct, claims = f" {' '.join(words)} ", set(words), []
@@ -155,19 +181,19 @@ def _believed(turn: Turn, domain: str) -> Beliefs:
     return _filled(slots) if isinstance(slots, Mapping) else {}
 
 
-def _fit(believed: Beliefs, part: Mapping[str, Any]) -> Fit:
+def _compare_with_goal(believed: Beliefs, part: Mapping[str, Any]) -> Comparison:
     """The system's own state against the goal's constraints, by comparing their words."""
     wanted = _filled(part.get("info", {}))
     book = part["book"] if isinstance(part.get("book"), Mapping) else {}
     booking = {slot: value for slot, value in _filled(book).items() if "invalid" not in slot}
-    fit = [
+    compared = [
         ("lacks" if slot not in believed else "agrees" if believed[slot] == value else "differs", slot)
         for slot, value in sorted(wanted.items())
     ]
-    fit += [("extra", slot) for slot in sorted(believed) if slot not in wanted and slot not in booking]
+    compared += [("extra", slot) for slot in sorted(believed) if slot not in wanted and slot not in booking]
     if booking and booking.keys() <= believed.keys():
-        fit.append(("agrees" if booking.items() <= believed.items() else "differs", "book"))
-    return fit
+        compared.append(("agrees" if booking.items() <= believed.items() else "differs", "book"))
+    return compared
 
 
 def _filled(slots: Mapping[str, Any]) -> dict[str, str]:
@@ -190,3 +216,25 @@ def _slot_names(state: str | Mapping[str, Any]) -> str:
         for name, slots in state.items()
         if slots
     )
+
+
+def rule_rewards(rollout: Rollout) -> list[float]:
+    """An untrained rule over the ledger: +1 for each [answers], +1 while the latest offer lacks and differs
+    in nothing.
+    """
+    parts, rewards = goal_domains(rollout.goal), []
+    answered: set[tuple[str, str]] = set()
+    offer_fits: dict[str, bool] = {}
+    for turn in rollout.turns:
+        before, given = len(answered) + sum(offer_fits.values()), placeholders(turn.response)
+        for domain in parts.keys() & (parts if turn.domains is None else turn.domains):
+            answered |= {(domain, kind) for kind in given if kind in requested(parts[domain])}
+            if _OFFERS.intersection(given):
+                compared = (
+                    _compare_with_goal(_believed(turn, domain), parts[domain])
+                    if isinstance(turn.state, Mapping)
+                    else []
+                )
+                offer_fits[domain] = not any(how in ("lacks", "differs") for how, _ in compared)
+        rewards.append(float(len(answered) + sum(offer_fits.values()) - before))
+    return rewards

@@ -10,10 +10,13 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from rewardlab.reward.neural.batching import batches, padded, padded_batch
+from rewardlab.reward.neural.inputs import INPUT_VERSION
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Tokens, TurnInput
 from rewardlab.training.devices import in_shares
 
+_MAX_ACTIVATION_BYTES = 2**27
+_WORD_COST = 0.03  # about what a word costs before training
 _LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding
 
 
@@ -27,21 +30,23 @@ class Rewards(NamedTuple):
 class RewardNetwork(nn.Module):
     """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU.
 
-    A ledger's turn earns what it is worth more than silence. A turn that achieves nothing thus earns
-    nothing, and the blame for a mistake cannot spread to the idle turns after it. The reply's own words
-    add a small term, read as a bag: that halves a step's time, and leaves less room to learn a style.
+    A ledger's turn earns what it is reward more than silence. A turn that achieves nothing thus earns
+    nothing, and the blame for a mistake cannot spread to the idle turns after it. Each of the reply's
+    own words has a cost, so nothing can be gained by saying more. (Version 1 read their mean.)
     """
 
-    def __init__(self, encoder: Any, config: Config, max_tokens: int) -> None:
+    def __init__(self, encoder: Any, config: Config, max_tokens: int, version: int = INPUT_VERSION) -> None:
         super().__init__()
         self.encoder, self.is_bounded, self.max_tokens = encoder, config.head == "sigmoid", max_tokens
-        self.silence_is_zero, self.checkpointing = config.zero_point == "silence", config.checkpointing
+        self.silence_is_zero = config.zero_point == "silence"
+        self.checkpointing: bool | None = config.checkpointing
         width = encoder.config.hidden_size
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
         self.head, self.wording = (
             nn.Sequential(nn.Linear(size, width), nn.Tanh(), nn.Linear(width, 1))
             for size in (width, encoder.get_input_embeddings().weight.shape[1] + 1)
         )
+        self.words_only_cost = version > 1
         for parameter in self.wording[-1].parameters():
             nn.init.zeros_(parameter)
         # The pointwise loss predicts the label as the total plus this; no reward includes it.
@@ -74,15 +79,18 @@ class RewardNetwork(nn.Module):
         remembered = self._remember(main)
         shift = from_wording = torch.zeros_like(present, dtype=main.dtype)
         if replies := distinct("wording"):
-            said, is_ledger = by_turn(replies, self._worth_of_words(replies), "wording")
+            said, is_ledger = by_turn(replies, self._wording_reward(replies), "wording")
             shift = from_wording = said.squeeze(-1) * is_ledger
             if self.silence_is_zero:
-                shift = shift - self._instead(by_turn(inputs, vectors, "silence")[0], remembered) * is_ledger
+                shift = (
+                    shift
+                    - self._reward_in_place(by_turn(inputs, vectors, "silence")[0], remembered) * is_ledger
+                )
         return Rewards(self._reward(main + remembered, shift) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
         encode = self.encode
-        if self.checkpointing and self.training:  # then only one batch's activations exist at a time
+        if self.training and self._recomputes(by_length):  # then one batch's activations exist at a time
             encode = partial(checkpoint, self.encode, use_reentrant=False)
         with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
             return torch.cat(
@@ -91,6 +99,15 @@ class RewardNetwork(nn.Module):
                     for batch in batches(by_length, token_budget)
                 ]
             )
+
+    def _recomputes(self, inputs: Sequence[Tokens]) -> bool:
+        """By default, when a step's activations would take much memory."""
+        if self.checkpointing is not None:
+            return self.checkpointing
+        shape = self.encoder.config
+        layers, heads = (getattr(shape, name, 12) for name in ("num_hidden_layers", "num_attention_heads"))
+        numbers = sum(len(one) * (20 * shape.hidden_size + 2 * heads * len(one)) for one in inputs)
+        return bool(4 * layers * numbers > _MAX_ACTIVATION_BYTES)
 
     def encode(self, ids: Tensor, present: Tensor) -> Tensor:
         """The mean of the encoder's states over the real tokens: (turns, width)."""
@@ -110,28 +127,30 @@ class RewardNetwork(nn.Module):
         """From (rollouts, turns, width) to (rollouts, turns), for inputs other than a ledger."""
         return self._reward(vectors + self._remember(vectors), 0.0)
 
-    def _worth_of_words(self, replies: Sequence[Tokens]) -> Tensor:
-        """From each reply's mean word embedding and its length: (replies, 1)."""
+    def _wording_reward(self, replies: Sequence[Tokens]) -> Tensor:
+        """What each reply's words earn: (replies, 1)."""
         ids, present = (tensor.to(self.offset.device) for tensor in padded(replies))
         used, at = ids[present].unique(return_inverse=True)
         words, lengths = self.encoder.get_input_embeddings()(used), present.sum(1)
-        means = functional.embedding_bag(
-            at, functional.layer_norm(words, words.shape[1:]), lengths.cumsum(0) - lengths
-        )
-        worth: Tensor = self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
-        return worth
+        words, starts = functional.layer_norm(words, words.shape[1:]), lengths.cumsum(0) - lengths
+        if self.words_only_cost:
+            costs = _WORD_COST * functional.softplus(self.wording(functional.pad(words, (0, 1))))
+            return -functional.embedding_bag(at, costs, starts, mode="sum")
+        means = functional.embedding_bag(at, words, starts)
+        reward: Tensor = self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
+        return reward
 
     def _remember(self, vectors: Tensor) -> Tensor:
         """The memory after each turn. It looks only backwards in time."""
         return torch.zeros_like(vectors) if self.memory is None else self.memory(vectors)[0]
 
-    def _instead(self, vectors: Tensor, remembered: Tensor) -> Tensor:
+    def _reward_in_place(self, vectors: Tensor, remembered: Tensor) -> Tensor:
         """What the head would give each turn for these vectors, after the same earlier turns."""
         if self.memory is not None:
             before = functional.pad(remembered, (0, 0, 1, -1)).flatten(0, 1).unsqueeze(0)
             vectors = vectors + self.memory(vectors.flatten(0, 1).unsqueeze(1), before)[0].view_as(vectors)
-        worth: Tensor = self.head(vectors).squeeze(-1)
-        return worth
+        reward: Tensor = self.head(vectors).squeeze(-1)
+        return reward
 
     def _reward(self, vectors: Tensor, shift: Tensor | float) -> Tensor:
         raw: Tensor = self.head(vectors).squeeze(-1) + shift

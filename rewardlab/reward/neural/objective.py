@@ -1,18 +1,20 @@
 """From dialogues to lists of rollouts, and from a batch of lists to its loss."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, zip_longest
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rewardlab import losses
-from rewardlab.core.corpus import Corpus, Dialogue, Rollout
-from rewardlab.core.labels import label_of
+from rewardlab.core.corpus import Dialogue, Rollout
+from rewardlab.core.labels import ordered_turns
+from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.damage import Damage
 from rewardlab.reward.neural.network import RewardNetwork
@@ -21,6 +23,7 @@ from rewardlab.reward.neural.tokens import Reader, TurnInput
 
 Key = tuple[str, str]
 
+_RELATIVE = ("pairwise", "listnet", "listmle")
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
 
 
@@ -40,22 +43,13 @@ class Batch(NamedTuple):
     labels: list[float]
     inputs: list[list[TurnInput]]
     copies: list[Copy]
+    ordered_turns: list[tuple[int, int, int]]  # a row, and two of its turns, the one labelled better first
 
 
-class Outcome(NamedTuple):
+class BatchResult(NamedTuple):
     loss: Tensor
     margins: Tensor  # the better rollout's total less the worse one's, for each pair
     rewards: Tensor
-
-
-def learnable(corpus: Corpus, weights: Mapping[str, float], loss: str) -> list[Dialogue]:
-    """The dialogues from which this loss learns anything, with their labelled rollouts only."""
-    dialogues = []
-    for dialogue in corpus:
-        labelled = tuple(r for r in dialogue.rollouts if not math.isnan(label_of(r, weights)))
-        if len({label_of(rollout, weights) for rollout in labelled}) > (loss != "pointwise"):
-            dialogues.append(Dialogue(dialogue.id, labelled))
-    return dialogues
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,7 @@ class Objective:
     labels: Mapping[Key, float]
     good: frozenset[Key]  # the rollouts that may be damaged; a failed one could truly gain
     damages: Mapping[str, Damage]
-    is_binary: bool
+    ranking_loss: Callable[[Tensor, Tensor, Tensor], Tensor]
 
     def batch(self, dialogues: Sequence[Dialogue], rng: Random) -> Batch:
         lists = [self._draw(dialogue.rollouts, rng) for dialogue in dialogues]
@@ -87,9 +81,15 @@ class Objective:
             [self.labels[rollout.key] for rollout in rollouts],
             [self.inputs[rollout.key] for rollout in rollouts] + self.reader.read(damaged),
             copies,
+            [
+                (row, *pair)
+                for row, one in enumerate(rollouts)
+                if self.config.turn_labels
+                for pair in ordered_turns(one)
+            ],
         )
 
-    def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> Outcome:
+    def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> BatchResult:
         config, real = self.config, len(batch.labels)
         rewards = network(batch.inputs, config.token_budget, bf16, shared=True)
         sums = rewards.turns.sum(1)
@@ -99,7 +99,13 @@ class Objective:
         rows, mask = (tensor.to(sums.device) for tensor in padded(lists))
         totals, labels = sums[rows], torch.tensor(batch.labels, device=sums.device)[rows]
 
-        loss = self._ranking_loss(totals, labels, mask, network.offset)
+        # Only a loss on single rollouts can see the offset: it cancels in any comparison.
+        loss = self.ranking_loss(totals + network.offset * (config.loss not in _RELATIVE), labels, mask)
+        if not isinstance(loss, Tensor) or loss.ndim:
+            raise InputError(f"The loss gave {loss!r:.80}. Return one number, as a tensor.")
+        if batch.ordered_turns:
+            row, higher, lower = torch.tensor(batch.ordered_turns, device=sums.device).T
+            loss = loss + functional.softplus(rewards.turns[row, lower] - rewards.turns[row, higher]).mean()
         loss = loss + config.wording_penalty * rewards.from_wording[:real].abs().sum(1).mean()
         # Ranking says nothing of what all of a dialogue's rollouts share, or of the scale. This does.
         loss = loss + config.idle_penalty * rewards.turns[:real].square().sum(1).mean()
@@ -108,7 +114,7 @@ class Objective:
         better = (labels.unsqueeze(-1) > labels.unsqueeze(-2)) & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         margins = (totals.unsqueeze(-1) - totals.unsqueeze(-2))[better]
         real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
-        return Outcome(
+        return BatchResult(
             loss, margins.detach(), rewards.turns[:real, : real_turns.shape[1]][real_turns].detach()
         )
 
@@ -116,17 +122,6 @@ class Objective:
         """Uniformly; with replacement only if the dialogue has too few."""
         size = self.config.list_size or min(len(rollouts), LONGEST_LIST)
         return rng.sample(rollouts, size) if size <= len(rollouts) else rng.choices(rollouts, k=size)
-
-    def _ranking_loss(self, totals: Tensor, labels: Tensor, mask: Tensor, offset: Tensor) -> Tensor:
-        config = self.config
-        power = config.power if config.transform == "power" else None
-        if config.loss == "listnet":
-            return losses.listnet(totals, labels, mask, power=power)
-        if config.loss == "listmle":
-            return losses.listmle(totals, labels, mask, power=power, temperature=config.temperature)
-        if config.loss == "pointwise":
-            return losses.pointwise(totals + offset, labels, mask, binary=self.is_binary)
-        return losses.pairwise(totals, labels, mask)
 
 
 def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
@@ -141,3 +136,14 @@ def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
     in_total = after.sum(1) - before.sum(1)
     at_once = after.gather(1, at).squeeze(1) - before.gather(1, at).squeeze(1) * replaces
     return ((in_total + margin).relu() + (at_once + margin).relu()).mean()
+
+
+def builtin_loss(config: Config, is_binary: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    power = config.power if config.transform == "power" else None
+    keywords: dict[str, dict[str, Any]] = {
+        "pairwise": {},
+        "listnet": {"power": power},
+        "listmle": {"power": power, "temperature": config.temperature},
+        "pointwise": {"binary": is_binary},
+    }
+    return partial(getattr(losses, config.loss), **keywords[config.loss])

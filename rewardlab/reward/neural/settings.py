@@ -1,21 +1,22 @@
-"""Everything that decides how a reward model is trained."""
+"""Everything that decides how a network is trained."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from rewardlab.core.settings import Ranges, check_fields, check_names
+from pydantic import Field
+
+from rewardlab.core.settings import Count, Dropout, Positive, Several, Share, Weight, checked, settings_class
 from rewardlab.errors import InputError, unknown
+from rewardlab.reward.kinds import CommonSettings
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 SCRATCH = "scratch"
+LOSSES = ("auto", "pairwise", "listnet", "listmle", "pointwise")
 _RATES = {SCRATCH: 2e-3, DEFAULT_ENCODER: 5e-4}
 _LARGER_ENCODERS_RATE = 1e-4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config:
+@settings_class
+class Config(CommonSettings):
     """The keywords of `rl.train`. `docs/reference.md` explains each one."""
 
     # The model.
@@ -24,43 +25,41 @@ class Config:
     action: Literal["response", "act"] = "response"
     head: Literal["causal", "signed", "sigmoid"] = "causal"
     zero_point: Literal["silence", "learned"] = "silence"
-    max_tokens: int = 512
-    dropout: float | None = 0.0
+    max_tokens: Annotated[int, Field(ge=16)] = 512
+    dropout: Dropout | None = 0.0
 
     # What is learned.
-    label: str | Mapping[str, float] | None = None
-    loss: Literal["auto", "pairwise", "listnet", "listmle", "pointwise"] = "auto"
+    loss: str = "auto"  # one of LOSSES, or the id of a user's function
     transform: Literal["exp", "power"] = "exp"
-    power: float = 1.0
-    temperature: float = 1.0
-    list_size: int | None = None
-    damage: float = 1.0
-    wording_penalty: float = 0.05
-    idle_penalty: float = 0.002
+    power: Positive = 1.0
+    temperature: Positive = 1.0
+    list_size: Several | None = None
+    damage: Weight = 1.0
+    wording_penalty: Weight = 0.05
+    idle_penalty: Weight = 0.002
 
     # The optimizer and its schedule.
-    learning_rate: float | None = None
-    lists_per_step: int = 4
-    accumulate: int = 1
-    clip: float = 1.0
-    max_epochs: int | None = None
-    validations_per_epoch: int = 2
-    min_gain: float = 1e-4
+    learning_rate: Positive | None = None
+    lists_per_step: Count = 4
+    accumulate: Count = 1
+    clip: Positive = 1.0
+    max_epochs: Count | None = None
+    validations_per_epoch: Count = 2
+    min_gain: Share = 1e-4
     schedule: Literal["linear", "plateau"] = "linear"
-    decay: float = 0.8
-    decay_after: int = 4
-    min_learning_rate: float = 1e-6
-    patience: int = 7
+    decay: Share = 0.8
+    decay_after: Count = 4
+    min_learning_rate: Weight = 1e-6
+    patience: Count = 7
 
     # The run.
-    folds: int | None = None
-    seed: int = 0
-    token_budget: int = 2048
-    checkpointing: bool = False
+    token_budget: Count = 2048
+    checkpointing: bool | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     def __post_init__(self) -> None:
-        check_fields(self, _RANGES)
+        if self.loss not in LOSSES and "@" not in self.loss:
+            raise unknown("loss", self.loss, LOSSES)
         if self.transform == "power" and self.loss not in ("listnet", "listmle"):
             raise InputError("transform='power' needs loss='listnet' or loss='listmle'.")
         if self.transform == "power" and self.head != "sigmoid":
@@ -71,31 +70,6 @@ class Config:
         """`learning_rate`, or the one that suits the encoder."""
         return self.learning_rate or _RATES.get(self.encoder, _LARGER_ENCODERS_RATE)
 
-
-_RANGES: Ranges = {
-    "max_tokens": (16, math.inf),
-    "dropout": (0, 0.9),
-    "power": (0.01, math.inf),
-    "temperature": (0.001, math.inf),
-    "list_size": (2, math.inf),
-    "damage": (0, math.inf),
-    "wording_penalty": (0, math.inf),
-    "idle_penalty": (0, math.inf),
-    "learning_rate": (1e-12, math.inf),
-    "lists_per_step": (1, math.inf),
-    "accumulate": (1, math.inf),
-    "clip": (1e-6, math.inf),
-    "max_epochs": (1, math.inf),
-    "validations_per_epoch": (1, math.inf),
-    "min_gain": (0, 1),
-    "decay": (0.001, 1),
-    "decay_after": (1, math.inf),
-    "min_learning_rate": (0, math.inf),
-    "patience": (1, math.inf),
-    "folds": (2, math.inf),
-    "seed": (0, 2**32 - 1),
-    "token_budget": (1, math.inf),
-}
 
 # Every field that affects learning is spelled out, so that no later default can change a preset.
 _PUBLISHED: dict[str, Any] = {
@@ -135,9 +109,8 @@ def make_config(preset: str | None = None, **options: Any) -> Config:
     """The defaults, then a preset, then the options."""
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    check_names(options, Config, "training option", also=["preset"])
     if hasattr(options.get("encoder"), "__fspath__"):
         options["encoder"] = str(options["encoder"])
     if options.get("transform") == "power":
         options.setdefault("head", "sigmoid")  # the only head whose totals are positive
-    return Config(**(PRESETS[preset] if preset else {}) | options)
+    return checked(Config, (PRESETS[preset] if preset else {}) | options, "training option")

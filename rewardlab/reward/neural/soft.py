@@ -1,8 +1,10 @@
 """Rewards for replies given as token probabilities, through which a policy can be trained."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -10,28 +12,51 @@ from rewardlab.core.corpus import Rollout
 from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Reader
 
 
-def require_soft_input(config: Config) -> None:
-    if config.input == "ledger":
+def require_soft_input(config: Any) -> None:
+    if getattr(config, "input", "ledger") == "ledger":
         raise InputError(
-            "The 'ledger' input lists what a reply says, so it cannot take soft tokens. "
+            "This model reads a list of what a reply says or does, so it cannot take soft tokens. "
             "Train the reward with input='memory' or input='published'."
         )
+
+
+def mean_rewards(
+    members: Sequence[Any], folds: Sequence[object], rollouts: Sequence[Rollout], matrices: Sequence[Tensor]
+) -> Tensor:
+    """By the member of each rollout's fold, or else by all. The matrices' columns are the first's tokens."""
+    first = members[0].reader.tokenizer
+    for matrix in matrices:
+        if matrix.ndim != 2 or matrix.shape[1] != first.get_vocab_size():
+            raise InputError(
+                f"probabilities must have the shape (length, {first.get_vocab_size()}), not "
+                f"{tuple(matrix.shape)}."
+            )
+    found = []
+    for member in members:
+        own, given = member.reader.tokenizer, matrices
+        if own is not first:  # each fold has its own vocabulary
+            table = torch.tensor(same_tokens(first, own), device=matrices[0].device)
+            given = [m.new_zeros(len(m), own.get_vocab_size()).index_add(1, table, m) for m in matrices]
+        found.append(last_rewards(member.network, member.reader, rollouts, given))
+    shares = [[fold == i or not isinstance(fold, int) for fold in folds] for i in range(len(members))]
+    used = found[0].new_tensor(shares)
+    return (torch.stack(found) * used).sum(0) / used.sum(0)
+
+
+def same_tokens(ours: Tokenizer, theirs: Tokenizer) -> list[int]:
+    """Their id for each of ours, or that of their unknown token."""
+    unknown = theirs.token_to_id(getattr(theirs.model, "unk_token", None) or "") or 0
+    found = (theirs.token_to_id(ours.id_to_token(token) or "") for token in range(ours.get_vocab_size()))
+    return [unknown if token is None else token for token in found]
 
 
 def last_rewards(
     network: RewardNetwork, reader: Reader, rollouts: Sequence[Rollout], matrices: Sequence[Tensor]
 ) -> Tensor:
     """Each rollout's last reward, with a (length, vocabulary) matrix in place of that turn's action."""
-    size = reader.tokenizer.get_vocab_size()
-    for matrix in matrices:
-        if matrix.ndim != 2 or matrix.shape[1] != size:
-            raise InputError(
-                f"probabilities must have the shape (length, {size}), not {tuple(matrix.shape)}."
-            )
     texts, inputs, done = [reader.texts(rollout) for rollout in rollouts], [], 0
     for turns, matrix in zip(texts, matrices, strict=True):
         # Row k goes in as the id -1 - k, so the layout shows which rows it kept, and where.

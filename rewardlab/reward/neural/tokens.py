@@ -3,17 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
 from rewardlab.core.corpus import Rollout
+from rewardlab.reward.kinds import Features
 from rewardlab.reward.neural.inputs import Style, TurnText, turn_texts
 
 Tokens = tuple[int, ...]
 
 PUBLISHED_PART = 50  # tokens in each part of the published input, its closing marker included
 _PARTS = ("state", "user", "action", "goal")
+_PART_NAMES = {"action": "reply", "user": "observation"}
+_BATCH_CHARACTERS = 1_000_000
 _CONTEXT_SHARES = {"state": 96, "user": 128, "goal": 64}  # claimed in this order
 
 
@@ -39,9 +44,10 @@ class Reader:
     tokenizer: Tokenizer
     style: Style
     layout: Layout
+    features: Features | None = None
 
     def texts(self, rollout: Rollout) -> list[TurnText]:
-        return list(turn_texts(rollout, self.style))
+        return list(turn_texts(rollout, self.style, self.features))
 
     def read(self, rollouts: Iterable[Rollout], cuts: Counter[str] | None = None) -> list[list[TurnInput]]:
         """The input of every turn, by rollout. `cuts` counts the turns that had each part cut."""
@@ -58,7 +64,7 @@ class Reader:
             whole = {name: ids[getattr(text, name)] for name in _PARTS}
             inputs[text], cut = self._lay_out(whole, None if text.silence is None else ids[text.silence])
             if cuts is not None:
-                cuts.update(dict.fromkeys(cut, count))
+                cuts.update({_PART_NAMES.get(name, name): count for name in cut})
         return [[inputs[text] for text in turns] for turns in texts]
 
     def with_action(self, text: TurnText, action: list[int]) -> Tokens:
@@ -66,10 +72,20 @@ class Reader:
         whole = dict(zip(_PARTS, self._ids([getattr(text, name) for name in _PARTS]), strict=True))
         return self._lay_out(whole | {"action": action}, None)[0].main
 
-    def _ids(self, pieces: Sequence[object]) -> Iterable[list[int]]:
-        for start in range(0, len(pieces), 4096):  # encodings are large, so few are held at once
-            batch = self.tokenizer.encode_batch_fast(pieces[start : start + 4096], add_special_tokens=False)
-            yield from (encoding.ids for encoding in batch)
+    def _ids(self, pieces: Sequence[str]) -> Iterable[list[int]]:
+        """Encodings are large, so few are held at once, and of a long text only its two ends are kept."""
+        ends = accumulate(len(piece) + 200 for piece in pieces)
+        for _, batch in groupby(zip(ends, pieces, strict=True), lambda pair: pair[0] // _BATCH_CHARACTERS):
+            encodings = self.tokenizer.encode_batch_fast(
+                [piece for _, piece in batch], add_special_tokens=False
+            )
+            for encoding in encodings:
+                yield [self._numbers[i] for i in _cut(encoding.ids, 2 * self.layout.max_tokens)]
+
+    @cached_property
+    def _numbers(self) -> list[int]:
+        """One object for each id, in place of one for each occurrence."""
+        return list(range(max(self.tokenizer.get_vocab().values()) + 1))
 
     def _lay_out(self, whole: dict[str, list[int]], silence: list[int] | None) -> tuple[TurnInput, list[str]]:
         layout = self.layout
@@ -88,11 +104,6 @@ class Reader:
             return TurnInput(joined(*kept)), cut
         kept["silence"] = _cut(silence, len(kept["state"]))
         return TurnInput(joined("state"), joined("action"), joined("silence")), cut
-
-
-def cut_notes(cuts: Counter[str]) -> list[str]:
-    names = {"action": "reply", "user": "observation"}
-    return [f"{count:,} turns had their {names.get(part, part)} cut to fit" for part, count in cuts.items()]
 
 
 def _share_room(whole: dict[str, list[int]], room: int) -> dict[str, list[int]]:

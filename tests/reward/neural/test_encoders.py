@@ -66,12 +66,12 @@ def test_a_family_trains_takes_soft_tokens_and_loads_without_its_checkpoint(fami
 def test_bart_starts_from_the_checkpoints_own_encoder(parts, tmp_path):
     saved = checkpoint(tmp_path, "bart", parts[0]).model.encoder.layers[0].fc1.weight
     model = rl.train(*parts[:2], encoder=tmp_path, max_epochs=1, learning_rate=1e-12)
-    torch.testing.assert_close(model.networks[0].encoder.layers[0].fc1.weight.cpu(), saved)
+    torch.testing.assert_close(model.members[0].network.encoder.layers[0].fc1.weight.cpu(), saved)
 
 
 def test_end_tokens_count_even_when_they_are_the_pad_token(parts, tmp_path):
     checkpoint(tmp_path, "bert", parts[0], pad_token="</s>")
-    network = rl.train(*parts[:2], encoder=tmp_path, max_epochs=1).networks[0]
+    network = rl.train(*parts[:2], encoder=tmp_path, max_epochs=1).members[0].network
     short, ended = network.vectors([(5, 6), (5, 6, 0)], 2048)
     assert not torch.allclose(short, ended, atol=1e-3)
 

@@ -105,7 +105,7 @@ def test_context_is_cut_before_the_reply_and_cuts_are_counted():
     (first,), (second,) = small.read(pair, cuts)
     assert len(first.main) == len(second.main) == 32
     assert first.main.count(small.tokenizer.token_to_id("yes")) == 20
-    assert cuts == {"user": 2, "goal": 2}
+    assert cuts == {"observation": 2, "goal": 2}
 
 
 def test_each_published_part_keeps_its_last_fifty_tokens_with_the_marker():

@@ -1,0 +1,42 @@
+"""Lining up two rollouts by what their turns do, as a diff does."""
+
+from collections.abc import Callable, Hashable, Sequence
+from difflib import SequenceMatcher
+
+from rewardlab.core.corpus import Rollout, Turn
+
+Row = tuple[
+    int | None, int | None
+]  # the indexes of two turns that correspond; None where one has no such turn
+
+
+def action_of(turn: Turn) -> Hashable:
+    """Two turns did the same if they made the same calls, or without calls, said the same."""
+    return tuple(call.line for call in turn.calls) or turn.text
+
+
+# From the strictest likeness to the loosest. Each lines up what the one before left over.
+_KEYS: tuple[Callable[[Turn], Hashable], ...] = (
+    lambda turn: action_of(turn) if turn.calls else (turn.user, turn.text),
+    lambda turn: tuple(call.name for call in turn.calls) or turn.user,
+    lambda turn: bool(turn.calls),
+)
+
+
+def align(first: Rollout, second: Rollout) -> list[Row]:
+    return _rows(first.turns, second.turns, range(len(first.turns)), range(len(second.turns)), 0)
+
+
+def _rows(a: Sequence[Turn], b: Sequence[Turn], left: range, right: range, level: int) -> list[Row]:
+    if level == len(_KEYS) or not left or not right:
+        return [*((i, None) for i in left), *((None, j) for j in right)]
+    first_keys, second_keys = (
+        [_KEYS[level](turns[i]) for i in own] for turns, own in ((a, left), (b, right))
+    )
+    rows: list[Row] = []
+    for tag, i, end_i, j, end_j in SequenceMatcher(
+        None, first_keys, second_keys, autojunk=False
+    ).get_opcodes():
+        own, other = left[i:end_i], right[j:end_j]
+        rows += zip(own, other, strict=True) if tag == "equal" else _rows(a, b, own, other, level + 1)
+    return rows

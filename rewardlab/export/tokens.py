@@ -1,0 +1,185 @@
+"""Advantages on the tokens that a model generated, as tensors or in the forms that trainers take."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tqdm import tqdm
+
+from rewardlab.core.corpus import Rollout
+from rewardlab.core.scores import Scores
+from rewardlab.errors import InputError, unknown
+from rewardlab.export.returns import advantages
+from rewardlab.export.templates import ChatTemplate
+from rewardlab.formats.chat import as_conversation
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TRAINERS = ("verl", "skyrl", "verifiers")
+
+
+class TokenAdvantages(NamedTuple):
+    """Tensors of shape (batch, tokens), padded on the right; row i is of the rollout `keys[i]`."""
+
+    input_ids: "Tensor"
+    attention_mask: "Tensor"
+    advantages: "Tensor"
+    mask: "Tensor"  # True on what the assistant generated, its stop token included
+    keys: list[tuple[str, str]]
+
+
+class _Step(NamedTuple):
+    is_new_sequence: bool  # its context is not the last turn's context and reply, continued
+    context: list[int]  # all of it in a new sequence, and otherwise what was added
+    reply: list[int]
+    is_trained: bool
+    reward: float
+    advantage: float
+
+
+@dataclass
+class _Sequence:
+    key: tuple[str, str]
+    ids: list[int] = field(default_factory=list)
+    mask: list[bool] = field(default_factory=list)
+    advantages: list[float] = field(default_factory=list)
+
+
+def token_advantages(
+    scores: Scores,
+    tokenizer: Any = None,
+    *,
+    gamma: float = 1.0,
+    keep_outcome: bool = False,
+    lam: float = 0.9,
+    **template_options: Any,
+) -> TokenAdvantages:
+    """Each turn's advantage on every token that the model generated in it.
+
+    Token ids in the log are used as they are. Otherwise the tokenizer's chat template lays the rollout
+    out, with `template_options` such as `tools=`. A rollout is one row, unless the template changes
+    earlier turns, as by dropping their reasoning: then each such turn starts a row with its own context.
+    Pass whole tasks, as `scores.select(ids)` gives, since a rollout's baseline is its group.
+    """
+    import torch
+    from torch.nn.utils.rnn import pad_sequence
+
+    rows: list[_Sequence] = []
+    options = {"gamma": gamma, "keep_outcome": keep_outcome, "lam": lam}
+    for rollout, steps in _steps(scores, tokenizer, options, template_options):
+        for step in steps:
+            rows += [_Sequence(rollout.key)] * step.is_new_sequence
+            rows[-1].ids += step.context + step.reply
+            rows[-1].mask += [False] * len(step.context) + [step.is_trained] * len(step.reply)
+            rows[-1].advantages += [0.0] * len(step.context) + [step.advantage * step.is_trained] * len(
+                step.reply
+            )
+
+    def padded(lists: Any, fill: int = 0) -> "Tensor":
+        return pad_sequence([torch.tensor(own) for own in lists], batch_first=True, padding_value=fill)
+
+    return TokenAdvantages(
+        padded((row.ids for row in rows), getattr(tokenizer, "pad_token_id", 0) or 0),
+        padded([1] * len(row.ids) for row in rows),
+        padded(row.advantages for row in rows),
+        padded(row.mask for row in rows),
+        [row.key for row in rows],
+    )
+
+
+def trainer_steps(
+    scores: Scores,
+    trainer: str,
+    tokenizer: Any = None,
+    *,
+    gamma: float = 1.0,
+    keep_outcome: bool = False,
+    lam: float = 0.9,
+    **template_options: Any,
+) -> list[dict[str, Any]]:
+    """A plain record for each turn, with the field names of "verl", "skyrl" or "verifiers".
+
+    Each also has `dialogue_id`, `rollout_id` and `turn`. The keywords are those of `token_advantages`.
+    """
+    if trainer not in TRAINERS:
+        raise unknown("trainer", trainer, TRAINERS)
+    records, seen = [], list[int]()
+    options = {"gamma": gamma, "keep_outcome": keep_outcome, "lam": lam}
+    for rollout, steps in _steps(scores, tokenizer, options, template_options):
+        for number, step in enumerate(steps):
+            prompt = step.context if step.is_new_sequence else seen + step.context
+            seen, mask = prompt + step.reply, [int(step.is_trained)] * len(step.reply)
+            forms: dict[str, dict[str, Any]] = {
+                "verl": {
+                    "prompt_ids": prompt,
+                    "response_ids": step.reply,
+                    "response_mask": mask,
+                    "reward_score": step.reward,
+                    "advantages": [step.advantage * one for one in mask],
+                },
+                "skyrl": {
+                    "prompt_token_ids": prompt,
+                    "response_ids": step.reply,
+                    "loss_masks": mask,
+                    "rewards": [0.0] * (len(mask) - 1) + [step.reward],
+                    "is_last_step": number == len(steps) - 1,
+                },
+                "verifiers": {
+                    "parent": None if step.is_new_sequence else number - 1,
+                    "token_ids": step.context + step.reply,  # what this turn adds to its parent's
+                    "mask": [False] * len(step.context) + list(map(bool, mask)),
+                    "advantages": [step.advantage] * sum(mask),  # of the sampled tokens alone
+                },
+            }
+            ids = {
+                "dialogue_id": rollout.dialogue_id,
+                "rollout_id": rollout.rollout_id,
+                "turn": rollout.turn_numbers[number],
+            }
+            records.append(ids | forms[trainer])
+    return records
+
+
+def _steps(
+    scores: Scores, tokenizer: Any, options: Mapping[str, Any], template_options: Mapping[str, Any]
+) -> Iterator[tuple[Rollout, list[_Step]]]:
+    template = cache(lambda: ChatTemplate(tokenizer, template_options))
+    values = iter(advantages(scores, **options)[["reward", "advantage"]].to_numpy().tolist())
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer(text, add_special_tokens=False)["input_ids"])
+
+    for rollout in tqdm(scores.corpus.rollouts, desc="Tokenizing", unit="rollout", delay=2):
+        messages = as_conversation(rollout)
+        replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        steps: list[_Step] = []
+        so_far: Any = None  # as ids or as text, whichever the last turn had
+        for index, turn, (reward, advantage) in zip(
+            replies, rollout.turns, islice(values, len(replies)), strict=True
+        ):
+            prompt, reply = (messages[index].get(name) for name in ("prompt_token_ids", "token_ids"))
+            written = reply
+            if not (prompt and reply):
+                chat = template()
+                try:
+                    prompt = chat.prompt(messages[:index])
+                    written = chat.generated(messages[: index + 1], prompt, turn)
+                except InputError as error:
+                    raise InputError(
+                        f"The chat template of {tokenizer.name_or_path or 'this tokenizer'} cannot be masked "
+                        f"exactly on rollout {rollout.key}, turn {len(steps)}: {error}. Use the "
+                        "template that "
+                        "made the rollout, change the messages to suit it, or log each reply's "
+                        "prompt_token_ids and token_ids."
+                    ) from None
+                reply = reply or encode(written)
+            continues = so_far is not None and prompt[: len(so_far)] == so_far
+            added = prompt[len(so_far) :] if continues else prompt
+            context = encode(added) if isinstance(added, str) else list(added)
+            is_trained = messages[index].get("weight", 1) not in (0, False)
+            steps.append(_Step(not continues, context, list(reply), is_trained, reward, advantage))
+            so_far = prompt + written
+        yield rollout, steps

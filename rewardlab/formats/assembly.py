@@ -1,0 +1,188 @@
+"""From all files' rollouts to one corpus: each counted once, with its own id, in the right task."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rewardlab.core.corpus import Notes, Rollout
+from rewardlab.core.tasks import first_request
+from rewardlab.errors import InputError, listing
+from rewardlab.formats.chat import UNKNOWN_ROLE
+from rewardlab.formats.fields import EACH_FILE, EACH_ROW
+from rewardlab.formats.joins import with_outcomes
+from rewardlab.formats.logs import NO_TASK_ID
+from rewardlab.formats.metrics import Reading
+
+_MANY = 20  # conversations
+
+
+class Found(NamedTuple):
+    rollout: Rollout
+    place: str
+    file: Path | None
+    scope: str  # the evaluation in which its task id is unique, if the format says
+    is_native: bool
+
+
+def assembled(found: Sequence[Found], name: str, reading: Reading, outcomes: Any) -> list[Rollout]:
+    notes = reading.notes
+    if not found:
+        advice = (
+            ' Name the agent among the roles: speakers=["NAME"].'
+            if UNKNOWN_ROLE in notes or reading.speakers
+            else ""
+        )
+        raise InputError(
+            f"{name} holds no rollouts. {' '.join(f'{note}.' for note in notes)}{advice}".strip()
+        )
+    stems = _stems(found)
+    found = _once_each(_in_their_tasks(found, stems, reading), notes)
+    tasks_in = Counter(file for file, _ in {(one.file, one.rollout.dialogue_id) for one in found})
+    rollouts = [
+        replace(one.rollout, source=stems[one.file])
+        if not one.rollout.source and tasks_in[one.file] > 1
+        else one.rollout
+        for one in found
+    ]
+    if outcomes is not None:
+        rollouts = with_outcomes(
+            rollouts, [one.file for one in found], outcomes, reading, NO_TASK_ID not in notes
+        )
+    if "dialogue_id" not in reading.fields and not found[0].is_native:
+        _refuse_one_task(rollouts, name)
+    rollouts = _with_own_ids(rollouts, [stems[one.file] for one in found], notes)
+    metrics = dict.fromkeys(metric for rollout in rollouts for metric in rollout.metrics)
+    for rollout in rollouts:
+        for metric in (metric for metric in metrics if metric not in rollout.metrics):
+            notes.add(f"Rollouts without {metric}, left out of that metric alone", "/".join(rollout.key))
+    return rollouts
+
+
+def without_paths(text: str) -> str:
+    return re.sub(r"\S*[/\\]\S*", "", text)
+
+
+def _stems(found: Sequence[Found]) -> dict[Path | None, str]:
+    """A short name for each of several files."""
+    files = list(dict.fromkeys(one.file for one in found))
+    if len(files) == 1:
+        return {files[0]: ""}
+    whole = {file: file.absolute() for file in files if file}
+    top = os.path.commonpath(list(whole.values()))
+    return {
+        file: path.relative_to(top).as_posix().removesuffix(".gz").rpartition(".")[0]
+        for file, path in whole.items()
+    }
+
+
+def _in_their_tasks(
+    found: Sequence[Found], stems: dict[Path | None, str], reading: Reading
+) -> Sequence[Found]:
+    """Files may number their tasks alike, and then an id means nothing without its file."""
+    choice = reading.fields.get("dialogue_id")
+    if choice == EACH_FILE or len({one.scope for one in found} - {""}) > 1:
+        prefixes = (stems[one.file] if choice == EACH_FILE else one.scope for one in found)
+        ids = (
+            "/".join(filter(None, (p, one.rollout.dialogue_id)))
+            for p, one in zip(prefixes, found, strict=True)
+        )
+        return [
+            one._replace(rollout=replace(one.rollout, dialogue_id=new))
+            for one, new in zip(found, ids, strict=True)
+        ]
+    if choice or len(stems) == 1 or found[0].scope:
+        return found
+    asked: dict[str, dict[Path | None, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for one in found:
+        if text := without_paths(" ".join(first_request(one.rollout))):
+            asked[one.rollout.dialogue_id][one.file].add(text)
+    if any(len(texts) > 1 for files in asked.values() for texts in files.values()):
+        return found  # a simulated user opens differently each time
+    shared = {
+        name: [min(texts) for texts in files.values()] for name, files in asked.items() if len(files) > 1
+    }
+    # One agent's prompt may wrap the request that another is given bare.
+    differing = [
+        name for name, texts in shared.items() if not all(min(texts, key=len) in text for text in texts)
+    ]
+    if 2 * len(differing) > len(shared):
+        raise InputError(
+            f"The task id {differing[0]!r} opens with different requests in "
+            f"{listing((stems[file] for file in asked[differing[0]]), 3)}. If each file numbers its own "
+            "tasks, pass "
+            f'fields={{"dialogue_id": "{EACH_FILE}"}}. If they are the same tasks, name the field '
+            "that says so, "
+            'as in fields={"dialogue_id": "task_id"}.'
+        )
+    for name in differing:
+        reading.notes.add(
+            f'Task ids whose requests differ between files; see fields={{"dialogue_id": "{EACH_FILE}"}}', name
+        )
+    return found
+
+
+def _once_each(found: Sequence[Found], notes: Notes) -> list[Found]:
+    """A resumed job writes some rollouts again, and some loggers write one again after each step."""
+    kept: dict[object, Found] = {}
+    for index, one in enumerate(found):
+        new = one.rollout
+        # Without a source, equal rollouts of two files may be two systems' work, unless their id is their
+        # own.
+        file = None if new.source or len(new.rollout_id) > 3 else one.file
+        key = (*new.key, new.source, file) if new.rollout_id else index
+        if (earlier := kept.setdefault(key, one)) is one:
+            continue
+        old = earlier.rollout
+        short, long = sorted(([(t.user, t.response) for t in r.turns] for r in (old, new)), key=len)
+        is_same = long[: len(short)] == short and (len(short) < len(long) or old.metrics == new.metrics)
+        if is_same or (new.metrics and not old.metrics and earlier.file == one.file):
+            notes.add("Rollouts written more than once, which count once", one.place)
+            kept[key] = one if len(new.turns) >= len(old.turns) or not is_same else earlier
+        elif earlier.file == one.file:
+            raise InputError(
+                f"{one.place} repeats rollout {new.rollout_id!r} of task {new.dialogue_id!r} from "
+                f"{earlier.place}, "
+                "with other content. Remove one, or give it its own rollout_id."
+            )
+        else:
+            kept[index] = one
+    return list(kept.values())
+
+
+def _refuse_one_task(rollouts: Sequence[Rollout], name: str) -> None:
+    task, size = Counter(rollout.dialogue_id for rollout in rollouts).most_common(1)[0]
+    if size >= max(_MANY, 0.9 * len(rollouts)):
+        different = len({without_paths(" ".join(r.user_texts())) for r in rollouts if r.dialogue_id == task})
+        if different > size / 2:
+            raise InputError(
+                f"{name}: {size:,} conversations, in which users say {different:,} different things, "
+                "would be read as "
+                "one task. Name the field that tells tasks apart, as in "
+                f'fields={{"dialogue_id": "ticket"}}, or make '
+                f'each conversation a task with fields={{"dialogue_id": "{EACH_ROW}"}}.'
+            )
+
+
+def _with_own_ids(rollouts: Sequence[Rollout], stems: Sequence[str], notes: Notes) -> list[Rollout]:
+    counts = Counter(rollout.key for rollout in rollouts)
+    taken = {key for key, times in counts.items() if times == 1 and key[1]}
+    numbers: dict[tuple[str, str], Any] = defaultdict(count)
+    named = []
+    for stem, rollout in zip(stems, rollouts, strict=True):
+        if counts[rollout.key] > 1 or not rollout.rollout_id:
+            base = "/".join(filter(None, (rollout.source or stem, rollout.rollout_id)))
+            options = (
+                f"{base}-{n}" if base and n else base or str(n) for n in numbers[rollout.dialogue_id, base]
+            )
+            free = next(option for option in options if (rollout.dialogue_id, option) not in taken)
+            if rollout.rollout_id:
+                notes.add("Rollout ids used by several sources or files, now prefixed with those", free)
+            rollout = replace(rollout, rollout_id=free)
+            taken.add(rollout.key)
+        named.append(rollout)
+    return named

@@ -1,0 +1,361 @@
+"""Containers: where each producer keeps its rollouts, their ids and their outcomes.
+
+A container is two functions in `CONTAINERS`: one recognizes a file by one of its first records, and
+the other turns its records into a record for each rollout, with `messages` and the usual field names.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from rewardlab.core.corpus import Call, Notes
+from rewardlab.core.slots import flat_text
+from rewardlab.formats import traces
+from rewardlab.formats.chat import as_messages
+from rewardlab.formats.dialects import Entry, Message, content_text, is_message, normalize
+from rewardlab.formats.records import Record
+from rewardlab.formats.values import as_list, as_text, at, first_of, nested
+
+Reader = Callable[[Iterable[Record], Notes], Iterable[Record]]
+
+SCOPE = "_scope"  # the evaluation in which a task id is unique
+_INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_BASH = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+_HEADER = re.compile(r"(?:^|\n|(?<=</tool_call>))(system|user|assistant|tool)\n")
+_TAGGED = re.compile(r"<(think|tool_call|tool_response)>\s*(.*?)\s*</\1>", re.DOTALL)
+
+
+class Container(NamedTuple):
+    recognizes: Callable[[Entry], object]
+    read: Reader
+
+
+def _each(convert: Callable[[Entry, Notes], Entry]) -> Reader:
+    """For formats with a rollout in each record."""
+    return lambda records, notes: (Record(place, convert(dict(values), notes)) for place, values in records)
+
+
+def _without(values: Entry, *names: str) -> Entry:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def _inspect(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    for place, log in records:
+        for sample in as_list(log.get("samples")) if "eval" in log else [log]:
+            metrics: Entry = {}
+            for scorer, score in (sample.get("scores") or {}).items():
+                values = score["value"] if isinstance(score["value"], dict) else {scorer: score["value"]}
+                metrics |= {
+                    name: _INSPECT_GRADES.get(as_text(value), value) for name, value in values.items()
+                }
+            first = {"score": next(iter(metrics.values()))} if metrics else {}
+            yield Record(
+                f"{place}, sample {sample['id']}, epoch {sample['epoch']}",
+                {
+                    "dialogue_id": sample["id"],
+                    "rollout_id": sample["epoch"],
+                    "source": at(log, "eval.model"),
+                    SCOPE: at(log, "eval.task"),
+                    "messages": _attached(sample.get("messages") or [], sample.get("attachments") or {}),
+                    "metrics": first | (metrics if len(metrics) > 1 else {}),
+                    "tags": sample.get("metadata"),
+                    "error": "infrastructure_error" if sample.get("error") else None,
+                },
+            )
+
+
+def _attached(value: Any, attachments: Entry) -> Any:
+    if isinstance(value, str):
+        return (
+            attachments.get(value.removeprefix("attachment://"), value)
+            if value.startswith("attachment://")
+            else value
+        )
+    if isinstance(value, dict):
+        return {key: _attached(item, attachments) for key, item in value.items()}
+    return [_attached(item, attachments) for item in value] if isinstance(value, list) else value
+
+
+def _tau2(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    for place, log in records:
+        for number, run in enumerate(log.get("simulations", [log]), 1):
+            shared = {
+                "source": at(log, "info.agent_info.llm"),
+                "goal": at(log, "info.environment_info.policy"),
+                SCOPE: at(log, "info.environment_info.domain_name") or "tau2",
+                "reward": at(run, "reward_info.reward"),
+            }
+            entries = [
+                one for entry in run.get("messages") or () for one in entry.get("tool_messages", [entry])
+            ]
+            yield Record(
+                f"{place}, simulation {number}",
+                _without(run, "info", "reward_info") | shared | {"messages": entries},
+            )
+
+
+def _atif(log: Entry, notes: Notes) -> Entry:
+    source = at(log, "agent.model_name") or at(log, "agent.name")
+    tags = {"agent_name": at(log, "agent.name"), "agent_version": at(log, "agent.version")}
+    rest = _without(log, "steps", "agent", "schema_version", "final_metrics")
+    return rest | {"messages": log["steps"], "source": source, "metadata": log.get("extra"), "tags": tags}
+
+
+def _swe_agent(log: Entry, notes: Notes) -> Entry:
+    """`history` is what the model saw and said. Only `trajectory` has the last observation."""
+    entries = [entry for entry in log.get("history") or () if not entry.get("is_demo")]
+    if len(entries) < len(log.get("history") or ()):
+        notes.add("Demonstrations left out", as_text(log.get("environment")))
+    messages: list[Message] = []
+    for entry in entries or _swe_steps(log["trajectory"]):
+        found = normalize([entry], notes)
+        if (
+            entry.get("role") == "assistant"
+            and (action := as_text(entry.get("action")).strip())
+            and not found[0].calls
+        ):
+            found[0].text = as_text(entry.get("thought"))
+            found[0].calls = [("", Call(action.split()[0], {"command": action}))]
+        messages += found
+    if messages and messages[-1].calls and (seen := log["trajectory"][-1:]):
+        messages.append(Message("tool", as_text(seen[0].get("observation"))))
+    task = log.get("environment") if log.get("environment") not in ("main", "swe_main") else None
+    rest = _without(log, "trajectory", "history", "environment", "replay_config", "info")
+    known = {"instance_id": task} if task else {}
+    return known | rest | {"messages": _observed(messages), "exit_status": at(log, "info.exit_status")}
+
+
+def _swe_steps(steps: list[Entry]) -> Iterator[Entry]:
+    yield from (entry for entry in at(steps, "0.query") or at(steps, "0.messages") or () if entry)
+    for step in steps:
+        yield {
+            "role": "assistant",
+            "content": step.get("response"),
+            "action": step["action"],
+            "thought": step.get("thought"),
+        }
+        yield {"role": "tool", "content": step.get("observation")}
+
+
+def _mini_swe_agent(log: Entry, notes: Notes) -> Entry:
+    """Without tool calling, it runs a reply's one block of bash, and the user says the output."""
+    messages = normalize(log["messages"], notes)
+    for message in messages:
+        if (
+            message.role == "assistant"
+            and not message.calls
+            and len(blocks := _BASH.findall(message.text)) == 1
+        ):
+            message.text, message.calls = (
+                _BASH.sub("", message.text).strip(),
+                [("", Call("bash", {"command": blocks[0]}))],
+            )
+    about = {"source": at(log, "info.config.model.model_name"), "exit_status": at(log, "info.exit_status")}
+    return about | _without(log, "info", "trajectory_format") | {"messages": _observed(messages)}
+
+
+def _observed(messages: list[Message]) -> list[Message]:
+    """In these harnesses, the user's message after a call is its result."""
+    for last, message in itertools.pairwise(messages):
+        if last.calls and message.role == "user":
+            message.role = "tool"
+    return messages
+
+
+def _openhands(log: Entry, notes: Notes) -> Entry:
+    """A line of an evaluation's output.jsonl."""
+    events = [
+        one for entry in log["history"] for one in as_list(entry)
+    ]  # once pairs of action and observation
+    resolved = first_of(
+        {"a": at(log, "report.resolved"), "b": at(log, "test_result.report.resolved")}, "a", "b"
+    )
+    about = {"source": at(log, "metadata.llm_config.model")} | (
+        {} if resolved is None else {"resolved": resolved}
+    )
+    return (
+        about
+        | _without(log, "history", "metadata", "metrics", "instruction", "instance")
+        | {"messages": events}
+    )
+
+
+def _claude_code(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """A reply is written as a line for each of its parts, and a resumed session repeats lines."""
+    sessions: dict[tuple[str, str], Record] = {}
+    replies: dict[object, Entry] = {}
+    seen = set()
+    for place, line in records:
+        message = line.get("message")
+        if (
+            line.get("type") not in ("user", "assistant")
+            or not isinstance(message, dict)
+            or line.get("isMeta")
+        ):
+            notes.add(
+                "Events left out, which are no message", "meta" if line.get("isMeta") else line.get("type")
+            )
+            continue
+        if line.get("uuid") and line["uuid"] in seen:
+            continue
+        seen.add(line.get("uuid"))
+        agent = (
+            as_text(line.get("agentId") or "sidechain")
+            if line.get("isSidechain")
+            else as_text(line.get("parent_tool_use_id"))
+        )
+        key = as_text(first_of(line, "sessionId", "session_id")), agent
+        about = {"id": "/".join(filter(None, key)), "messages": []}
+        tags: Any = {name: line.get(name) for name in ("version", "gitBranch", "timestamp")}
+        about |= {"tags": tags}
+        values: Any = sessions.setdefault(key, Record(place, about)).values
+        parts = (
+            message["content"]
+            if isinstance(message["content"], list)
+            else [{"type": "text", "text": message["content"]}]
+        )
+        if (key, message.get("id")) in replies:
+            replies[key, message["id"]]["content"] += parts
+            continue
+        values["messages"].append(entry := {"role": line["type"], "content": list(parts)})
+        if line["type"] == "assistant" and message.get("id"):
+            replies[key, message["id"]] = entry
+            values.setdefault("source", message.get("model"))
+    for (session, agent), record in sessions.items():
+        if agent and (session, "") in sessions:
+            notes.add("Subagents' own steps left out; what they returned is a call's result", record.place)
+        else:
+            yield record
+
+
+def _verl(row: Entry, notes: Notes) -> Entry:
+    """Decoded text, in which only the roles' names are left of the template.
+
+    A call is real if it was answered.
+    """
+    pieces = _HEADER.split(row["input"])
+    pairs = list(zip(pieces[1::2], pieces[2::2], strict=True)) or [("user", row["input"]), ("assistant", "")]
+    start = pairs.pop()[1] if pairs[-1][0] == "assistant" else ""
+    pieces = [
+        "assistant",
+        *(
+            _HEADER.split(start + row["output"])
+            if "<tool_response>" in row["output"]
+            else [start + row["output"]]
+        ),
+    ]
+    pairs += zip(pieces[::2], pieces[1::2], strict=True)
+    entries: list[Entry] = []
+    for (role, text), (_, following) in zip(pairs, [*pairs[1:], ("", "")], strict=True):
+        tagged = [] if role == "system" else _TAGGED.findall(text)
+        if results := [inner for tag, inner in tagged if tag == "tool_response" and role != "assistant"]:
+            entries += [{"role": "tool", "content": result} for result in results]
+            continue
+        real = ("think", "tool_call") if "<tool_response>" in following else ("think",)
+        for found in _TAGGED.finditer(text) if role == "assistant" else ():
+            text = text.replace(found[0], "") if found[1] in real else text
+        own = {
+            tag: [inner for name, inner in tagged if name == tag and tag in real and role == "assistant"]
+            for tag in ("think", "tool_call")
+        }
+        entries.append(
+            {"role": role, "content": text.strip(), "reasoning": own["think"], "tool_calls": own["tool_call"]}
+        )
+    return _without(row, "input", "output", "gts") | {"messages": entries}
+
+
+def _api_call(log: Entry, notes: Notes) -> Entry:
+    """The body of a request to a model, with its response if that was logged too."""
+    request = first_of(log, "request", "body")
+    log = _without(log, "request", "body") | request if isinstance(request, dict) else log
+    asked = as_messages(first_of(log, "contents", "messages", "input"), "user")
+    system = first_of(log, "systemInstruction", "system_instruction", "instructions") or at(
+        log, "config.system_instruction"
+    )
+    system = content_text(at(system, "parts") or system, notes)
+    answer = traces.answer_of(log["response"] if isinstance(log.get("response"), dict) else log)
+    used = ("contents", "input", "output", "response", "choices", "candidates", "instructions")
+    rest = _without(log, *used, "systemInstruction", "system_instruction")
+    return rest | {"messages": as_messages(system, "system") + asked + answer}
+
+
+def _is_api_call(log: Entry) -> bool:
+    if log.keys() & {"chosen", "rejected", "output_1", "output_a"}:
+        return False
+    has_answer = any(at(log, f"{where}choices.0.message") for where in ("", "response."))
+    is_wrapped = any(
+        at(log, f"{where}.{key}")
+        for where in ("request", "body")
+        for key in ("messages", "input", "contents")
+    )
+    has_items = any(is_message(at(nested(log.get(key)), "0")) for key in ("contents", "input", "output"))
+    return is_wrapped or (
+        has_answer or is_message(log.get("response"))
+        if "messages" in log
+        else has_items and "completion" not in log
+    )
+
+
+def _convlab(dialogue: Entry, notes: Notes) -> Entry:
+    turns, said, state = [], list[str](), ""
+    for turn in dialogue["turns"]:
+        if turn["speaker"] == "user":
+            said, state = [*said, turn["utterance"]], turn.get("state") or state
+            continue
+        acts = [act for group in (turn.get("dialogue_acts") or {}).values() for act in group]
+        act = " ".join(f"[{one['domain']}] [{one['intent']}] {one['slot']}".strip() for one in acts)
+        turns.append({"user": "\n".join(said), "response": turn["utterance"], "state": state, "act": act})
+        said = []
+    goal = at(dialogue, "goal.description") or flat_text(dialogue.get("goal"))
+    return _without(dialogue, "domains") | {"turns": turns, "goal": goal, "closing": "\n".join(said)}
+
+
+def _message_pair(pair: Entry, notes: Notes) -> Entry:
+    return {name.removesuffix("_messages"): value for name, value in pair.items()}
+
+
+def _has(*names: str) -> Callable[[Entry], bool]:
+    return lambda values: all(name in values for name in names)
+
+
+CONTAINERS = {
+    "Inspect": Container(
+        lambda v: at(v, "eval.task") or _has("epoch", "messages", "scores", "id")(v), _inspect
+    ),
+    "tau2-bench": Container(
+        lambda v: "simulations" in v or _has("reward_info", "messages", "task_id")(v), _tau2
+    ),
+    "ATIF": Container(
+        lambda v: as_text(v.get("schema_version")).startswith("ATIF") and "steps" in v, _each(_atif)
+    ),
+    "SWE-agent": Container(
+        lambda v: at(v, "trajectory.0.action") is not None and "observation" in v["trajectory"][0],
+        _each(_swe_agent),
+    ),
+    "mini-swe-agent": Container(
+        lambda v: as_text(v.get("trajectory_format")).startswith("mini-swe"), _each(_mini_swe_agent)
+    ),
+    "OpenHands": Container(
+        lambda v: at(v, "history.0.source") or at(v, "history.0.0.source"), _each(_openhands)
+    ),
+    "Claude Code": Container(
+        lambda v: at(v, "message.role") and v.keys() & {"sessionId", "session_id"} and "type" in v,
+        _claude_code,
+    ),
+    "OpenTelemetry": Container(traces.is_otel, traces.otel),
+    "Langfuse": Container(traces.is_langfuse, traces.langfuse),
+    "verl": Container(
+        lambda v: (
+            all(isinstance(v.get(key), str) for key in ("input", "output"))
+            and ("gts" in v or _has("score", "step")(v))
+        ),
+        _each(_verl),
+    ),
+    "ConvLab": Container(
+        lambda v: at(v, "turns.0.speaker") and at(v, "turns.0.utterance") is not None and "dialogue_id" in v,
+        _each(_convlab),
+    ),
+    "LLaMA-Factory pairs": Container(_has("chosen_messages", "rejected_messages"), _each(_message_pair)),
+    "model API calls": Container(_is_api_call, _each(_api_call)),
+}

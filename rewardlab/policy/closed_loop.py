@@ -1,0 +1,213 @@
+"""A small transformer that learns the packing task from chat logs, with four ways of giving credit."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from random import Random
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from rewardlab.core.corpus import Corpus
+from rewardlab.core.returns import advantages_from_values
+from rewardlab.core.scorers import score
+from rewardlab.errors import InputError, unknown
+from rewardlab.export.tokens import token_advantages
+from rewardlab.formats.load import load_corpus
+from rewardlab.reward.model import RewardModel
+from rewardlab.reward.train import train
+from rewardlab.simulator.packing import TOOLS, WORDS, Order
+from rewardlab.training.devices import own_random_state
+
+OUTCOME_ONLY, CRITIC, REWARD_ALONE, REDISTRIBUTED = ARMS = (
+    "outcome-only GRPO",
+    "learned critic",
+    "learned reward alone",
+    "redistributed outcome",
+)
+TASKS, ATTEMPTS = 8, 4  # in one update
+_REFIT_EVERY, _REFIT_ON = 4, 12  # updates
+_WIDTH, _CLIP, _EPOCHS = 32, 0.2, 2
+_IDS = {word: i for i, word in enumerate(WORDS)}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`trade_off` is λ for the critic and the redistributed outcome, and γ for the learned reward alone.
+
+    For GRPO it is the power of the group's spread by which advantages are divided: 1 is GRPO, 0 Dr. GRPO.
+    """
+
+    name: str
+    learning_rate: float
+    trade_off: float
+
+
+class _Policy(nn.Module):
+    """It reads the request, then a call and its result in turn. Each is one token."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(len(WORDS), _WIDTH), nn.Embedding(2 * steps, _WIDTH)
+        self.layer = nn.TransformerEncoderLayer(
+            _WIDTH, 2, 2 * _WIDTH, dropout=0, batch_first=True, norm_first=True
+        )
+        self.calls = nn.Linear(_WIDTH, len(TOOLS))
+
+    def states(self, ids: Tensor) -> Tensor:
+        """Before each call."""
+        mask = nn.Transformer.generate_square_subsequent_mask(ids.shape[1])
+        states: Tensor = self.layer(
+            self.words(ids) + self.places.weight[: ids.shape[1]], mask, is_causal=True
+        )
+        return states[:, ::2]
+
+    def log_probs(self, ids: Tensor) -> Tensor:
+        chosen: Tensor = self.calls(self.states(ids)).log_softmax(2).gather(2, ids[:, 1::2, None])
+        return chosen[..., 0]
+
+
+def _tokens(orders: Sequence[Order], calls: Sequence[Sequence[str]]) -> Tensor:
+    seen = ([order.speed, *order.results[:-1]] for order in orders)
+    pairs = (zip(words, own, strict=True) for words, own in zip(seen, calls, strict=True))
+    return torch.tensor([[_IDS[word] for pair in own for word in pair] for own in pairs])
+
+
+@cache
+def _start(steps: int, seed: int) -> _Policy:
+    """Imitation of the flawed demonstrator. Every arm of a seed starts here."""
+    torch.manual_seed(seed)
+    policy, rng = _Policy(steps), Random(f"start:{seed}")
+    optimizer = torch.optim.Adam(policy.parameters(), 1e-2)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=400)
+    for _ in range(400):
+        orders = [Order.draw(steps, rng) for _ in range(32)]
+        optimizer.zero_grad()
+        (-policy.log_probs(_tokens(orders, [order.demonstration(rng) for order in orders])).mean()).backward()
+        optimizer.step()
+        schedule.step()
+    return policy
+
+
+@torch.no_grad()
+def _play(policy: _Policy, orders: Sequence[Order]) -> tuple[Tensor, Tensor]:
+    """The tokens of an attempt at each order, and whether it passed."""
+    right = _tokens(orders, [order.right_calls for order in orders])
+    ids = right.clone()
+    for place in range(1, ids.shape[1], 2):
+        ids[:, place] = policy.calls(policy.states(ids[:, :place])[:, -1]).softmax(1).multinomial(1)[:, 0]
+    return ids, (ids == right).all(1).float()
+
+
+@torch.no_grad()
+def _success(policy: _Policy, orders: Sequence[Order]) -> float:
+    """Exact for these orders, in percent: the chance of sampling every right call."""
+    return 100 * float(
+        policy.log_probs(_tokens(orders, [one.right_calls for one in orders])).sum(1).exp().mean()
+    )
+
+
+def _chat_logs(orders: Sequence[Order], ids: Tensor, passed: Tensor, update: int) -> Corpus:
+    records = []
+    for i, (order, tokens) in enumerate(zip(orders, ids.tolist(), strict=True)):
+        task = f"{update}-{i // ATTEMPTS}"
+        messages: list[dict[str, Any]] = [{"role": "user", "content": f"Send order {task} by {order.speed}."}]
+        for step, result in enumerate(order.results):
+            before, token = tokens[: 2 * step + 1], tokens[2 * step + 1]
+            call = {"id": str(step), "function": {"name": WORDS[token], "arguments": {}}}
+            messages += [
+                {"role": "assistant", "tool_calls": [call], "prompt_token_ids": before, "token_ids": [token]},
+                {"role": "tool", "tool_call_id": str(step), "content": result},
+            ]
+        records.append({"task_id": task, "trial": i, "messages": messages, "success": int(passed[i])})
+    return load_corpus(pd.DataFrame(records))
+
+
+def run_arm(arm: Arm, steps: int, rollouts: int, seed: int) -> pd.DataFrame:
+    """The policy's true success after each update, against the rollouts that it has used.
+
+    A reward is fitted only on the rollouts of earlier updates, so these are all the rollouts there are.
+    """
+    if arm.name not in ARMS:
+        raise unknown("arm", arm.name, ARMS)
+    if steps < 3 or steps % 3:
+        raise InputError(f"steps must be a multiple of 3, since each item takes three calls, not {steps}.")
+    with own_random_state():
+        policy, rng = copy.deepcopy(_start(steps, seed)), Random(seed)
+        torch.manual_seed(seed)
+        critic = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Tanh(), nn.Linear(_WIDTH, 1))
+        optimizer = torch.optim.Adam(policy.parameters(), arm.learning_rate)
+        critic_body = copy.deepcopy(policy)
+        critic_optimizer = torch.optim.Adam([*critic.parameters(), *critic_body.parameters()], 3e-3)
+        tests = [Order.draw(steps, Random(f"test:{i}")) for i in range(128)]
+        history, logs, model = [(0, _success(policy, tests))], list[Corpus](), None
+        for update in range(rollouts // (TASKS * ATTEMPTS)):
+            orders = [order for _ in range(TASKS) for order in [Order.draw(steps, rng)] * ATTEMPTS]
+            ids, passed = _play(policy, orders)
+            if arm.name == CRITIC:
+                gains = _by_critic(
+                    lambda ids: critic(critic_body.states(ids))[..., 0], critic_optimizer, ids, passed, arm
+                )
+            elif arm.name == OUTCOME_ONLY:
+                groups = passed.view(TASKS, ATTEMPTS)
+                gains = (groups - groups.mean(1, True)) / (
+                    groups.std(1, keepdim=True) + 1e-4
+                ) ** arm.trade_off
+                gains = gains.view(-1, 1).expand(-1, steps)
+            else:
+                model = _refitted(logs[-_REFIT_ON:], model) if update and not update % _REFIT_EVERY else model
+                logs.append(_chat_logs(orders, ids, passed, update))
+                gains = _by_reward(model, logs[-(update % _REFIT_EVERY) - 1 :], arm)
+            _improve(policy, optimizer, ids, gains / (gains.std() + 1e-6))
+            history.append(((update + 1) * len(orders), _success(policy, tests)))
+    return pd.DataFrame(history, columns=["rollouts", "success"])
+
+
+def _joined(logs: Sequence[Corpus]) -> Corpus:
+    return replace(logs[0], dialogues=tuple(dialogue for one in logs for dialogue in one))
+
+
+def _refitted(logs: Sequence[Corpus], model: RewardModel | None) -> RewardModel | None:
+    corpus = _joined(logs)
+    if sum(len({rollout.metrics["success"] for rollout in task.rollouts}) > 1 for task in corpus) < 5:
+        return model  # too little to rank
+    return train(corpus, kind="trace", label="success", regularization=20, probe_weight=0, quiet=True)
+
+
+def _by_reward(model: RewardModel | None, logs: Sequence[Corpus], arm: Arm) -> Tensor:
+    """Of the last of these logs. The model has seen none of them, and the others help to calibrate it."""
+    scores = score(model or (lambda rollout: [0.0] * len(rollout.turns)), _joined(logs), label="success")
+    if model is None or arm.name == REDISTRIBUTED:  # before the first fit, the outcome alone
+        options: dict[str, Any] = {"keep_outcome": True, "lam": arm.trade_off if model else 1.0}
+    else:
+        options = {"gamma": arm.trade_off}
+    batch = token_advantages(scores.select(logs[-1].ids), **options)
+    return batch.advantages[batch.mask].view(len(batch.keys), -1)
+
+
+def _by_critic(
+    critic: Any, optimizer: torch.optim.Optimizer, ids: Tensor, passed: Tensor, arm: Arm
+) -> Tensor:
+    with torch.no_grad():
+        values = torch.cat([critic(ids).sigmoid(), passed[:, None]], 1).double().numpy()
+    for _ in range(2 * _EPOCHS):
+        optimizer.zero_grad()
+        logits = critic(ids)
+        nn.functional.binary_cross_entropy_with_logits(logits, passed[:, None].expand_as(logits)).backward()
+        optimizer.step()
+    return torch.tensor(np.array([advantages_from_values(own, 1, arm.trade_off) for own in values])).float()
+
+
+def _improve(policy: _Policy, optimizer: torch.optim.Optimizer, ids: Tensor, gains: Tensor) -> None:
+    """PPO's clipped objective."""
+    with torch.no_grad():
+        before = policy.log_probs(ids)
+    for _ in range(_EPOCHS):
+        ratio = (policy.log_probs(ids) - before).exp()
+        optimizer.zero_grad()
+        (-torch.minimum(ratio * gains, ratio.clamp(1 - _CLIP, 1 + _CLIP) * gains).mean()).backward()
+        optimizer.step()

@@ -1,0 +1,80 @@
+"""The closed loop as an experiment: the same tuning for each arm, several seeds, several horizons."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.errors import InputError
+from rewardlab.policy.closed_loop import ARMS, CRITIC, OUTCOME_ONLY, REDISTRIBUTED, REWARD_ALONE, Arm, run_arm
+from rewardlab.storage.reading import digest
+from rewardlab.storage.writing import write_csv
+
+LEARNING_RATES = (1e-3, 3e-3, 6e-3)
+TRADE_OFFS = {
+    OUTCOME_ONLY: (1.0, 0.5, 0.0),
+    CRITIC: (0.9, 0.5, 1.0),
+    REWARD_ALONE: (0.0, 0.5, 1.0),
+    REDISTRIBUTED: (0.9, 0.5, 1.0),
+}
+_TUNING_SEED = 100
+
+Curves = Mapping[Arm, Sequence[pd.DataFrame]]  # for each arm, a curve for each seed
+
+
+def run_study(out: Path, steps: int, rollouts: int, seeds: Sequence[int], *, tune: bool = False) -> Curves:
+    """With `tune`, each arm gets the one of nine settings that has the highest mean success on another seed.
+
+    Finished runs are kept in `out`, and reused.
+    """
+    if not seeds or _TUNING_SEED in seeds:
+        raise InputError(f"Give one or more seeds, other than {_TUNING_SEED}, which tuning uses.")
+
+    def curve(arm: Arm, seed: int) -> pd.DataFrame:
+        path = out / "curves" / f"{digest([asdict(arm), steps, rollouts])[:10]}-seed{seed}.csv"
+        return pd.read_csv(path if path.is_file() else write_csv(run_arm(arm, steps, rollouts, seed), path))
+
+    found = {}
+    for name in ARMS:
+        grid = [Arm(name, *setting) for setting in product(LEARNING_RATES, TRADE_OFFS[name])]
+        tried = tqdm(grid, f"Tuning {name}", unit="run", delay=2) if tune else ()
+        arm = max(tried, key=lambda one: curve(one, _TUNING_SEED)["success"].mean(), default=grid[0])
+        found[arm] = [
+            curve(arm, seed) for seed in tqdm(seeds, f"{name}, {steps} steps", unit="seed", delay=2)
+        ]
+    return found
+
+
+def learning_curves(curves: Curves) -> pd.DataFrame:
+    table = curves_table({arm.name: own for arm, own in curves.items()}, "rollouts", "success")
+    return table.assign(**{name: table[name].clip(0, 100) for name in ("low", "high") if name in table})
+
+
+def results(curves: Curves) -> pd.DataFrame:
+    """Success at the end, half-way and on average, and the rollouts used to reach 80%, each against GRPO.
+
+    A run that never reaches 80% is charged all its rollouts.
+    """
+
+    def measures(curve: pd.DataFrame) -> dict[str, float]:
+        success, used = curve["success"].to_numpy(), curve["rollouts"].to_numpy()
+        return {
+            "final success": success[-1],
+            "success half-way": success[len(success) // 2],
+            "mean success": success.mean(),
+            "rollouts to 80%": used[np.argmax(success >= 80) if (success >= 80).any() else -1],
+        }
+
+    runs = {arm.name: list(map(measures, own)) for arm, own in curves.items()}
+    table = methods_table(runs, dict.fromkeys(ARMS[1:], OUTCOME_ONLY))
+    table["high"] = table["high"].where(table["metric"] == "rollouts to 80%", table["high"].clip(upper=100))
+    return table.assign(low=table["low"].clip(lower=0))
+
+
+def settings(curves: Curves) -> pd.DataFrame:
+    return pd.DataFrame(map(asdict, curves))

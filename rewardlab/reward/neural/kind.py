@@ -1,0 +1,215 @@
+"""The neural kind: fitting a network, its rewards, and its files."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.labels import label_of, successful
+from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.errors import InputError
+from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
+from rewardlab.reward.neural.damage import damages
+from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
+from rewardlab.reward.neural.fitting import network_plan
+from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
+from rewardlab.reward.neural.network import RewardNetwork, Rewards
+from rewardlab.reward.neural.objective import Objective, builtin_loss
+from rewardlab.reward.neural.settings import LOSSES, Config
+from rewardlab.reward.neural.tokens import Layout, Reader
+from rewardlab.reward.splits import has_lists, learnable
+from rewardlab.storage.reading import without_folders
+from rewardlab.training.devices import best_device, exact_fp32, own_random_state, uses_bf16
+from rewardlab.training.loop import follow
+from rewardlab.training.weights import (
+    Tensors,
+    prefixed,
+    restored,
+    snapshot,
+    stored_tokenizer,
+    stored_weights,
+    under,
+)
+
+_STEPS, _EPOCHS = 600, (2, 12)  # max_epochs=None aims at this many steps, within these epochs
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class NeuralMember:
+    network: RewardNetwork
+    reader: Reader
+    architecture: Mapping[str, Any]
+    config: Config
+    precision: str = "fp32"
+
+    def rewarded(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Rewarded]:
+        rows = self._forward(rollouts, cuts).turns.cpu().double().numpy()
+        return [
+            Rewarded(row[: len(rollout.turns)].copy()) for rollout, row in zip(rollouts, rows, strict=True)
+        ]
+
+    def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
+        """A network's reward splits only in two: what a ledger's entries earn, and what the wording does."""
+        found, parts = self._forward([rollout], Counter()), []
+        rewards, wording = found.turns[0].tolist(), found.from_wording[0].tolist()
+        for text, reward, words in zip(self.reader.texts(rollout), rewards, wording, strict=True):
+            if text.silence is None or self.network.is_bounded:
+                parts.append({"the network's reading of the whole turn": reward})
+            else:
+                parts.append({f"the ledger: {text.state}": reward - words, "the wording": words})
+        return parts
+
+    @torch.no_grad()
+    def _forward(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> Rewards:
+        bf16 = uses_bf16(self.precision, self.network.offset.device)
+        with exact_fp32():
+            return self.network.forward(self.reader.read(rollouts, cuts), 2 * self.config.token_budget, bf16)
+
+    def __repr__(self) -> str:
+        config, weights = self.config, sum(p.numel() for p in self.network.parameters())
+        return (
+            f"{without_folders(config.encoder)}, {weights / 1e6:.2g}M weights; "
+            f"input {config.input}, head {config.head}, loss {config.loss}"
+        )
+
+
+def compares_within_tasks(config: Config, pool: Corpus) -> bool:
+    return config.loss != "pointwise" if config.loss in LOSSES[1:] else has_lists(pool)
+
+
+def fields_read(config: Config) -> list[str]:
+    return ["belief states", "structured goals", *(["dialogue acts"] if config.action == "act" else [])]
+
+
+def resolve(config: Config, pool: Corpus, train: Corpus) -> Config:
+    """Settle what depends on the data, and refuse data that these settings cannot learn from."""
+    within_tasks = compares_within_tasks(config, pool)
+    loss = config.loss if config.loss != "auto" else "pairwise" if within_tasks else "pointwise"
+    lowest = min(label for r in pool.rollouts if not math.isnan(label := label_of(r, config.weights)))
+    if loss == "listnet" and lowest < 0:
+        raise InputError(
+            f"ListNet divides labels by their sum, and some are negative ({lowest:g}). "
+            "Shift the metric to start at 0, or use loss='pairwise' or 'listmle'."
+        )
+    if config.action == "act" and not any(turn.act for rollout in pool.rollouts for turn in rollout.turns):
+        raise InputError("action='act' needs turns with an act, and none has one. Use action='response'.")
+    lists = len(learnable(train, config.weights, within_tasks))
+    steps = math.ceil(lists / (config.lists_per_step * config.accumulate))
+    epochs = config.max_epochs or min(max(round(_STEPS / steps), _EPOCHS[0]), _EPOCHS[1])
+    return replace(config, loss=loss, learning_rate=config.rate, max_epochs=epochs)
+
+
+def fit(config: Config, fold: Fold) -> Fitted:
+    with own_random_state():
+        member, objective = prepare(config, fold)
+        within_tasks = compares_within_tasks(config, fold.both)
+        train, valid = (learnable(part, config.weights, within_tasks) for part in (fold.train, fold.valid))
+        plan = network_plan(member.network, objective, train, valid)
+        progress = follow(plan, fold.title, config.seed, fold.start(), fold.report)
+    member.network.zero_grad()
+    member.network.eval().requires_grad_(False)
+    return Fitted(member, progress.history, list(objective.damages), progress.notes)
+
+
+def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
+    """An untrained network, with a vocabulary from this fold's tasks alone, and every rollout tokenized."""
+    corpus, features, device = fold.both, fold.functions.get("features"), best_device(fold.device)
+    torch.manual_seed(config.seed + fold.number)
+    style = Style.of(corpus, config.input, config.action)
+    texts = [list(turn_texts(rollout, style, features)) for rollout in corpus.rollouts]
+    pieces = {piece: None for turns in texts for t in turns for piece in (t.state, t.user, t.action, t.goal)}
+    encoder = make_encoder(config.encoder, list(pieces), config.dropout, _rare_phrases(corpus, texts))
+    limit = min(config.max_tokens, position_limit(encoder.architecture) or config.max_tokens)
+    reader = Reader(encoder.tokenizer, style, Layout(limit, encoder.start, encoder.separator), features)
+    cuts: Counter[str] = Counter()
+    inputs = reader.read_texts(texts, cuts)
+    if cuts["reply"] == sum(map(len, inputs)):
+        raise InputError(
+            f"Every reply is too long for this input (at most {limit} tokens; 49 with input='published'). "
+            "Raise max_tokens, with an encoder that takes longer inputs."
+        )
+    labels = {rollout.key: label_of(rollout, config.weights) for rollout in corpus.rollouts}
+    objective = Objective(
+        config,
+        reader,
+        dict(zip(labels, inputs, strict=True)),
+        labels,
+        frozenset(rollout.key for rollout in successful(corpus, config.weights)),
+        damages(corpus) if config.damage else {},
+        fold.functions.get("loss")
+        or builtin_loss(config, all(x in (0, 1) or math.isnan(x) for x in labels.values())),
+    )
+    network = RewardNetwork(encoder.module, config, limit).to(device)
+    return NeuralMember(network, reader, encoder.architecture, config), objective
+
+
+def _rare_phrases(corpus: Corpus, texts: Sequence[Sequence[TurnText]]) -> set[str]:
+    """Bracketed phrases become tokens that a saved model spells out, unless just one task has them."""
+    tasks: dict[str, set[str]] = {}
+    for rollout, turns in zip(corpus.rollouts, texts, strict=True):
+        for piece in {piece for turn in turns for piece in (turn.user, turn.action, turn.goal)}:
+            for found in PLACEHOLDER.finditer(piece):
+                tasks.setdefault(found[0], set()).add(rollout.dialogue_id)
+    return {phrase for phrase, ids in tasks.items() if len(ids) == 1 < len(corpus)}
+
+
+def fingerprint(members: Sequence[NeuralMember]) -> str:
+    weights = hashlib.sha256()
+    for _, value in sorted(_weights(members).items()):
+        weights.update(value.numpy().tobytes())
+    return weights.hexdigest()[:16]
+
+
+def files(members: Sequence[NeuralMember]) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
+    """Each member's entry in the manifest, and the files."""
+    entries, contents = [], {"weights.safetensors": safetensors.torch.save(_weights(members))}
+    for number, member in enumerate(members):
+        name, reader = f"tokenizer{number or ''}.json", member.reader
+        contents[name] = reader.tokenizer.to_str().encode()
+        shape = {"style": asdict(reader.style), "layout": asdict(reader.layout)}
+        entries.append(shape | {"architecture": member.architecture, "tokenizer": name})
+    return entries, contents
+
+
+def load(
+    config: Config, entries: Sequence[Mapping[str, Any]], folder: Path, loading: Loading
+) -> list[NeuralMember]:
+    weights = stored_weights(folder)
+
+    def member(number: int, entry: Mapping[str, Any]) -> NeuralMember:
+        style, layout, architecture = (
+            Style(**entry["style"]),
+            Layout(**entry["layout"]),
+            entry["architecture"],
+        )
+        if style.version > INPUT_VERSION:
+            raise InputError(
+                f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
+            )
+        network = restored(
+            lambda: RewardNetwork(rebuild(architecture), config, layout.max_tokens, style.version),
+            under(str(number), weights),
+        )
+        tokenizer = plain_text_tokenizer(stored_tokenizer(folder, entry["tokenizer"]))
+        network = network.to(best_device(loading.device)).requires_grad_(False)
+        return NeuralMember(
+            network,
+            Reader(tokenizer, style, layout, loading.features),
+            architecture,
+            config,
+            loading.precision,
+        )
+
+    return [member(number, entry) for number, entry in enumerate(entries)]
+
+
+def _weights(members: Sequence[NeuralMember]) -> Tensors:
+    parts = (prefixed(str(number), snapshot(member.network)) for number, member in enumerate(members))
+    return {name: value for part in parts for name, value in part.items()}

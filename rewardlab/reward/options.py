@@ -1,0 +1,56 @@
+"""From the keywords of `rl.train` to a kind and its checked settings."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rewardlab.core.corpus import Corpus
+from rewardlab.core.functions import function, function_id, function_name
+from rewardlab.core.settings import names_of
+from rewardlab.core.slots import goal_domains
+from rewardlab.reward.kinds import KINDS, CommonSettings, kind_module
+
+Functions = dict[str, Callable[..., Any]]
+
+
+def choose_kind(
+    corpus: Corpus, options: Mapping[str, Any], stored: Mapping[str, Any] | None
+) -> tuple[str, str]:
+    """The kind that suits a corpus, and why. `stored` are the settings of a run that is already there."""
+    if chosen := kind_by_keywords(options):
+        return chosen
+    if stored and stored["kind"] in KINDS:
+        return stored["kind"], "the folder already holds a run of that kind"
+    rollouts = corpus.rollouts
+    if any(goal_domains(rollout.goal) for rollout in rollouts):
+        return "neural", "the goals are structured, which its ledger can use"
+    if 10 * sum(any(turn.calls for turn in rollout.turns) for rollout in rollouts) >= len(rollouts):
+        return "trace", "the rollouts call tools"
+    return "neural", "few rollouts or none call tools, so only their words can be read"
+
+
+def kind_by_keywords(options: Mapping[str, Any]) -> tuple[str, str] | None:
+    if options.get("kind", "auto") != "auto":
+        return options["kind"], "as asked"
+    common = names_of(CommonSettings)
+    for kind in KINDS:
+        own = ["preset", *names_of(kind_module(kind, "settings").Config)]
+        if given := [
+            name for name in options if name in own and name not in common and options[name] is not None
+        ]:
+            return kind, f"{given[0]} is a keyword of that kind"
+    return None
+
+
+def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
+    """The settings, in which a user's function stands as its id, and those functions by keyword."""
+    options = {name: value for name, value in options.items() if name not in ("kind", "device")}
+    functions: Functions = {}
+    for name in ("loss", "features", "label"):
+        given = options.get(name)
+        if isinstance(given, str) and (name == "features" or re.fullmatch(r"[\w.]+:[\w.]+", given)):
+            given = function(given)
+        if callable(given):
+            functions[name] = given
+            options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
+    return kind_module(kind, "settings").make_config(**options), functions

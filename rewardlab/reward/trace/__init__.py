@@ -1,0 +1,1 @@
+"""The trace kind: a sparse linear model over what each step did."""

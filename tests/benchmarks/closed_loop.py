@@ -1,0 +1,22 @@
+"""Four ways of giving credit, at three horizons: python -m tests.benchmarks.closed_loop"""
+
+import pandas as pd
+
+from rewardlab.plots.figures import save_figures
+from rewardlab.plots.markup import by_method
+from rewardlab.policy import credit_study
+from tests.benchmarks.common import FIGURES, WORK
+
+if __name__ == "__main__":
+    tables = []
+    for steps in (30, 15, 6):
+        curves = credit_study.run_study(WORK / "closed_loop", steps, 960, range(5), tune=True)
+        results, settings = credit_study.results(curves), credit_study.settings(curves)
+        table = by_method(results).join(
+            by_method(results, "difference")["mean success"].rename("mean, less GRPO's")
+        )
+        table = table.fillna("–").join(settings.set_index("name")).rename_axis("arm").reset_index()
+        tables.append(table.assign(steps=steps)[["steps", *table]])
+        save_figures({"table-closed_loop": pd.concat(tables)}, FIGURES)
+        if steps == 30:
+            save_figures({"progress-closed_loop": credit_study.learning_curves(curves)}, FIGURES)
