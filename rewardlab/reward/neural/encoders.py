@@ -66,7 +66,11 @@ def load_pretrained(
         config = _with_dropout(AutoConfig.from_pretrained(name, trust_remote_code=False), dropout)
         wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, info = kind.from_pretrained(name, config=config, output_loading_info=True, **MODEL_OPTIONS)
-    unused = ("pooler", "decoder") if config.is_encoder_decoder and kind is AutoModel else ("pooler",)
+    if model.main_input_name != "input_ids":
+        raise InputError(
+            f"The {what} {name!r} is a {config.model_type} model, which does not read text. {advice}"
+        )
+    unused = ("pooler", "decoder") if _has_two_stacks(model) and kind is AutoModel else ("pooler",)
     if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
         raise InputError(f"The {what} {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
     if len(wrapper) <= len(wrapper.all_special_ids):
@@ -155,6 +159,7 @@ def _pretrained(name: str, texts: Sequence[str], dropout: float | None) -> Encod
     model, wrapper, tokenizer = load_pretrained(AutoModel, name, texts, dropout)
     start = _first_given(wrapper.cls_token_id, wrapper.bos_token_id)
     separator = _first_given(wrapper.sep_token_id, wrapper.eos_token_id, wrapper.pad_token_id) or 0
+    model = getattr(model, "language_model", model)  # of a model that also reads images
     return Encoder(_encoder_of(model), architecture_of(model), tokenizer, start, separator)
 
 
@@ -179,17 +184,23 @@ def _scratch(texts: Sequence[str], dropout: float | None) -> Encoder:
     return Encoder(_encoder_of(model), architecture_of(model), tokenizer, MARKERS["<s>"], MARKERS["</s>"])
 
 
+def _has_two_stacks(model: Any) -> bool:
+    """The config cannot tell: that of a T5 encoder saved alone still builds a whole T5."""
+    return hasattr(model, "encoder") and hasattr(model, "decoder")
+
+
 def _encoder_of(model: Any) -> Any:
-    encoder = model.get_encoder() if model.config.is_encoder_decoder else model
+    encoder = model.encoder if _has_two_stacks(model) else model
     if getattr(encoder, "pooler", None) is not None:
         encoder.pooler = None
     return encoder
 
 
 def _with_dropout(config: Any, dropout: float | None) -> Any:
-    for name, value in config.to_dict().items():
-        if dropout is not None and isinstance(value, float) and ("dropout" in name or "pdrop" in name):
-            setattr(config, name, float(dropout))
+    for part in (config, config.get_text_config()):
+        for name, value in part.to_dict().items():
+            if dropout is not None and isinstance(value, float) and ("dropout" in name or "pdrop" in name):
+                setattr(part, name, float(dropout))
     return config
 
 

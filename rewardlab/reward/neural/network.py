@@ -40,7 +40,8 @@ class RewardNetwork(nn.Module):
         self.encoder, self.is_bounded, self.max_tokens = encoder, config.head == "sigmoid", max_tokens
         self.silence_is_zero = config.zero_point == "silence"
         self.checkpointing: bool | None = config.checkpointing
-        width = encoder.config.hidden_size
+        # OPT projects its states back to the size of its embeddings.
+        width = getattr(encoder.config, "word_embed_proj_dim", encoder.config.hidden_size)
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
         self.head, self.wording = (
             nn.Sequential(nn.Linear(size, width), nn.Tanh(), nn.Linear(width, 1))

@@ -17,6 +17,13 @@ BART = {
     for side in ("encoder", "decoder")
     for name, value in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 16))
 }
+DECODER = BERT | {"num_key_value_heads": 1, "head_dim": 8}
+LINEAR_ATTENTION = {
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+    **{f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+}
 FAMILIES = {
     "bert": lambda n: hf.BertForMaskedLM(hf.BertConfig(vocab_size=n, **BERT)),  # has no pooler
     "half": lambda n: hf.BertModel(hf.BertConfig(vocab_size=n, **BERT)).half(),
@@ -28,6 +35,30 @@ FAMILIES = {
         hf.T5Config(vocab_size=n, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
     ),
     "gpt2": lambda n: hf.GPT2Model(hf.GPT2Config(vocab_size=n, n_embd=16, n_layer=1, n_head=2)),
+    "t5 encoder": lambda n: hf.T5EncoderModel(
+        hf.T5Config(vocab_size=n, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
+    ),
+    "opt": lambda n: hf.OPTForCausalLM(hf.OPTConfig(vocab_size=n, ffn_dim=16, word_embed_proj_dim=8, **BERT)),
+    "gemma 3 text": lambda n: hf.Gemma3ForCausalLM(hf.Gemma3TextConfig(vocab_size=n, **DECODER)),
+    "gemma 3": lambda n: hf.Gemma3ForConditionalGeneration(
+        hf.Gemma3Config(
+            text_config={"vocab_size": n, **DECODER},
+            vision_config={"image_size": 28, "patch_size": 14, **BERT},
+            mm_tokens_per_image=4,
+        )
+    ),
+    "qwen 3.5": lambda n: hf.Qwen3_5ForConditionalGeneration(
+        hf.Qwen3_5Config(
+            text_config={"vocab_size": n, **DECODER, **LINEAR_ATTENTION},
+            vision_config={
+                "depth": 1,
+                "num_heads": 2,
+                "out_hidden_size": 16,
+                "hidden_size": 16,
+                "intermediate_size": 16,
+            },
+        )
+    ),
 }
 
 
@@ -55,6 +86,8 @@ def test_a_family_trains_takes_soft_tokens_and_loads_without_its_checkpoint(fami
     ):
         np.testing.assert_allclose(after, before, atol=1e-6)
 
+    np.testing.assert_allclose(model.rewards([one])[0], rewards[0], atol=1e-5)  # padding changes nothing
+
     tokenizer = model.reader.tokenizer
     ids = torch.tensor(tokenizer.encode(one.turns[-1].response, add_special_tokens=False).ids)
     one_hot = torch.nn.functional.one_hot(ids, tokenizer.get_vocab_size()).float().requires_grad_()
@@ -74,6 +107,13 @@ def test_end_tokens_count_even_when_they_are_the_pad_token(parts, tmp_path):
     network = rl.train(*parts[:2], encoder=tmp_path, max_epochs=1).members[0].network
     short, ended = network.vectors([(5, 6), (5, 6, 0)], 2048)
     assert not torch.allclose(short, ended, atol=1e-3)
+
+
+def test_a_model_that_reads_no_text_is_refused_with_the_cause(parts, tmp_path):
+    tiny_tokenizer(texts_of(parts[0])).save_pretrained(tmp_path)
+    hf.ViTModel(hf.ViTConfig(image_size=28, patch_size=14, **BERT)).save_pretrained(tmp_path)
+    with pytest.raises(rl.InputError, match="vit model, which does not read text"):
+        rl.train(*parts[:2], encoder=tmp_path)
 
 
 def test_a_missing_weight_is_an_error(parts, tmp_path):
