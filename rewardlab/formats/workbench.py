@@ -1,7 +1,7 @@
 """WorkBench (Styles et al., 2024): its published runs as chat logs.
 
-A run passes if the calls that write are the task's right ones. That rule is ours, not the paper's
-evaluator, which compares the state of the databases. The step labels come from the same rule.
+A run passes if it ends by itself, and its writes that took effect are the task's right ones. That rule is
+ours: the paper's evaluator compares the state of the databases. The step labels come from the same rule.
 """
 
 import ast
@@ -24,6 +24,8 @@ from rewardlab.storage.reading import read_text
 from rewardlab.storage.writing import write, write_json
 
 _WRITES = re.compile(r"\w+\.(create|delete|update|send|forward|reply|add)_")
+_TOOK_EFFECT = re.compile(r"\d+|plots/.*|.* successfully\.")  # a refused write changed nothing
+_STOPPED = "Agent stopped due to"  # the harness's words, and not the agent's
 _MAX_RESULT = 1500  # characters
 
 
@@ -69,7 +71,7 @@ def _log(row: dict[str, str], task: dict[str, str], domain: str) -> dict[str, An
         name, arguments = action["tool"], given if isinstance(given, dict) else {"input": given}
         result = seen if isinstance(seen, str) else json.dumps(seen, default=str)
         labels[str(len(messages))] = 0
-        if _WRITES.match(name):
+        if _WRITES.match(name) and _TOOK_EFFECT.fullmatch(result):
             key = _comparable(name, arguments)
             labels[str(len(messages))] = 1 if needed[key] > 0 else -1
             needed[key] = max(needed[key] - 1, 0)
@@ -88,11 +90,12 @@ def _log(row: dict[str, str], task: dict[str, str], domain: str) -> dict[str, An
         messages.append(
             {"role": "tool", "tool_call_id": call["id"], "name": name, "content": result[:_MAX_RESULT]}
         )
-    messages.append({"role": "assistant", "content": as_text(run["output"])})
+    if has_ended := not as_text(run["output"]).startswith(_STOPPED):
+        messages.append({"role": "assistant", "content": as_text(run["output"])})
     return {
         "task_id": f"{domain}-{_short_hash(row['query'])}",
         "template": f"t-{_short_hash(task['base_template'])}",
-        "success": int(not needed.total() and -1 not in labels.values()),
+        "success": int(has_ended and not needed.total() and -1 not in labels.values()),
         "step_labels": labels,
         "messages": messages,
     }
@@ -126,4 +129,4 @@ def _comparable(name: str, arguments: dict[str, Any]) -> str:
 
 
 def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()[:8]

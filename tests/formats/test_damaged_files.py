@@ -1,6 +1,5 @@
 """However a file is damaged, each reader gives a usable result or an InputError."""
 
-import contextlib
 import copy
 import csv
 import gzip
@@ -77,6 +76,9 @@ def usable(corpus, folder):
         assert all(isinstance(part, str) for text in turn_texts(rollout, style) for part in text[:4])
         assert isinstance(describe_goal(rollout.goal), str)
         assert len(as_conversation(rollout)) >= len(rollout.turns)
+    saved = rl.load_corpus(folder / "saved.jsonl")
+    assert [len(one.turns) for one in saved.rollouts] == [len(one.turns) for one in corpus.rollouts]
+    return corpus
 
 
 def loading(name):
@@ -140,7 +142,15 @@ def read(case, contents):
         for name, content in contents.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
-        CASES[case][1](Path(folder))
+        return CASES[case][1](Path(folder))
+
+
+def read_or_refused(case, contents):
+    """What was read, or the message of the refusal. Any other exception fails the test."""
+    try:
+        return read(case, contents)
+    except rl.InputError as error:
+        return str(error)
 
 
 def sound(case):
@@ -162,8 +172,7 @@ def test_damaged_bytes(case, rng):
     start = rng.randrange(len(contents[name]))
     end = start + rng.choice([0, 1, 5, 10**6])
     contents[name] = contents[name][:start] + rng.choice(SCRAPS) + contents[name][end:]
-    with contextlib.suppress(rl.InputError):
-        read(case, contents)
+    assert read_or_refused(case, contents)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("a.")])
@@ -177,13 +186,22 @@ def test_odd_values(case, rng):
             del holder[key]
         else:
             holder[key] = copy.deepcopy(rng.choice(ODD))
-    with contextlib.suppress(rl.InputError):
-        read(case, {name: encoded(name, value) for name, value in files.items()})
+    assert read_or_refused(case, {name: encoded(name, value) for name, value in files.items()})
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_case_is_sound_before_it_is_damaged(case):
-    read(case, sound(case))
+    found = read(case, sound(case))
+    if isinstance(found, rl.Corpus) and case in (*FILES, "a.parquet", "a.xlsx", "a.csv.gz"):
+        better, worse = found.rollouts  # as in every documented example
+        assert len(found) == 1
+        assert better.metrics != worse.metrics
+    elif case == "split":
+        assert [part.ids for part in found] == [["d0"], ["d1"], []]
+    else:
+        assert {"multiwoz": "[hotel_name]", "dailydialog": "Hi.", "caspi": "[value_phone]"}.get(
+            case, "6 "
+        ) in (found if isinstance(found, str) else str([one.turns for one in found.rollouts]))
 
 
 def test_half_an_emoji_becomes_a_replacement_character(tmp_path):

@@ -3,10 +3,13 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
+import rewardlab as rl
 from rewardlab.cli.commands import main
 from rewardlab.formats import download
+from rewardlab.formats.workbench import build_workbench
 from tests.helpers import SHARED, needs_data
 
 
@@ -58,3 +61,36 @@ def test_the_pins_are_those_of_the_real_files():
         pins[name]["checksum"][7:] == hashlib.sha256(path.read_bytes()).hexdigest()
         for name, path in here.items()
     )
+
+
+def test_a_workbench_run_passes_by_the_writes_that_took_effect(tmp_path):
+    def run(*steps, output="Done."):
+        actions = ", ".join(
+            f"(AgentAction(tool='email.delete_email', tool_input={{'email_id': '{one}'}}, log=''), '{said}')"
+            for one, said in steps
+        )
+        return f"{{'output': '{output}', 'intermediate_steps': [{actions}]}}"
+
+    right, wrong, refused = (
+        ("1", "Deleted successfully."),
+        ("2", "Deleted successfully."),
+        ("9", "Not found."),
+    )
+    runs = [run(refused, right), run(right, wrong), run(), run(right, output="Agent stopped due to a limit")]
+    task = {
+        "query": "Delete it",
+        "answer": str(['email.delete_email.func(email_id="1")']),
+        "base_template": "t",
+    }
+    for name, rows in {
+        "tasks/email_queries_and_answers.csv": [task],
+        **{
+            f"results/email/m{i}_all.csv": [{"query": "Delete it", "full_response": text}]
+            for i, text in enumerate(runs)
+        },
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame(rows).to_csv(tmp_path / name)
+    rollouts = rl.load_corpus(build_workbench(tmp_path)).rollouts
+    assert [one.metrics["success"] for one in rollouts] == [1, 0, 0, 0]
+    assert [[turn.label for turn in one.turns[:2]] for one in rollouts[:2]] == [[0, 1], [1, -1]]

@@ -21,7 +21,10 @@ SAME_STORY += "vercel-model-messages.jsonl vercel-ui-messages.jsonl verifiers-re
 def story(name):
     rollouts = rl.load_corpus(LOGS / name).rollouts
     return sorted(
-        [(turn.text, [(call.name.rpartition("__")[2], repr(call.arguments)) for call in turn.calls]) for turn in one.turns]
+        [
+            (turn.text, [(call.name.rpartition("__")[2], repr(call.arguments)) for call in turn.calls])
+            for turn in one.turns
+        ]
         for one in rollouts
     )
 
