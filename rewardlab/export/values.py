@@ -12,6 +12,7 @@ from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, listing
 
+EVIDENCE = 7  # the columns of `evidence`
 _FOLDS = 4
 _MAX_TASKS = 500  # that the calibration is fitted on
 
@@ -44,7 +45,7 @@ def outcome_values(scores: Scores) -> list[Floats]:
         for rollout, rows in zip(dialogue.rollouts, _evidence(whole, dialogue.rollouts), strict=True)
         if not rollout.is_reference and not np.isnan(label_of(rollout, scores.label))
     ]
-    calibrations = [_calibration([row[1:] for row in sample if row[0] != part]) for part in range(_FOLDS)]
+    calibrations = [calibration([row[1:] for row in sample if row[0] != part]) for part in range(_FOLDS)]
     return [
         np.append(
             calibrations[fold(whole.corpus.tasks.get(dialogue.id, tasks[dialogue.id]))](rows),
@@ -56,15 +57,18 @@ def outcome_values(scores: Scores) -> list[Floats]:
 
 
 def _evidence(scores: Scores, group: Sequence[Rollout]) -> list[Floats]:
+    outcomes = [np.nan if rollout.is_reference else label_of(rollout, scores.label) for rollout in group]
+    return evidence([scores[rollout.key] for rollout in group], np.array(outcomes))
+
+
+def evidence(rewards: Sequence[Floats], outcomes: Floats) -> list[Floats]:
     """For each rollout of a task, a row of what is known before each turn. Column 0: the others' outcome."""
-    longest = max(len(rollout.turns) for rollout in group)
-    so_far = np.array([np.cumsum(np.pad(scores[r.key], (1, longest - len(r.turns)))) for r in group])
-    outcomes = np.array([label_of(rollout, scores.label) for rollout in group])
-    is_sample = ~np.isnan(outcomes) & ~np.array([rollout.is_reference for rollout in group])
-    known = np.column_stack([np.nan_to_num(outcomes), [len(rollout.turns) for rollout in group], so_far])
+    lengths, is_sample = list(map(len, rewards)), ~np.isnan(outcomes)
+    so_far = np.array([np.cumsum(np.pad(own, (1, max(lengths) - len(own)))) for own in rewards])
+    known = np.column_stack([np.nan_to_num(outcomes), lengths, so_far])
     total, found = known[is_sample].sum(0), []
-    for i, rollout in enumerate(group):
-        count, turn = is_sample.sum() - is_sample[i], np.arange(len(rollout.turns))
+    for i, turn in enumerate(map(np.arange, lengths)):
+        count = is_sample.sum() - is_sample[i]
         outcome, length, *theirs = (total - is_sample[i] * known[i]) / max(count, 1)
         lead = so_far[i, turn] - np.array(theirs)[turn]
         worst = np.minimum.accumulate(np.diff(lead, prepend=0))
@@ -73,12 +77,12 @@ def _evidence(scores: Scores, group: Sequence[Rollout]) -> list[Floats]:
     return found
 
 
-def _calibration(sample: Sequence[tuple[Floats, float]]) -> Callable[[Floats], Floats]:
+def calibration(sample: Sequence[tuple[Floats, float | Floats]]) -> Callable[[Floats], Floats]:
     """A logistic regression from those rows to the outcome, within the range of the outcomes."""
-    if len({outcome for _, outcome in sample}) < 2:
+    y = np.concatenate([[], *(np.full(len(rows), outcome) for rows, outcome in sample)])
+    if not len(y) or not np.ptp(y):
         return lambda rows: rows[:, 0]
     x = np.concatenate([rows for rows, _ in sample])
-    y = np.concatenate([np.full(len(rows), outcome) for rows, outcome in sample])
     low, span, centre, spread = y.min(), np.ptp(y), x.mean(0), x.std(0) + 1e-9
 
     def design(rows: Floats) -> Floats:

@@ -15,7 +15,7 @@ from rewardlab.simulator.domain import Domain
 from rewardlab.simulator.transcripts import as_rollout
 
 
-def play_with_credit(talk: Conversation, agent: Agent, continuations: int) -> Floats:
+def play_with_credit(talk: Conversation, agent: Agent, continuations: int, seed: int = 0) -> Floats:
     """Play to the end, and give each turn the change across it in the agent's chance of success.
 
     A turn is the user's words and the system's reply, so the chance is taken just after each reply,
@@ -23,7 +23,7 @@ def play_with_credit(talk: Conversation, agent: Agent, continuations: int) -> Fl
     """
     if continuations < 1:
         raise InputError(f"continuations must be at least 1, not {continuations}.")
-    rng = Random(f"{talk.dialogue}:continuations")
+    rng = Random(f"{talk.dialogue}:continuations{seed or ''}")
 
     def chance(action: int | None) -> float:
         forks = [talk.fork(rng) for _ in range(continuations)]
@@ -47,15 +47,17 @@ def true_credit(
     dialogues: int = 100,
     continuations: int = 64,
     step: float = 0.25,
+    seed: int = 0,
 ) -> Corpus:
     """Rollouts whose `Turn.label` is the true credit, which `rl.credit` judges a reward against.
 
     It is rounded to multiples of `step`, so that sampling noise alone seldom makes one turn the better.
+    Another `seed` gives the same dialogues, with an independent estimate of their credit.
     """
     rollouts = []
     for index in trange(dialogues, desc="Continuing", unit="dialogue", delay=2):
         talk = Conversation(domain, setting_of(setting), f"credit{index:04}", Random(f"credit:{index}"))
-        credits = play_with_credit(talk, agent, continuations)
+        credits = play_with_credit(talk, agent, continuations, seed)
         labels = (credits / step).round() * step + 0.0 if step else credits
         rollout = as_rollout(talk, "0")
         turns = (

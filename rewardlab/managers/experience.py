@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from rewardlab.core.returns import discounted_returns
+from rewardlab.managers.learned import Redistribution
 from rewardlab.managers.network import Manager
 from rewardlab.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
 
@@ -52,7 +53,13 @@ class Episodes(NamedTuple):
         )
 
 
-def play(env: gym.Env[Any, int], manager: Manager, epsilons: Sequence[float | None], rng: Random) -> Episodes:
+def play(
+    env: gym.Env[Any, int],
+    manager: Manager,
+    epsilons: Sequence[float | None],
+    rng: Random,
+    redistribute: Redistribution | None = None,
+) -> Episodes:
     """An episode for each ε: ε-greedy, or for None Boltzmann, which samples from the policy itself."""
     episodes = []
     for epsilon in epsilons:
@@ -70,6 +77,8 @@ def play(env: gym.Env[Any, int], manager: Manager, epsilons: Sequence[float | No
             rewards.append(reward)
             over = any(ended)
         earned = np.array(info.get("turn_rewards", rewards), dtype=np.float32) / SUCCESS_REWARD
+        if redistribute:
+            earned = redistribute(info["turn_rewards"], info["success"]).astype(np.float32)
         episodes.append([torch.from_numpy(np.array(part)) for part in (*zip(*turns, strict=True), earned)])
     return Episodes(*(pad_sequence(list(part), batch_first=True) for part in zip(*episodes, strict=True)))
 

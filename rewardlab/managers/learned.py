@@ -5,13 +5,17 @@ from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
+import torch
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Corpus
+from rewardlab.core.returns import Floats, discounted_returns
 from rewardlab.core.scorers import ScorerLike, as_scorer
+from rewardlab.export.values import EVIDENCE, calibration, evidence
 from rewardlab.managers.environment import DialogueEnv, Info, Observation
 from rewardlab.simulator.agents import Agent, exploring, hand_written, played
-from rewardlab.simulator.conversation import SUCCESS_REWARD
+from rewardlab.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
 from rewardlab.simulator.domain import Domain
 from rewardlab.simulator.transcripts import as_rollout
 
@@ -21,6 +25,7 @@ LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
 BEHAVIOUR_POLICIES = {
     f"{share:.0%} random": exploring(hand_written, share) for share in (0, 0.2, 0.4, 0.6, 0.8, 1)
 }
+_CALIBRATED_ON = 100  # episodes
 
 
 class LearnedReward(gym.Wrapper[Observation, int, Observation, int]):
@@ -72,3 +77,30 @@ def scale_of(scorer: ScorerLike, corpus: Corpus) -> float:
     totals = [rewards.sum() for rewards in as_scorer(scorer).rewards(corpus.rollouts)]
     returns = [SUCCESS_REWARD * one.metrics["success"] - len(one.turns) for one in corpus.rollouts]
     return float(np.std(returns) / (np.std(totals) or 1))
+
+
+class Redistribution(nn.Module):
+    """The true rewards, moved between turns by a value: δₜ = rₜ + γVₜ₊₁ − Vₜ.
+
+    The value is a learned reward's sum so far, calibrated to the discounted true returns of the latest
+    earlier episodes. Those are kept in a buffer, so that a checkpoint has them.
+    """
+
+    earlier: Tensor  # for each turn its evidence, then its return; NaN past an episode's end
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.register_buffer(
+            "earlier", torch.full((_CALIBRATED_ON, MAX_TURNS, EVIDENCE + 1), np.nan).double()
+        )
+
+    def forward(self, learned: Floats, success: bool) -> Floats:
+        [rows], true = evidence([learned], np.array([np.nan])), np.full(len(learned), -1 / SUCCESS_REWARD)
+        true[-1] += success
+        known = (own[~np.isnan(own[:, 0])] for own in self.earlier.numpy())
+        values = calibration([(own[:, :-1], own[:, -1]) for own in known if len(own)])(rows)
+        self.earlier = self.earlier.roll(1, 0)
+        self.earlier[0] = np.nan
+        self.earlier[0, : len(rows)] = torch.tensor(np.c_[rows, discounted_returns(true, self.gamma)])
+        return true + self.gamma * np.append(values[1:], 0) - values

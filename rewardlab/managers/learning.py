@@ -10,14 +10,15 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.core.settings import Count, Positive, Seed, Several, Share, checked, settings_class
+from rewardlab.errors import InputError
 from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.experience import Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss
-from rewardlab.managers.learned import LearnedReward
+from rewardlab.managers.learned import LearnedReward, Redistribution
 from rewardlab.managers.network import Manager, manager_store
 from rewardlab.simulator.agents import Agent, played
 from rewardlab.simulator.conversation import SUCCESS_REWARD
@@ -63,15 +64,23 @@ def train_manager(
     out: PathLike,
     reward: ScorerLike | None = None,
     scale: float = 1.0,
+    keep_outcome: bool = False,
+    lam: float = 1.0,
     **options: Any,
 ) -> Trained[Manager]:
     """Learn from the environment's reward, or from `scale` times a learned `reward` alone.
+
+    With `keep_outcome`, the learned reward only moves the true reward between turns, and `lam` multiplies
+    REINFORCE's discount: at 1, the gradient is the true reward's own.
 
     The history has each test's true figures. The last weights are kept, whatever the tests say.
     """
     recipe = make_recipe(**options)
     rate = recipe.learning_rate or _RATES[recipe.learner]
     gamma = _GAMMAS[recipe.learner] if recipe.gamma is None else recipe.gamma
+    if keep_outcome and not (reward and 0 <= lam <= 1):
+        raise InputError("keep_outcome needs a learned reward=, and a lam from 0 to 1.")
+    discount = gamma * lam if keep_outcome else gamma
     env: gym.Env[Any, int] = DialogueEnv(domain, setting)
     env = LearnedReward(env, reward, scale=scale, at_end=True) if reward else env
 
@@ -80,11 +89,12 @@ def train_manager(
     def plan() -> Plan[Manager]:
         manager = Manager(domain)
         replay = Replay(manager, recipe.capacity) if recipe.learner == "enac" else None
+        redistribute = Redistribution(gamma) if keep_outcome else None
 
         def loss(step: int, rng: Random) -> Tensor:
-            episodes = play(env, manager, _epsilons(recipe, step), rng)
+            episodes = play(env, manager, _epsilons(recipe, step), rng, redistribute)
             if replay is None:
-                return reinforce_loss(manager, episodes, gamma)
+                return reinforce_loss(manager, episodes, discount)
             replay.add(episodes, gamma)
             batch = replay.sample(recipe.batch_size, recipe.replay == "prioritized")
             return enac_loss(manager, batch, gamma, recipe.ridge)
@@ -97,7 +107,7 @@ def train_manager(
 
         return Plan(
             policy=manager,
-            helpers=replay,
+            helpers=nn.ModuleList(filter(None, [replay, redistribute])) if keep_outcome else replay,
             optimizer=adam(manager.parameters(), rate),
             steps=steps,
             loss=loss,
@@ -116,6 +126,7 @@ def train_manager(
         "scale": scale,
         "learning_rate": rate,
         "gamma": gamma,
+        "lam": lam if keep_outcome else None,
     }
     store = manager_store(domain)
     threads = torch.get_num_threads()

@@ -33,6 +33,15 @@ _REWARD: dict[str, Any] = {
     "loss": "pointwise",
     "damage": 0,
 }
+# A memory would learn which agent is playing, and pay for that.
+_VALUE = _REWARD | {
+    "loss": "value",
+    "head": "signed",
+    "zero_point": "learned",
+    "idle_penalty": 0,
+    "wording_penalty": 0.3,
+    "max_epochs": 12,
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,8 @@ class Study:
     ) -> list[Trained[Manager]]:
         """On the true reward, or on a learned one, scaled to the spread of these rollouts' returns."""
         scale = round(scale_of(reward, rollouts), 2) if reward and rollouts else 1.0
-        folder = self.out / "policies" / f"{learner}-{'learned' if reward else 'true'}"
+        paid = "redistributed" if options.get("keep_outcome") else "learned" if reward else "true"
+        folder = self.out / "policies" / f"{learner}-{paid}"
         chosen = {**self.options, **options, "learner": learner, "reward": reward, "scale": scale}
         chosen.pop("seed", None)
         return [
@@ -73,11 +83,20 @@ class Study:
     def learn_reward(self, rollouts: Corpus, **options: Any) -> RewardModel:
         return train(rollouts, out=self.out / "reward", **_REWARD | options)
 
-    def true_credit(self) -> Corpus:
+    def learn_value(self, rollouts: Corpus, **options: Any) -> RewardModel:
+        """A reward whose sum so far predicts the outcome, which suits credit and `keep_outcome`."""
+        return train(rollouts, out=self.out / "value", **_VALUE | options)
+
+    def true_credit(self, **options: Any) -> Corpus:
         """Of an agent that slips in most turns: one that recovers from every slip has no turn that counts."""
         count = max(self._tests // 10, 1)
         return true_credit(
-            exploring(hand_written, 0.8), self.domain, self.setting, dialogues=count, continuations=32
+            exploring(hand_written, 0.8),
+            self.domain,
+            self.setting,
+            dialogues=count,
+            continuations=32,
+            **options,
         )
 
     def curves(self, runs: Runs, measure: str, *, yardsticks: bool = False) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -94,6 +95,11 @@ class Loading(NamedTuple):
 def kind_module(kind: str, part: str = "kind") -> Any:
     if kind not in KINDS:
         raise unknown("kind", kind, ["auto", *KINDS])
+    if (kind, part) == ("neural", "kind") and not find_spec("torch"):
+        raise InputError(
+            "The neural kind needs torch, which is not installed, and has no build for Intel Macs. "
+            'For logs of tool calls, pass kind="trace".'
+        )
     return import_module(f"{KINDS[kind]}.{part}")
 
 

@@ -1,3 +1,4 @@
+import copy
 from random import Random
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 import rewardlab as rl
 from rewardlab import managers
 from rewardlab.analysis.methods import methods_table
+from rewardlab.core.returns import discounted_returns
 from rewardlab.managers.experience import Episodes, Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
+from rewardlab.managers.learned import Redistribution
 from rewardlab.managers.network import Manager
 from rewardlab.managers.study import within_percent
 from rewardlab.simulator.domain import generated_domain
@@ -201,3 +204,22 @@ def test_maskable_ppo_trains_in_the_environment():
         "MlpPolicy", managers.DialogueEnv(setting=3), n_steps=64, seed=0
     )
     assert len(peer.learn(128).ep_info_buffer) > 3
+
+
+def test_redistributed_rewards_are_the_true_return_less_a_baseline_that_the_episode_cannot_change():
+    rng, gamma, filled = np.random.default_rng(0), 0.9, Redistribution(0.9)
+    for _ in range(30):
+        learned = rng.normal(size=rng.integers(1, 8))
+        filled(learned, bool(learned.sum() > 0))
+    baselines = []
+    for learned, success in (([0.5, -1, 2, 0], True), ([0.5, -1, -3], False)):
+        true = np.r_[[-0.05] * (len(learned) - 1), success - 0.05]
+        moved = copy.deepcopy(filled)(np.array(learned), success)
+        baselines.append(discounted_returns(true, gamma) - discounted_returns(moved, gamma))
+    np.testing.assert_allclose(baselines[0][:3], baselines[1])  # the two differ only from turn 2 on
+    assert baselines[0][3] > baselines[0][1] > baselines[0][2]  # it follows the rewards so far
+
+
+def test_keep_outcome_needs_a_reward(tmp_path):
+    with pytest.raises(rl.InputError, match="keep_outcome needs"):
+        managers.train_manager(DOMAIN, 1, out=tmp_path, keep_outcome=True)

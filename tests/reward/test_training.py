@@ -207,3 +207,32 @@ def test_the_presets_are_the_published_recipes_whatever_the_defaults_become():
         "transform": ("power", "exp"),
     }
     assert (net["learning_rate"], net["lists_per_step"], net["accumulate"], net["power"]) == (3e-5, 4, 16, 1)
+
+
+def hinge(totals, labels, mask):
+    is_better = (labels[..., None] > labels[..., None, :]) & mask[..., None] & mask[..., None, :]
+    return ((1 - totals[..., None] + totals[..., None, :]).relu() * is_better).mean()
+
+
+def test_your_own_loss_is_used_and_a_changed_one_is_a_changed_setting(tmp_path):
+    corpus, options = good_and_bad(20), {"encoder": "scratch", "max_epochs": 3, "damage": 0}
+
+    def backwards(totals, labels, mask):
+        return hinge(-totals, labels, mask)
+
+    for loss, sign in ((hinge, 1), (backwards, -1)):
+        bad, good = rl.train(corpus, loss=loss, out=tmp_path / loss.__name__, **options).rewards(
+            corpus.rollouts[:2]
+        )
+        assert np.sign(good.sum() - bad.sum()) == sign
+    backwards.__name__ = "hinge"
+    with pytest.raises(rl.InputError, match=r"loss: 'hinge@\w+' there, 'hinge@\w+' now"):
+        rl.train(corpus, loss=backwards, out=tmp_path / "hinge", **options)
+    assert rl.RewardModel.load(tmp_path / "hinge").kind == "neural"  # without the function
+
+
+def test_the_value_loss_pays_at_the_turn_that_decides():
+    corpus = good_and_bad(30)
+    model = rl.train(corpus, encoder="scratch", loss="value", damage=0, max_epochs=15, head="signed")
+    bad, good = model.rewards(corpus.rollouts[:2])
+    assert good - bad == pytest.approx([0, 1, 0], abs=0.15)

@@ -22,7 +22,7 @@ from rewardlab.reward.neural.fitting import network_plan
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
 from rewardlab.reward.neural.network import RewardNetwork, Rewards
 from rewardlab.reward.neural.objective import Objective, builtin_loss
-from rewardlab.reward.neural.settings import LOSSES, Config
+from rewardlab.reward.neural.settings import LOSSES, RELATIVE_LOSSES, Config
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import has_lists, learnable
 from rewardlab.storage.reading import without_folders
@@ -81,7 +81,7 @@ class NeuralMember:
 
 
 def compares_within_tasks(config: Config, pool: Corpus) -> bool:
-    return config.loss != "pointwise" if config.loss in LOSSES[1:] else has_lists(pool)
+    return config.loss in RELATIVE_LOSSES if config.loss in LOSSES[1:] else has_lists(pool)
 
 
 def fields_read(config: Config) -> list[str]:

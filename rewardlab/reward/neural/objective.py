@@ -18,12 +18,11 @@ from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.damage import Damage
 from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.settings import Config
+from rewardlab.reward.neural.settings import RELATIVE_LOSSES, Config
 from rewardlab.reward.neural.tokens import Reader, TurnInput
 
 Key = tuple[str, str]
 
-_RELATIVE = ("pairwise", "listnet", "listmle")
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
 
 
@@ -99,8 +98,14 @@ class Objective:
         rows, mask = (tensor.to(sums.device) for tensor in padded(lists))
         totals, labels = sums[rows], torch.tensor(batch.labels, device=sums.device)[rows]
 
+        real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
         # Only a loss on single rollouts can see the offset: it cancels in any comparison.
-        loss = self.ranking_loss(totals + network.offset * (config.loss not in _RELATIVE), labels, mask)
+        offset = network.offset * (config.loss not in RELATIVE_LOSSES)
+        if config.loss == "value":  # the rewards so far predict the label, after every turn
+            so_far = rewards.turns[:real, : real_turns.shape[1]].cumsum(1)
+            loss = self.ranking_loss(so_far + offset, labels[mask].unsqueeze(1).expand_as(so_far), real_turns)
+        else:
+            loss = self.ranking_loss(totals + offset, labels, mask)
         if not isinstance(loss, Tensor) or loss.ndim:
             raise InputError(f"The loss gave {loss!r:.80}. Return one number, as a tensor.")
         if batch.ordered_turns:
@@ -113,7 +118,6 @@ class Objective:
             loss = loss + config.damage * _damage_loss(rewards.turns, batch.copies)
         better = (labels.unsqueeze(-1) > labels.unsqueeze(-2)) & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         margins = (totals.unsqueeze(-1) - totals.unsqueeze(-2))[better]
-        real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
         return BatchResult(
             loss, margins.detach(), rewards.turns[:real, : real_turns.shape[1]][real_turns].detach()
         )
@@ -140,6 +144,8 @@ def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
 
 def builtin_loss(config: Config, is_binary: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     power = config.power if config.transform == "power" else None
+    if config.loss == "value":
+        return partial(losses.pointwise, binary=False)
     keywords: dict[str, dict[str, Any]] = {
         "pairwise": {},
         "listnet": {"power": power},

@@ -10,7 +10,8 @@ from rewardlab.reward.kinds import CommonSettings
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 SCRATCH = "scratch"
-LOSSES = ("auto", "pairwise", "listnet", "listmle", "pointwise")
+RELATIVE_LOSSES = ("pairwise", "listnet", "listmle")  # these compare the rollouts of a task
+LOSSES = ("auto", *RELATIVE_LOSSES, "pointwise", "value")
 _RATES = {SCRATCH: 2e-3, DEFAULT_ENCODER: 5e-4}
 _LARGER_ENCODERS_RATE = 1e-4
 

@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 
 import rewardlab as rl
+from tests.benchmarks import published
 from tests.helpers import texts_of, tiny_tokenizer
 
 BERT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -136,3 +137,12 @@ def test_an_unknown_encoder_stops_before_anything_is_written(parts, tmp_path):
     with pytest.raises(rl.InputError, match=r"(?s)Cannot load the encoder.*scratch"):
         rl.train(*parts[:2], encoder=tmp_path, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_the_full_size_benchmark_runs_with_a_tiny_bart(parts, tmp_path):
+    checkpoint(tmp_path / "bart", "bart", parts[0])
+    table, curves = published.measure(
+        published.FULL, parts, tmp_path, encoder=tmp_path / "bart", max_epochs=1
+    )
+    assert list(table["method"]) == ["rewardnet-2023", "rewardmle-2023", "best baseline"]
+    assert np.isfinite(curves["valid_loss"]).all()
