@@ -127,7 +127,6 @@ def train_methods(
         run(
             method,
             request,
-            # Noqa: B023.
             partial(_plan, method, results[start].policy, task, own, *map(as_scorer, used)),
         )
     return results

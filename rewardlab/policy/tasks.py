@@ -111,7 +111,7 @@ def load_task(
         task = _multiwoz(Path(data), full)
         return replace(task, judge=_checked(outcome)) if outcome else task
     else:
-        corpus = load_corpus(data, fields=fields) if data else restaurants.demo_corpus(dialogues=500)
+        corpus = load_corpus(data, fields=fields) if data else restaurants.recorded_dialogues(500)
     is_demo = corpus.origin.get("format") == "demo"
     judge = _checked(outcome) if outcome else restaurants.judge if is_demo else lambda rollout: {}
     label = label_for(corpus, None)

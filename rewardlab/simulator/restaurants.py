@@ -1,6 +1,6 @@
 """The demo: the simulator's dialogues with scripted agents, whose mistakes fall on known turns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -12,7 +12,7 @@ from rewardlab.simulator.actions import full_act
 from rewardlab.simulator.acts import Act
 from rewardlab.simulator.agents import hand_written
 from rewardlab.simulator.conversation import MAX_TURNS, Conversation, Setting
-from rewardlab.simulator.domain import generated_domain
+from rewardlab.simulator.domain import Pairs, generated_domain
 from rewardlab.simulator.transcripts import as_rollout
 from rewardlab.simulator.user import Manner
 
@@ -38,6 +38,7 @@ class Agent:
     wrong_venue: float
     ignored_request: float
     needless_repeat: float
+    avoided_slot: str = ""  # a request for it is mostly ignored, but it is given with the phone number
 
 
 AGENTS = (
@@ -48,6 +49,8 @@ AGENTS = (
     Agent("sloppy", 0.40, 0.35, 0.25),
 )
 _REFERENCE = Agent("reference", 0, 0, 0)
+_RECORDED = Agent("recorded", 0, 0.05, 0, "postcode")
+_AVOIDANCE = 0.75
 
 
 def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
@@ -66,38 +69,53 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
     return Corpus.from_rollouts(rollouts, origin={"format": "demo"})
 
 
+def recorded_dialogues(dialogues: int) -> Corpus:
+    """For a policy to imitate: one agent with a bad habit, which leaves a reward something to correct.
+
+    As in MultiWOZ, a venue is `[name]`, which the database fills in. A latent action says what to do, and
+    from so few dialogues it cannot also learn to carry one of 54 names.
+    """
+    played = (_play(f"demo{index:04}", _RECORDED, 0, spelled=()) for index in range(dialogues))
+    return Corpus.from_rollouts((replace(r, metrics=judge(r)) for r in played), origin={"format": "demo"})
+
+
 def judge(rollout: Rollout) -> dict[str, float]:
     """Match: the last venue named fits the goal. Success: and every request was answered.
 
     Soft success is the share of requests answered, whatever the venue.
     """
-    goal, said = goal_domains(rollout.goal)[_DOMAIN.name], _said(rollout).lower()
+    goal = goal_domains(rollout.goal)[_DOMAIN.name]
+    said = " ".join(t.response.replace("[name]", _found(t.state)) for t in rollout.turns).lower()
+    asked = set(goal["reqt"]) - {"name"}
     last = max(VENUES, key=lambda venue: said.rfind(venue.lower()))
     match = last.lower() in said and VENUES[last] == goal["info"]
-    answered = len(set(goal["reqt"]).intersection(placeholders(said))) / len(goal["reqt"])
+    answered = len(asked.intersection(placeholders(said))) / len(asked)
     return {"success": float(match and answered == 1), "match": float(match), "soft_success": answered}
 
 
 def looked_up(state: object) -> list[str]:
     """What the database tells a policy: the words in the name of the venue that the belief settles on."""
+    return [f"venue {word}" for word in _found(state).lower().split()]
+
+
+def _found(state: object) -> str:
     believed = state.get(_DOMAIN.name, {}) if isinstance(state, Mapping) else {}
     found = _DOMAIN.search(tuple(believed.items())).venues
-    name = _DOMAIN.venues[found[0]]["name"] if len(found) == 1 else ""
-    return [f"venue {word}" for word in name.lower().split()]
+    return _DOMAIN.venues[found[0]]["name"] if len(found) == 1 else ""
 
 
 def _said(rollout: Rollout) -> str:
     return " ".join(turn.response for turn in rollout.turns)
 
 
-def _play(name: str, agent: Agent, seed: int) -> Rollout:
+def _play(name: str, agent: Agent, seed: int, spelled: Collection[str] = ("name",)) -> Rollout:
     rng, mistakes = Random(f"{seed}:{name}:{agent.name}"), list[str]()
     talk = Conversation(_DOMAIN, Setting(0, True, _TRUSTING), f"{seed}:{name}", rng)
     while not talk.is_over:
         act, mistake = _act(talk, agent, may_repeat=mistakes[-1:] == [""])
         talk.say(act)
         mistakes.append(mistake)
-    rollout = as_rollout(talk, agent.name, agent.name, spelled=["name"])
+    rollout = as_rollout(talk, agent.name, agent.name, spelled)
     turns = (
         replace(turn, kind=mistake or turn.kind, label=float(not mistake))
         for turn, mistake in zip(rollout.turns, mistakes, strict=True)
@@ -111,9 +129,12 @@ def _act(talk: Conversation, agent: Agent, may_repeat: bool) -> tuple[Act, str]:
     if belief.way == "name":
         if may_repeat and rng.random() < agent.needless_repeat:
             return talk.exchanges[-1].act, "needless repeat"
+        asked: Pairs
         asked, venue = ((talk.meant[0].slot, ""),), (belief.offered or belief.found.venues)[-1]
-        if rng.random() < agent.ignored_request:
+        if rng.random() < (_AVOIDANCE if asked[0][0] == agent.avoided_slot else agent.ignored_request):
             return Act("evade", asked), "ignored request"
+        if agent.avoided_slot and asked[0][0] == "phone":
+            asked += ((agent.avoided_slot, ""),)
         return Act("answer", asked, venue), ""
     act = full_act(belief, hand_written(belief, talk.mask(), rng))
     if act.kind == "offer":

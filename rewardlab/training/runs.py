@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from rewardlab.storage.writing import cannot_write, write_text
 RUN_FORMAT = 2
 _WRITTEN = ("history.jsonl", "predictions.json", "scores", "checkpoint")
 # A setting that an older run lacks has the value that the older code behaved as, or else None.
-_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False}
+_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False, "kl_weight": 0.001}
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def started(folder: Path, request: Request) -> Iterator[None]:
         if not (folder / "run.json").exists():
             for name, text in request.files.items():
                 write_text(folder / name, text)
-            versions = {name: version(name) for name in ("rewardlab", "torch", "transformers")}
+            versions = {n: version(n) for n in ("rewardlab", "torch", "transformers") if find_spec(n)}
             content = {
                 "settings": request.settings,
                 "versions": versions | {"python": platform.python_version()},
