@@ -57,7 +57,6 @@ def measure_credit(found: Judged, resamples: int = 1000, seed: int = 0) -> Measu
     rollout = np.repeat(np.arange(len(corpus.rollouts)), [len(one.turns) for one in corpus.rollouts])
     task = np.repeat(np.arange(len(corpus)), [len(dialogue.rollouts) for dialogue in corpus])
     rewards = {name: one.rewards for name, one in found.scorers.items()}
-    # Type: ignore[misc].
     rewards |= {
         name: [np.asarray(rule(r), float) for r in corpus.rollouts]
         for name, rule in turn_baselines(corpus).items()

@@ -30,7 +30,6 @@ ESTIMATORS = {
     "monte-carlo": 1.0,
     "spread": 1.0,
 }
-NEED_SENTIMENT = ("multitask", "adaptive")
 _HELPERS_RATE = 2e-3
 _REAL_AND_FAKE = 2  # batches of each in a step of the discriminator
 
