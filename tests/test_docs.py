@@ -12,6 +12,7 @@ from rewardlab.cli.execution import NOTEBOOKS
 from rewardlab.cli.parameters import defaults_of
 from rewardlab.managers.learning import Recipe
 from rewardlab.reward.neural.settings import Config
+from rewardlab.reward.trace import settings as trace
 from tests.helpers import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
@@ -21,7 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "do
 @pytest.mark.parametrize(
     ("page", "defaults"),
     [
-        ("reference", Config),
+        ("reference", lambda: [Config(), trace.Config()]),
         ("policies", policy.make_settings),
         ("replies", replies.make_settings),
         ("simulator", Recipe),
@@ -30,7 +31,9 @@ PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "do
 def test_a_page_gives_every_setting_with_its_default(page, defaults):
     table = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8").partition("| Default | Meaning |")[2]
     rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", table, re.MULTILINE)
-    assert {name: ast.literal_eval(default) for name, default in rows} == asdict(defaults())
+    every = defaults() if page == "reference" else [defaults()]
+    expected = {name: value for one in every for name, value in asdict(one).items()}
+    assert {name: ast.literal_eval(default) for name, default in rows} == expected
 
 
 def test_the_reference_names_every_public_name_and_notebook_parameter():

@@ -103,7 +103,10 @@ def test_commands_pass_every_check_before_the_work(page, monkeypatch, tmp_path):
     """At full size they take hours. The notebooks themselves run in other tests."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Path("my_module.py").write_text("def succeeded(rollout): return True")
+    Path("my_module.py").write_text("def succeeded(rollout): return True\nhinge = succeeded")
+    for name in ("pairwise", "hinge"):
+        shutil.copytree(ROOT / "tests" / "stored" / "format-1", f"runs/{name}")
+    monkeypatch.setattr(job, "_require_same_data", lambda *_: None)
     monkeypatch.setattr(cli, "execute", lambda *_: None)
     monkeypatch.setattr(job, "report", lambda *_: "")
     for module, name in ((cli.logs, "inspect"), (cli.logs, "score"), (cli.checks, "check")):

@@ -1,5 +1,6 @@
 """No wrong answer, lost file or leak under default settings."""
 
+import re
 import subprocess
 import sys
 from random import Random
@@ -9,9 +10,7 @@ import pytest
 import rewardlab as rl
 from rewardlab.analysis.verdicts import TRUST
 from rewardlab.storage.writing import protect, write_text
-from tests.helpers import SHARED, rollout
-import re
-from tests.helpers import texts_of
+from tests.helpers import SHARED, rollout, texts_of
 
 FAULTS = sorted(path for path in (SHARED.parent / "faults").glob("*.py") if path.stem != "common")
 

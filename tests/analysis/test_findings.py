@@ -38,8 +38,8 @@ def test_with_one_attempt_a_fault_is_found_and_a_tool_of_hard_requests_is_not():
     logs = [one for one in tool_use_logs(tasks=600, trials=1) if one["model"] == "medium-agent"]
     found = " ".join(rl.findings(rl.score(lambda _: 0, rl.load_corpus(logs)))["finding"])
     assert "came from neither" in found
-    assert "customs" not in found
-    assert "customs" in str(logs)
+    assert "convert_currency" not in found
+    assert "convert_currency" in str(logs)
 
 
 def test_a_fix_shows_by_week(agent_scores):

@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import rewardlab as rl
+from rewardlab.plots.markup import by_method
 from tests.helpers import ROOT, SHARED
 
 MULTIWOZ = Path(os.environ.get("MULTIWOZ", SHARED / "multiwoz"))
@@ -37,4 +38,13 @@ def untrained(corpus, preset=None, **options):
     config = resolve(make_config(preset, **options | {"label": {"success": 1}}), corpus, corpus)
     member, _ = prepare(config, Fold(corpus, rl.Corpus(())))
     member.network.eval()
-    return rl.RewardModel("neural", config, [member], TrainingRecord())
+    return rl.RewardModel("neural", config, [member], TrainingRecord({}, {}))
+
+
+def wide(table, gain_in=None):
+    """A row for each method and a column for each measure, and the paired gain in one of them."""
+    shown = by_method(table)
+    if gain_in:
+        gains = by_method(table, "difference")[gain_in].rename(f"gain in {gain_in}").reset_index("against")
+        shown = shown.join(gains.rename(columns={"against": "control"})).fillna("–")
+    return shown.reset_index()

@@ -95,14 +95,7 @@ def oracle_test(*, out: PathLike, size: Size = Size(), seed: int = 0, **options:
     def by_likelihood() -> Plan[Policy]:
         examples = (system_examples(part, 1) for part in (known, valid))
         policy = LanguageModel(vocabulary, size.width).to(best_device())
-        return likelihood_plan(
-            policy,
-            *examples,
-            epochs=settings.epochs,
-            batch_size=settings.batch_size,
-            rate=_LIKELIHOOD_RATE,
-            seed=seed,
-        )
+        return likelihood_plan(policy, *examples, replace(settings, learning_rate=_LIKELIHOOD_RATE))
 
     def adversarially() -> Plan[Policy]:
         policy, discriminator = copy_of(start), new_classifier(real[: size.sequences], 2)

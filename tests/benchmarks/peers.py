@@ -12,13 +12,12 @@ import transformers as hf
 
 import rewardlab as rl
 from rewardlab.core.slots import flat_text
+from rewardlab.reward.kinds import Fold
 from rewardlab.reward.neural.fitting import make_optimizer
 from rewardlab.reward.neural.inputs import turn_texts
 from rewardlab.reward.neural.kind import prepare
-from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.settings import DEFAULT_ENCODER, make_config
 from rewardlab.training.devices import uses_bf16
-from rewardlab.training.loop import take_step
 from tests.benchmarks.common import SPLIT, multiwoz, seconds, untrained
 
 TURNS, TOKENS = 20, 150  # to which the published code pads every rollout
@@ -36,7 +35,11 @@ def padded_step(network, optimizer, batch, bf16):
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         vectors = network.encode(flat, torch.ones_like(flat, dtype=torch.bool))
     totals = network.rewards(vectors.unflatten(0, (-1, TURNS))).sum(1)
-    rl.losses.listmle(totals.view(shape), torch.tensor(batch.labels).view(shape)).backward()
+    update(network, optimizer, rl.losses.listmle(totals.view(shape), torch.tensor(batch.labels).view(shape)))
+
+
+def update(network, optimizer, loss):
+    loss.backward()
     torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
     optimizer.step()
     optimizer.zero_grad(set_to_none=False)
@@ -46,13 +49,13 @@ def padding(steps=6):
     train = multiwoz().split_by(SPLIT)[0]
     corpus = train.select(train.ids[::7])
     config = make_config("rewardmle-2023", encoder=DEFAULT_ENCODER)
-    encoder, objective = prepare(corpus, config, config.label)
-    network = RewardNetwork(encoder.module, config, TOKENS).train()
+    member, objective = prepare(config, Fold(corpus, rl.Corpus(())))
+    network = member.network.train()
     optimizer, rng = make_optimizer(network, config), Random(0)
     bf16, times = uses_bf16("auto", torch.device("cpu")), []
     for _ in range(1 + steps):  # the first warms up
         batch = objective.batch(rng.sample(corpus.dialogues, config.lists_per_step), rng)
-        fast = seconds(take_step, network, objective, optimizer, [batch], config.rate, bf16)
+        fast = seconds(lambda batch=batch: update(network, optimizer, objective(network, batch, bf16).loss))
         times.append((seconds(padded_step, network, optimizer, batch, bf16), fast))
     slow, fast = np.mean(times[1:], axis=0)
     print(
@@ -156,21 +159,21 @@ def trainer():
 
 
 def pipeline():
-    """The peer gets each turn's text ready made and sorted by length, and its best batch size."""
+    """The peer gets each distinct text once, ready made and sorted by length, and its best batch size."""
     test = multiwoz().split_by(SPLIT)[2]
     corpus = test.select(test.ids[:100])
     peer = hf.pipeline("text-classification", DEFAULT_ENCODER, device="cpu", model_kwargs={"num_labels": 1})
     for style in ("ledger", "memory"):
         model = untrained(corpus, input=style)
         turns = [turn for one in corpus.rollouts for turn in turn_texts(one, model.reader.style)]
-        texts = sorted((" ".join([t.goal, t.state, t.user, t.action]) for t in turns), key=len)
+        texts = sorted({" ".join([t.goal, t.state, t.user, t.action]) for t in turns}, key=len)
         slow = min(
             seconds(lambda n=n, texts=texts: peer(texts, batch_size=n, truncation=True)) for n in (16, 64)
         )
         fast = min(seconds(model.score, corpus) for _ in range(2))
         print(
-            f"Turns a second, input={style!r}: the pipeline {len(texts) / slow:,.0f}, "
-            f"ours {len(texts) / fast:,.0f}, {slow / fast:.1f} times"
+            f"Turns a second, input={style!r}: the pipeline {len(turns) / slow:,.0f}, "
+            f"ours {len(turns) / fast:,.0f}, {slow / fast:.1f} times"
         )
 
 

@@ -1,31 +1,36 @@
-"""The pictures that show dialogue text, from the demo's run: python -m tests.benchmarks.pictures"""
+"""The pictures that show text, from the generated agent logs: python -m tests.benchmarks.pictures"""
 
 import tempfile
 from pathlib import Path
 
 import rewardlab as rl
 from rewardlab.plots.figures import figure_tables, save_figures
-from tests.benchmarks.common import FIGURES
+from rewardlab.simulator.tool_use import tool_use_logs
+from tests.benchmarks.common import FIGURES, WORK
 from tests.explorer.lab import command, notebook_page
 from tests.helpers import ROOT
 
-RUN, DIALOGUE = ROOT / "runs" / "demo", "demo0233"  # a test dialogue with two kinds of mistake
+RUN = WORK / "agent demo"
 CELL = f"""
 import rewardlab as rl
-run = {str(RUN)!r}
-rl.explore(rl.Scores.load(run).held_out(), model=rl.RewardModel.load(run), dialogue_id={DIALOGUE!r})
+explorer = rl.explore(rl.Scores.load({str(RUN)!r}), model=rl.RewardModel.load({str(RUN)!r}))
+explorer.finding.value = next(name for _, name in explorer.finding.options if "send_email`: `" in name)
+explorer
 """
 
 if __name__ == "__main__":
-    found = figure_tables(rl.Scores.load(RUN), dialogue_id=DIALOGUE)
-    save_figures({name: found[name] for name in ("transcript", "turn_rewards", "heatmap")}, FIGURES)
+    corpus = rl.load_corpus(tool_use_logs())
+    scores = rl.train(corpus, folds=3, out=RUN).score(corpus)
+    scores.save(RUN / "scores")
+    found = figure_tables(scores)
+    save_figures(
+        {name: found[name] for name in ("findings", "transcript", "turn_rewards", "heatmap")}, FIGURES
+    )
     with (
         tempfile.TemporaryDirectory() as folder,
-        notebook_page(Path(folder), CELL, size=(1300, 1300)) as page,
+        notebook_page(Path(folder), CELL, size=(1300, 1500)) as page,
     ):
-        page.locator(".rl-edit-turn select").select_option(label="1")
-        page.get_by_role("button", name="Which words count?").click()
-        page.wait_for_selector(".rl-words small")
+        page.wait_for_selector(".rl-explorer .rl-blamed")
         for theme in ("Light", "Dark"):
             command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
             page.wait_for_timeout(5000)

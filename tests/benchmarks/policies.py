@@ -10,7 +10,7 @@ from rewardlab import policy as policies
 from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from rewardlab.policy.methods import METHODS
-from tests.benchmarks.common import FIGURES, MULTIWOZ, WORK
+from tests.benchmarks.common import FIGURES, MULTIWOZ, WORK, wide
 
 SEEDS = (0, 1, 2)
 
@@ -33,5 +33,5 @@ if __name__ == "__main__":
     seeds = [run(task, int(seed)) for seed in sys.argv[1:] or SEEDS]
     if not sys.argv[1:]:
         table = policies.results_table(task, *seeds)
-        save_figures({"table-policies": table, **policies.curve_figures(*seeds)}, FIGURES)
+        save_figures({"table-policies": wide(table, "combined"), **policies.curve_figures(*seeds)}, FIGURES)
         print(by_method(table).to_string(), by_method(table, "difference").to_string(), sep="\n\n")

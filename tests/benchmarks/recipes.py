@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.recipes [NAME ...]
 
-Two runs go at a time, on a core each. Finished runs are kept in runs/benchmarks, so the command resumes.
+Runs go side by side, on a core each. Finished runs are kept in runs/benchmarks, so the command resumes.
 """
 
 import multiprocessing
@@ -29,22 +29,24 @@ class Recipe(NamedTuple):
 
 # bart-base with 64 lists a step would take days here, so the presets get the default's encoder and budget.
 SMALL = {"encoder": DEFAULT_ENCODER, "learning_rate": 5e-4, "accumulate": 1, "max_epochs": 3}
-SHORT = {"max_epochs": 2}  # each ingredient is taken away at half the default's budget
+SHORT = {"max_epochs": 1}  # each ingredient is taken away at a quarter of the default's budget
 RECIPES = {
-    "default": Recipe({}, seeds=3),
-    "default, on 8 systems": Recipe({}, seeds=3, on_eight=True),
+    "default": Recipe({}, seeds=2),
+    "default, on 8 systems": Recipe({}, on_eight=True),
     "rewardnet-2023": Recipe({"preset": "rewardnet-2023", **SMALL}),
     "rewardmle-2023": Recipe({"preset": "rewardmle-2023", **SMALL}),
-    "2 epochs": Recipe(SHORT),
-    "2 epochs, no ledger": Recipe(SHORT | {"input": "memory"}),
-    "2 epochs, no causal layer": Recipe(SHORT | {"head": "signed"}),
-    "2 epochs, learned zero": Recipe(SHORT | {"zero_point": "learned"}),
-    "2 epochs, no damage": Recipe(SHORT | {"damage": 0.0}),
-    "2 epochs, no wording penalty": Recipe(SHORT | {"wording_penalty": 0.0}),
-    "2 epochs, no idle penalty": Recipe(SHORT | {"idle_penalty": 0.0}),
-    "2 epochs, ListMLE on S": Recipe(
-        SHORT | {"label": PRESETS["rewardmle-2023"]["label"], "loss": "listmle"}
-    ),
+    "1 epoch": Recipe(SHORT),
+    "1 epoch, no ledger": Recipe(SHORT | {"input": "memory"}),
+    "1 epoch, no causal layer": Recipe(SHORT | {"head": "signed"}),
+    "1 epoch, learned zero": Recipe(SHORT | {"zero_point": "learned"}),
+    "1 epoch, no damage": Recipe(SHORT | {"damage": 0.0}),
+    "1 epoch, no wording penalty": Recipe(SHORT | {"wording_penalty": 0.0}),
+    "1 epoch, no idle penalty": Recipe(SHORT | {"idle_penalty": 0.0}),
+    **{
+        f"1 epoch, {loss} loss": Recipe(SHORT | {"loss": loss})
+        for loss in ("listnet", "listmle", "pointwise")
+    },
+    "1 epoch, ListMLE on S": Recipe(SHORT | {"label": PRESETS["rewardmle-2023"]["label"], "loss": "listmle"}),
 }
 RANKINGS = ["success", "match", "bleu", "equal length", "unseen systems", "credit"]
 
@@ -81,32 +83,6 @@ def rankings(scores):
     return pd.concat(rows).pivot_table("value", "scorer", "metric", sort=False).reindex(columns=RANKINGS)
 
 
-def idle_penalty_on_the_demo():
-    """The demo can be ranked perfectly, which is where this penalty should matter."""
-    train, valid, test = rl.demo_corpus().split(valid=0.1, test=0.15)
-    for name, options in {"with": {}, "without": {"idle_penalty": 0.0}}.items():
-        models = (
-            rl.train(
-                train,
-                valid,
-                out=folder(f"demo {name}", seed),
-                encoder="scratch",
-                max_epochs=6,
-                seed=seed,
-                **options,
-            )
-            for seed in range(3)
-        )
-        found = [
-            rl.credit(model.score(test)).query("scorer == 'model' and metric == 'pivotal'")
-            for model in models
-        ]
-        print(
-            f"Credit on the demo {name} the idle penalty, by seed:",
-            pd.concat(found)["value"].round(3).tolist(),
-        )
-
-
 def report(tasks):
     scores = {task: rl.Scores.load(folder(*task)) for task in tasks}
     probes = {task: pd.read_csv(folder(*task) / "probes.csv") for task in tasks}
@@ -120,12 +96,12 @@ def report(tasks):
     means = runs.groupby("recipe", sort=False).mean()
     baselines = ranked["default, on 8 systems", 0][["unseen systems"]].combine_first(ranked["default", 0])
     baselines = baselines.drop("model").rename(index="baseline: {}".format)
-    columns = [*RANKINGS, *probes["default", 0]["probe"]]
+    columns = [*RANKINGS, *probes["default", 0].dropna(subset="value")["probe"]]
     table = pd.concat([means, baselines])[columns].rename_axis("recipe").reset_index()
 
     shown = ["default", "rewardnet-2023", "rewardmle-2023"]
     default, *presets = (scores[name, 0].renamed(name) for name in shown)
-    seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(3)]
+    seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(2)]
     found = {
         "table-recipes": table,
         "table-seeds": runs[runs["recipe"].duplicated(keep=False)],
@@ -151,8 +127,7 @@ if __name__ == "__main__":
     os.environ.update(
         OMP_NUM_THREADS="1", MALLOC_TRIM_THRESHOLD_="2000000000", MALLOC_MMAP_THRESHOLD_="1000000000"
     )
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         pool.map(measure, [task for task in tasks if not (folder(*task) / "probes.csv").exists()], 1)
     if not sys.argv[1:]:
         report(tasks)
-        idle_penalty_on_the_demo()

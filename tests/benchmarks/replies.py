@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 
 from rewardlab import replies
-from rewardlab.managers.study import over_runs
+from rewardlab.analysis.methods import methods_table
 from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from rewardlab.policy.decoding import draw, generate, sampling_logits, up_to_end
 from rewardlab.replies.chats import context_of
 from rewardlab.replies.monte_carlo import prefix_values
-from tests.benchmarks.common import FIGURES, WORK
+from tests.benchmarks.common import FIGURES, WORK, wide
+from tests.benchmarks.oracle import oracle_test
 from tests.helpers import SHARED
 
 SEEDS = (0, 1, 2)
@@ -45,15 +46,20 @@ def tested(seed):
 
 def sentiment():
     table = replies.results_table(*map(tested, SEEDS))
-    save_figures({"table-replies": table}, FIGURES)
     headline = table[table["metric"].isin(replies.HEADLINE)]
+    save_figures({"table-replies": wide(headline, "next sentiment")}, FIGURES)
     print(by_method(headline).to_string(), by_method(headline, "difference").to_string(), sep="\n\n")
 
 
 def oracle():
-    tests = pd.concat(replies.oracle_test(out=WORK / "oracle" / str(seed), seed=seed) for seed in SEEDS)
-    table = pd.concat(over_runs(tests, ["method"], name).assign(metric=name) for name in tests.columns[1:])
-    save_figures({"table-oracle": table[["method", "metric", "value", "low", "high"]]}, FIGURES)
+    tests = pd.concat(oracle_test(out=WORK / "oracle" / str(seed), seed=seed) for seed in SEEDS)
+    table = methods_table(
+        {
+            name: own.drop(columns="method").to_dict("records")
+            for name, own in tests.groupby("method", sort=False)
+        }
+    )
+    save_figures({"table-oracle": wide(table)}, FIGURES)
     print(tests.to_string(), by_method(table).to_string(), sep="\n\n")
 
 

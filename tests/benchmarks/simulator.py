@@ -1,6 +1,6 @@
 """The simulator on CamRest676's venues: python -m tests.benchmarks.simulator [PART ...]
 
-A part is a setting's number, or "learned". With parts, it only trains those. It resumes.
+The parts are settings, with_a_learned_reward, credit and reinforce. It resumes.
 """
 
 import json
@@ -15,20 +15,18 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.managers.learned import BEHAVIOUR_POLICIES
-from rewardlab.managers.study import over_runs
+from rewardlab.analysis.methods import curves_table, methods_table
 from rewardlab.plots.figures import save_figures
-from rewardlab.plots.markup import by_method
 from rewardlab.simulator.conversation import SETTINGS, SUCCESS_REWARD
-from tests.benchmarks.common import FIGURES, WORK
+from rewardlab.storage.reading import digest
+from tests.benchmarks.common import FIGURES, WORK, wide
 from tests.helpers import SHARED
 
 SEEDS = range(5)
 DOMAIN = managers.load_domain(SHARED / "camrest")
 PPO = {"n_steps": 256, "policy_kwargs": {"net_arch": [130, 50]}}
 REWARD_USERS = 200
-# The best of the same grid from which REINFORCE has its defaults, on seeds 100 to 102.
-WITH_TURN_REWARDS = {"learning_rate": 6e-3, "gamma": 0.7}
+VALUE_USERS = 20
 
 
 def study_of(setting):
@@ -55,54 +53,80 @@ def in_setting(setting):
     print(f"Setting {setting}: {(time.monotonic() - began) / len(SEEDS):.0f} s a run of eNAC", flush=True)
     if not (path := study.out / "peer.json").exists():
         path.write_text(json.dumps([peer(setting, seed) for seed in SEEDS]))
-    tests = pd.read_json(path).assign(method="MaskablePPO")
-    theirs = (
-        over_runs(tests, ["method"], metric).assign(metric=metric)
-        for metric in ("success", "turns", "return")
-    )
-    table = pd.concat([table, *theirs]).assign(setting=setting)
-    return table[["setting", "method", "metric", "value", "low", "high"]]
-
-
-def second_round(reward, rollouts):
-    """A new reward, from rollouts that include those of a policy which exploits the first."""
-    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "exploiter", [100])
-    [exploiter] = study.train("enac", reward, rollouts, dialogues=2000)
-    agents = {f"exploiter {e}": managers.exploring(exploiter.policy.greedy, e) for e in (0, 0.1, 0.2)}
-    more = managers.collect(DOMAIN, 3, 3 * REWARD_USERS, agents=BEHAVIOUR_POLICIES | agents)
-    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "second", SEEDS)
-    return study.train("enac", study.learn_reward(more), more)
+    theirs = methods_table({"MaskablePPO": json.loads(path.read_text())})
+    table = wide(pd.concat([table, theirs]))
+    return table.assign(setting=setting)[["setting", *table]]
 
 
 def with_a_learned_reward():
     study, rollouts = study_of(3), managers.collect(DOMAIN, 3, REWARD_USERS)
     reward = study.learn_reward(rollouts)
-    print(rl.credit(reward.score(study.true_credit())).to_string())
-    enac = {
-        "eNAC, true reward": study.train("enac"),
-        "eNAC, learned reward": study.train("enac", reward, rollouts),
-        "eNAC, relearned reward": second_round(reward, rollouts),
+    enac = {"true reward": study.train("enac"), "learned reward": study.train("enac", reward, rollouts)}
+    table = wide(study.results_table(enac))
+    save_figures({"progress-enac": study.curves(enac, "success"), "table-enac": table}, FIGURES)
+
+
+def credit():
+    """The ceiling is a second estimate of the truth, from as many continuations as the first."""
+    study, rollouts = study_of(3), managers.collect(DOMAIN, 3, REWARD_USERS)
+    truth, again = study.true_credit(), study.true_credit(seed=1, step=0)
+    labels = {one.key: [turn.label for turn in one.turns] for one in again.rollouts}
+    table = rl.credit(
+        rl.score(lambda one: labels[one.key], truth, name="a second estimate"),
+        study.learn_value(rollouts).score(truth).renamed("value loss"),
+        study.learn_reward(rollouts).score(truth).renamed("pointwise loss"),
+    )
+    rows = table.query("metric == 'turn_label'")[["scorer", "value", "low", "high"]]
+    save_figures({"table-true_credit": rows}, FIGURES)
+
+
+def reinforce():
+    """Each arm gets the best of four settings on other seeds, and is charged for its model's dialogues."""
+    rollouts = managers.collect(DOMAIN, 3, VALUE_USERS)
+    value = managers.Study(DOMAIN, 3, WORK / "simulator" / "reinforce").learn_value(rollouts)
+    arms = {
+        "outcome alone": (None, 0, [{"gamma": 0.9}, {"gamma": 0.7}]),
+        "redistributed": (
+            value,
+            len(rollouts.rollouts),
+            [{"keep_outcome": True, "lam": x} for x in (1, 0.7)],
+        ),
     }
-    print(by_method(study.results_table(enac)).to_string())
-    short = {"dialogues": 1200, "test_every": 50, "test_dialogues": 200}
-    plain = {
-        "outcome alone": study.train("reinforce", **short),
-        "learned turn rewards": study.train("reinforce", reward, rollouts, **short, **WITH_TURN_REWARDS),
+
+    def histories(name, options, seeds):
+        model, charged, _ = arms[name]
+        study = managers.Study(DOMAIN, 3, WORK / "simulator" / "reinforce" / digest(options)[:8], seeds)
+        runs = study.train(
+            "reinforce", model, dialogues=1200 - charged, test_every=120, test_dialogues=100, **options
+        )
+        return [one.history.assign(dialogues=one.history["dialogues"] + charged) for one in runs]
+
+    curves = {}
+    for name, (*_, settings) in arms.items():
+        grid = [own | {"learning_rate": rate} for own in settings for rate in (3e-3, 6e-3)]
+        best = max(grid, key=lambda own: pd.concat(histories(name, own, [100, 101]))["success"].mean())
+        curves[name] = histories(name, best, SEEDS)
+        print(name, best, flush=True)
+    at = {
+        name: [
+            {f"success at {n:,}": one.set_index("dialogues")["success"][n] for n in (600, 1200)}
+            for one in seeds
+        ]
+        for name, seeds in curves.items()
     }
-    for name, seeds in plain.items():
-        print(name, [one.history.query("success >= 85")["dialogues"].min() for one in seeds])
-    return {
-        "progress-enac": study.curves(enac, "success"),
-        "progress-reinforce": study.curves(plain, "success"),
-    }
+    table, lines = methods_table(at), curves_table(curves, "dialogues", "success")
+    table, lines = (
+        one.assign(low=one["low"].clip(0), high=one["high"].clip(upper=100)) for one in (table, lines)
+    )
+    save_figures({"progress-reinforce": lines, "table-reinforce": wide(table)}, FIGURES)
+
+
+def settings():
+    save_figures({"table-simulator": pd.concat(map(in_setting, SETTINGS))}, FIGURES)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = sys.argv[1:] or [*map(str, SETTINGS), "learned"]
-    tables = [in_setting(int(part)) for part in parts if part != "learned"]
-    curves = with_a_learned_reward() if "learned" in parts else {}
-    for table in tables:
-        print(by_method(table).to_string())
-    if not sys.argv[1:]:
-        save_figures({"table-simulator": pd.concat(tables), **curves}, FIGURES)
+    parts = {part.__name__: part for part in (settings, with_a_learned_reward, credit, reinforce)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

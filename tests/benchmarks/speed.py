@@ -12,8 +12,13 @@ import numpy as np
 import pandas as pd
 
 import rewardlab as rl
+from rewardlab.simulator.tool_use import tool_use_logs
+from tests.benchmarks import agents
 from tests.benchmarks.common import MULTIWOZ, SPLIT, multiwoz, seconds, untrained
 from tests.benchmarks.peers import padding, pipeline, products, trainer
+from tests.helpers import SHARED
+
+WORKBENCH = SHARED / "agents" / "workbench.jsonl.gz"
 
 
 def python(*arguments):
@@ -32,25 +37,36 @@ def startup():
         print(f"python {' '.join(arguments)}: {median(seconds(python, *arguments) for _ in range(5)):.2f} s")
 
 
-def copies(turns):
-    """MultiWOZ again and again under new ids. Copies lie too far apart for scoring to reuse its work."""
+def copies(corpus, turns):
+    """The corpus again and again under new ids. Copies lie too far apart for scoring to reuse its work."""
     for copy in range(turns):
-        for dialogue in multiwoz():
+        for dialogue in corpus:
             yield from (replace(one, dialogue_id=f"{copy}-{dialogue.id}") for one in dialogue.rollouts)
             if (turns := turns - sum(len(one.turns) for one in dialogue.rollouts)) <= 0:
                 return
 
 
 def scale():
-    rows = []
+    at_scale(untrained(multiwoz().select(multiwoz().ids[::10])), multiwoz())
+
+
+def agent_scale():
+    at_scale(agents.trained("workbench"), rl.load_corpus(WORKBENCH))
+
+
+def at_scale(model, corpus):
     with tempfile.TemporaryDirectory() as folder:
-        untrained(multiwoz().select(multiwoz().ids[::10])).save(Path(folder, "model"))
-        for turns in (100_000, 1_000_000):
-            rl.save_corpus(rl.Corpus.from_rollouts(copies(turns)), Path(folder, "corpus.jsonl"))
-            rows.append(json.loads(python("-m", "tests.benchmarks.scale", folder)))
-    table = pd.DataFrame(rows, dtype=float)
-    table.loc["growth"] = table.iloc[1] / table.iloc[0]
-    print(table.round(2).to_string())
+        model.save(Path(folder, "model"))
+        rl.save_corpus(rl.Corpus.from_rollouts(copies(corpus, 1_000_000)), Path(folder, "corpus.jsonl"))
+        print(pd.Series(json.loads(python("-m", "tests.benchmarks.scale", folder))).round(2).to_string())
+
+
+def reading():
+    print(f"rewardlab inspect on workbench: {seconds(python, '-m', 'rewardlab', 'inspect', WORKBENCH):.1f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        for number, log in enumerate(tool_use_logs(tasks=1667)[:10_000]):
+            Path(folder, f"{number}.json").write_text(json.dumps(log))
+        print(f"A folder of 10,000 files: {seconds(rl.load_corpus, folder):.1f} s")
 
 
 def evaluator():
@@ -79,7 +95,7 @@ def explorer():
         "filter": (view.filters["source"], corpus.sources[:5]),
         "γ": (view.gamma, [0.2, 0.5, 0.9]),
         "search": (view.search, ["taxi", "cheap", ""]),
-        "edit": (view.workbench.text, [f"the phone number is [phone] {'.' * i}" for i in range(5)]),
+        "edit": (view.editor.text, [f"the phone number is [phone] {'.' * i}" for i in range(5)]),
     }
     print(f"The explorer opens on {sum(map(len, rewards)):,} turns in {took:.2f} s")
     for name, (widget, values) in actions.items():
@@ -88,7 +104,19 @@ def explorer():
 
 
 if __name__ == "__main__":
-    every = (padding, trainer, pipeline, products, compare, startup, scale, evaluator, explorer)
+    every = (
+        padding,
+        trainer,
+        pipeline,
+        products,
+        compare,
+        startup,
+        reading,
+        agent_scale,
+        scale,
+        evaluator,
+        explorer,
+    )
     parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -64,3 +64,11 @@ def test_the_simulator_notebook(tmp_path):
     table = pd.read_csv(tmp_path / "exports" / "results.csv")
     assert figure(table, method="hand-written", metric="success")["value"] == 100
     assert "learned reward" in shown(tmp_path, "simulator", "explore")
+
+
+def test_the_closed_loop_notebook(tmp_path):
+    assert run("closed_loop", out=tmp_path, horizons=[6], rollouts=192, seeds=[0]) == 0
+    curves = pd.read_csv(tmp_path / "figures" / "progress-6.csv").groupby("method")["success"]
+    assert len(curves) == 4
+    assert curves.first().nunique() == 1  # all arms start from one policy
+    assert (curves.last() > curves.first())[["outcome-only GRPO", "redistributed outcome"]].all()

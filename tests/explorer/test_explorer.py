@@ -1,10 +1,13 @@
 import re
+from dataclasses import replace
 from html import unescape
 
 import pandas as pd
 import pytest
 
 import rewardlab as rl
+from rewardlab.analysis.alignment import align
+from rewardlab.core.scorers import as_scorer
 from rewardlab.explorer.editing import word_effects
 from rewardlab.simulator.tool_use import tool_use_logs
 from tests.helpers import rollout, scored, write_lines
@@ -86,7 +89,7 @@ def test_an_edit_and_a_probe_are_rescored_beside_the_original(scores):
 
 
 def test_word_effects():
-    assert word_effects(rl.scorers.as_scorer(good_words), rollout(responses=["a good one"]), 0) == [
+    assert word_effects(as_scorer(good_words), rollout(responses=["a good one"]), 0) == [
         ("a", 0),
         ("good", 1),
         ("one", 0),
@@ -133,5 +136,36 @@ def test_the_saved_page_has_the_selection_and_needs_no_network(scores, tmp_path)
 def test_tool_calls_are_readable(tmp_path):
     corpus = rl.load_corpus(write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=1)))
     text = unescape(re.sub("<[^>]*>", "", rl.explore(rl.score(good_words, corpus)).view.value))
-    assert re.search(r"CALL get_order\(.*order.*\d{4}", text)
-    assert "RESULT" in text
+    assert re.search(r"get_order\s+order\w*\W+\d{4}\s+.*status", text)  # the call, then its own result
+
+
+def test_an_extra_step_does_not_shift_the_rest():
+    def using(*tools):
+        return [rl.Turn(response=tool, calls=(rl.Call(tool, {}),)) for tool in tools]
+
+    pair = [replace(rollout(name=name), turns=tuple(using(*name))) for name in ("abc", "axbc")]
+    assert align(*pair) == [(0, 0), (None, 1), (1, 2), (2, 3)]
+
+
+def test_a_finding_lists_its_examples_and_labels_survive_a_restart(agent_scores, tmp_path):
+    explorer, top = (
+        rl.explore(agent_scores, labels=tmp_path / "labels.jsonl"),
+        rl.findings(agent_scores).iloc[0],
+    )
+    explorer.finding.value = top["finding"]
+    assert top["examples"][0][0] in explorer.selection
+    assert len(explorer.selection) < len(agent_scores.corpus)
+    explorer._label("0-0", -1)
+    key = explorer.dialogue.value, explorer.rollouts.value[0]
+    again = rl.explore(agent_scores, labels=tmp_path / "labels.jsonl", dialogue_id=key)
+    assert again._labels.labels == {(key, 0): -1}
+
+
+def test_what_is_saved_is_what_was_shown(scores, tmp_path):
+    explorer = rl.explore(scores, model=good_words)
+    explorer.gamma.value, explorer.editor.text.value = 0.5, "good and edited"
+    page = explorer.save_html(tmp_path / "view").read_text(encoding="utf-8").partition("<script>")[0]
+    assert re.findall(r'class="rl-reward".*?<b>(.*?)</b>', page) == shown(explorer)
+    assert explorer.save_figure(tmp_path / "view.pdf").name == "view.pdf"
+    with pytest.warns(UserWarning, match="Replacing"):
+        explorer.save_figure(tmp_path / "view")
