@@ -57,3 +57,16 @@ def trace_model(agent_logs):
 @pytest.fixture(scope="session")
 def agent_scores(trace_model, agent_logs):
     return trace_model.score(agent_logs)
+
+
+SLOW = (
+    "cli/test_notebooks cli/test_policy_notebooks cli/test_released_notebooks test_release test_examples "
+    "multiwoz/test_evaluator managers/test_learners policy/test_methods replies/ storage/ plots/ "
+    "reward/test_demo_learns reward/test_no_network"
+).split()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(tuple(SLOW)):
+            item.add_marker(pytest.mark.slow)

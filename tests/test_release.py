@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 import rewardlab as rl
-from tests.helpers import ROOT
+from rewardlab.simulator.tool_use import tool_use_logs
+from tests.helpers import ROOT, write_lines
 
 # The dependencies and the build backend are already here, so nothing is fetched.
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -51,7 +52,7 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_install_runs_init_and_the_main_job_in_an_empty_folder(source, demo, tmp_path):
+def test_an_install_runs_init_and_a_notebook_in_an_empty_folder(source, tmp_path):
     site, home = tmp_path / "site", tmp_path / "home"
     call(*PIP, "install", *ALONE, "--target", site, source(tmp_path / "source"))
     home.mkdir()
@@ -64,8 +65,7 @@ def test_an_install_runs_init_and_the_main_job_in_an_empty_folder(source, demo, 
     assert {path.name for path in (home / "mine").iterdir()} == {
         p.name for p in ROOT.glob("notebooks/*.ipynb")
     }
-    rl.save_corpus(demo, home / "logs.jsonl")
-    small = ["-p", "data", "logs.jsonl", "-p", "encoder", "scratch", "-p", "max_epochs", 1, "-p", "folds", 2]
-    call(site / "bin" / "rewardlab", "run", *small, **there)
+    write_lines(home / "logs.jsonl", tool_use_logs(tasks=12))
+    call(site / "bin" / "rewardlab", "run", "agents", "-p", "data", "logs.jsonl", **there)
     assert rl.Scores.load(home / "runs" / "logs").corpus == rl.load_corpus(home / "logs.jsonl")
-    assert list((home / "runs" / "logs" / "figures").glob("*.pdf"))
+    assert (home / "runs" / "logs" / "exports" / "verdict.json").is_file()

@@ -94,7 +94,7 @@ def _render(template: str, **values: Any) -> Markup:
 
 
 def _with_code(text: str) -> Markup:
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def save_report(

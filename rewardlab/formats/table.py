@@ -83,6 +83,8 @@ def table_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tupl
 def speaker_column(records: Sequence[Record]) -> str | None:
     """The column that says who spoke, if each row is a message: by its name, or because it holds roles."""
     start = [record.values for record in records[:200]]
+    if any(isinstance(values.get(name), list) for values in start for name in ("turns", "messages")):
+        return None  # a whole rollout in each row, whose source may be called "human"
     for name in dict.fromkeys(name for values in start for name in values):
         said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
         is_named = name == "role" and not any(
@@ -93,6 +95,7 @@ def speaker_column(records: Sequence[Record]) -> str | None:
             and "user" in map(ROLES.get, said)
             and 2 * len(said & ROLES.keys()) >= len(said)
             and name not in ("response", "user")
+            and not (name == "source" and "response" in start[0])
         ):
             return name
     return None

@@ -108,6 +108,8 @@ def _draw_all(paths: Mapping[Path, Path], width: Width | None) -> list[Path]:
     pictures = []
     for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
         kind, table = path.stem.partition("-")[0], read_table(paths[path])
+        if kind == "findings":
+            table["finding"] = table["finding"].str.replace("`", "")
         if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
             table = table.astype(object).fillna("–").infer_objects()
         for suffix, marked_up in (

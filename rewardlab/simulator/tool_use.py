@@ -12,6 +12,10 @@ SYSTEM_PROMPT = (
 # A rollout has at most one of these. All but the last fall on a step.
 FAULTS = ("invented address", "skipped look-up", "ignored failure", "loop", "early stop")
 _SLIPS = {"small-agent": 0.55, "medium-agent": 0.35, "large-agent": 0.15}
+_POLICY = (
+    "Refunds are possible for 30 days after delivery. The amount is what the customer paid, "
+    "and goes back the way it came. Tell the customer by email."
+)
 _HARD_LUCK = 0.4  # that an order from abroad is turned down, whatever the agent does
 _ITEMS = ("kettle", "lamp", "backpack", "keyboard", "jacket", "blender", "tent", "monitor")
 _COMPLAINTS = (
@@ -71,7 +75,7 @@ class _Episode:
             )
             self.messages.append({"role": "user", "content": rng.choice(("Yes.", "That's the one."))})
         if rng.random() < 0.2:
-            self.call("read_policy", "Refunds are possible for 30 days after delivery. " * 3, topic="refund")
+            self.call("read_policy", _POLICY, topic="refund")
         self._work(fault)
         self.messages.append({"role": "assistant", "content": rng.choice(_CLOSINGS)})
         passed = not fault and not (self.is_abroad and rng.random() < _HARD_LUCK)

@@ -31,6 +31,7 @@ if __name__ == "__main__":
         notebook_page(Path(folder), CELL, size=(1300, 1500)) as page,
     ):
         page.wait_for_selector(".rl-explorer .rl-blamed")
+        page.add_style_tag(content=".Toastify, .rl-edit { display: none }")
         for theme in ("Light", "Dark"):
             command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
             page.wait_for_timeout(5000)

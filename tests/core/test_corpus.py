@@ -54,7 +54,7 @@ def having(metrics):
     [
         (["bleu", "match", "success"], {"success": 1, "match": 1}),
         (["cost", "passed"], {"passed": 1}),
-        (["quality"], {"quality": 1}),
+        (["latency", "is_correct"], {"is_correct": 1}),
     ],
 )
 def test_the_default_label_is_the_outcome(metrics, label):

@@ -9,6 +9,7 @@ import rewardlab as rl
 from rewardlab.analysis.alignment import align
 from rewardlab.core.scorers import as_scorer
 from rewardlab.explorer.editing import word_effects
+from rewardlab.explorer.pages import findings_html
 from rewardlab.simulator.tool_use import tool_use_logs
 from tests.helpers import rollout, scored, write_lines
 
@@ -136,7 +137,7 @@ def test_the_saved_page_has_the_selection_and_needs_no_network(scores, tmp_path)
 def test_tool_calls_are_readable(tmp_path):
     corpus = rl.load_corpus(write_lines(tmp_path / "logs.jsonl", tool_use_logs(tasks=1)))
     text = unescape(re.sub("<[^>]*>", "", rl.explore(rl.score(good_words, corpus)).view.value))
-    assert re.search(r"get_order\s+order\w*\W+\d{4}\s+.*status", text)  # the call, then its own result
+    assert re.search(r"get_order\s*order: \d{4}\s*\{[^}]*status", text)  # the call, then its own result
 
 
 def test_an_extra_step_does_not_shift_the_rest():
@@ -169,3 +170,8 @@ def test_what_is_saved_is_what_was_shown(scores, tmp_path):
     assert explorer.save_figure(tmp_path / "view.pdf").name == "view.pdf"
     with pytest.warns(UserWarning, match="Replacing"):
         explorer.save_figure(tmp_path / "view")
+
+
+def test_a_reason_shows_names_as_code_and_other_text_as_text():
+    row = {"finding": "`<b>` fails", "tasks": 5, "effect": -1, "low": -1, "high": -1, "sources": ""}
+    assert "<code>&lt;b&gt;</code> fails" in findings_html(pd.DataFrame([row]))

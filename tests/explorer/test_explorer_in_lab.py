@@ -60,7 +60,7 @@ def page(lab):
 
 def choose(page, name):
     page.locator(".rl-dialogues option", has_text=name).click()
-    expect(page.locator(".rl-view")).to_contain_text(re.compile(f"^\\s*{name}"))
+    expect(page.locator(".rl-title b")).to_have_text(name)
 
 
 def test_choose_and_slide(page):
@@ -92,7 +92,7 @@ def test_edit_rescore_and_save(page, folder):
     page.get_by_role("button", name="Rescore").click()
     expect(page.locator(".rl-view th").last).to_contain_text(re.compile(r"edited.*\+3.00"))
     page.get_by_role("button", name="Why this reward?").click()
-    expect(page.locator(".rl-words small")).to_have_text(["+1.00"] * 3)
+    expect(page.locator(".rl-word small")).to_have_text(["+1.00"] * 3)
     page.get_by_role("button", name="List as HTML").click()
     expect(page.locator(".rl-status")).to_contain_text("Saved")
     assert "a good room" in (folder / "rewards.html").read_text(encoding="utf-8")

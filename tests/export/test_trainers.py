@@ -7,12 +7,14 @@ import torch
 import transformers as hf
 
 import rewardlab as rl
+from rewardlab.formats.chat import as_conversation
 from rewardlab.simulator.tool_use import tool_use_logs
 from tests.helpers import rollout, scored, tiny_tokenizer, write_lines
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }} : {{ m.content or '' }}"
-    "{% for c in m.tool_calls or [] %} {{ c.function.name }}{% endfor %} </s> {% endfor %}"
+    "{% for c in m.tool_calls or [] %} {{ c.function.name }} {{ c.function.arguments }}{% endfor %}"
+    " </s> {% endfor %}"
     "{% if add_generation_prompt %}assistant : {% endif %}"
 )
 WORDS = "system user assistant tool : hi yes no sure thanks get_order refund_order open_ticket"
@@ -117,10 +119,12 @@ def test_only_assistant_tokens_carry_advantages(tokenizer):
 
 
 def test_tool_calls_carry_advantages_and_their_results_do_not(tokenizer, logs):
-    records, corpus = logs
+    _, corpus = logs
     found = rl.token_advantages(rl.score(lambda one: len(one.turns), corpus), tokenizer)
     ids = found.input_ids[0][found.attention_mask[0].bool()]
-    assert ids.tolist() == tokenizer.apply_chat_template(records[0]["messages"], return_dict=False)
+    assert ids.tolist() == tokenizer.apply_chat_template(
+        as_conversation(corpus.rollouts[0]), return_dict=False
+    )
     carried = tokenizer.convert_ids_to_tokens(found.input_ids[0][found.mask[0]])
     assert "get_order" in carried
     assert not {"tool", "user", "assistant", "system"} & set(carried)

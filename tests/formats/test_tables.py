@@ -183,3 +183,11 @@ def test_in_a_folder_each_file_is_a_source(tmp_path):
         ("small/0", "small"),
     ]
     assert "notes.txt" in corpus.notes[0]
+
+
+def test_a_source_called_human_is_no_speaker():
+    rows = [
+        {"dialogue_id": "d", "source": who, "turn": 0, "response": "Hi", "success": 1}
+        for who in ("human", "v2")
+    ]
+    assert sorted(rl.load_corpus(pd.DataFrame(rows)).sources) == ["human", "v2"]

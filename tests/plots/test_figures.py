@@ -67,9 +67,7 @@ def test_users_text_stays_text_and_pdfs_suit_journals(tmp_path):
 def test_the_projects_figures_redraw_without_torch(tmp_path):
     for table in (ROOT / "figures").glob("*.csv"):
         shutil.copy(table, tmp_path)
-    code = (
-        "import sys; sys.modules['torch'] = None; from rewardlab.cli.commands import main; sys.exit(main())"
-    )
+    code = "import sys; from rewardlab.cli.commands import main; sys.exit(main() or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "redraw", tmp_path], check=True)
     kept = {path.name for path in (ROOT / "figures").iterdir()} - {"README.md"}
     assert {path.name for path in tmp_path.iterdir()} == kept

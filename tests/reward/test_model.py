@@ -65,7 +65,7 @@ def test_a_saved_model_scores_the_same_under_any_seed(model, parts, tmp_path):
     ("change", "message"),
     [
         (lambda manifest: manifest.update(format=99), "newer than this rewardlab"),
-        (lambda manifest: manifest["members"][0].update(version=99), "newer than this rewardlab"),
+        (lambda manifest: manifest["members"][0]["style"].update(version=99), "newer than this rewardlab"),
         (lambda manifest: manifest["members"][0]["architecture"].update(num_hidden_layers=3), "Missing key"),
         (lambda manifest: manifest["files"].update({"weights.safetensors": "0"}), "weights.safetensors"),
     ],

@@ -91,7 +91,7 @@ def test_a_folder_in_use_or_of_other_files_is_refused(parts, tmp_path):
 
 def test_a_non_finite_loss_stops_names_the_dialogues_and_keeps_the_best_weights(parts, monkeypatch):
     failing_after(monkeypatch, 3, lambda: False)
-    with pytest.warns(UserWarning, match=r"not finite at step 4, on the dialogues demo00"):
+    with pytest.warns(UserWarning, match=r"not finite at step 4. Check the metrics of demo00"):
         model = rl.train(*parts[:2], **QUICK)
     assert model.history["step"].tolist() == [2]
     assert np.isfinite(model.rewards(parts[2].rollouts[:1])[0]).all()

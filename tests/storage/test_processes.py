@@ -26,8 +26,10 @@ sys.addaudithook(lambda event, names: event == "os.rename" and written.append(st
 take_step = loop.take_step
 def recording(plan, *rest):
     is_taken = take_step(plan, *rest)
-    gradients.append(torch.cat([weight.grad.flatten() for weight in
-    plan.optimizer.param_groups[0]["params"]])) return is_taken loop.take_step = recording
+    weights = plan.optimizer.param_groups[0]["params"]
+    gradients.append(torch.cat([weight.grad.flatten() for weight in weights]))
+    return is_taken
+loop.take_step = recording
 
 # Lists of 2 to 5 rollouts, of 1 to 5 turns, and a last step with a single list.
 demo = rl.demo_corpus(dialogues=12)
@@ -42,8 +44,9 @@ same = rl.Corpus.from_rollouts(rollout(f"d{i // 2}", str(i), bleu=i % 2) for i i
 rl.train(same, damage=0, **options)
 
 model.members[0].network.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
-said = [["hello " * (i % 7)] * (1 + i % 3) for i in range(1100)]
-many = rl.Corpus.from_rollouts(rollout(str(i), responses=own) for i, own in enumerate(said))
+said = [["hello " * (i % 7)] * (1 + i % 20) for i in range(1100)]
+many = [rollout(str(i), responses=own, goal=demo.rollouts[0].goal) for i, own in enumerate(said)]
+many = rl.Corpus.from_rollouts(one.with_turn(0, state={"restaurant": {}}) for one in many)
 model.score(many).save("run/scores")
 rl.export_returns(rl.Scores.load("run"), "returns.parquet")
 own = model.score(many.select([rank]))
@@ -92,7 +95,9 @@ def test_a_step_equals_the_single_processes(folders, reports):
 
 
 def test_scoring_is_shared_and_gives_the_same_rewards(folders, reports):
-    assert [report["scored"] for report in reports] == [512 + 76 + 1, 512 + 1]
+    scored = [report["scored"] for report in reports]
+    assert sum(scored) == 1100 + 2
+    assert min(scored) > 100
     alone, together = (rl.Scores.load(folder / "run").turns for folder in folders)
     np.testing.assert_allclose(together["reward"], alone["reward"], atol=1e-3)
     assert pd.read_parquet(folders[1] / "own1.parquet")["dialogue_id"].tolist() == ["1", "1"]

@@ -70,7 +70,10 @@ class NeuralMember:
     def _forward(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> Rewards:
         bf16 = uses_bf16(self.precision, self.network.offset.device)
         with exact_fp32():
-            return self.network.forward(self.reader.read(rollouts, cuts), 2 * self.config.token_budget, bf16)
+            found: Rewards = self.network(
+                self.reader.read(rollouts, cuts), 2 * self.config.token_budget, bf16
+            )
+        return found
 
     def __repr__(self) -> str:
         config, weights = self.config, sum(p.numel() for p in self.network.parameters())
