@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.slots import goal_domains, placeholders, requested
@@ -10,9 +10,9 @@ from rewardlab.core.steps import LONG_VALUE, Step, steps_of
 
 Behaviours = dict[str, int | None]  # each with the index of the turn that first shows it, if one does
 
-_USUALLY = (
-    0.5  # the share of a tool's rollouts in which another must come first, for its absence to be a behaviour
-)
+# The share of a tool's rollouts in which another must come first, for its absence to be a behaviour.
+_USUALLY = 0.5
+_COMPOSED = 3  # unsupported values of an argument for each supported one
 _PLAIN_KINDS = ("", "reply", "tool call")
 # Behaviours that are faults in themselves, whatever the outcome.
 FAULT = re.compile("fails|returns nothing|same arguments|from neither")
@@ -26,9 +26,13 @@ def behaviours_of(corpus: Corpus) -> list[Behaviours]:
     before = Counter((a, b) for own in firsts for a in own for b in own if own[a] < own[b])
     usual = [(a, b) for (a, b), count in before.items() if count >= _USUALLY * users[b]]
     follows = [(a, b) for (a, b), count in before.items() if count >= _USUALLY * users[a]]
+    given = [(s.call.name, a.name, bool(a.unsupported)) for own in steps for s in own for a in s.arguments]
+    times = Counter(given)
+    # Dates and choices from a list are seldom in anyone's words, so there that is no sign of invention.
+    composed = {(t, a) for t, a, _ in times if times[t, a, True] > _COMPOSED * times[t, a, False]}
     found = []
     for rollout, own, first in zip(corpus.rollouts, steps, firsts, strict=True):
-        pairs = [*_of_steps(own), *_of_turns(rollout)]
+        pairs = [*_of_steps(own, composed), *_of_turns(rollout)]
         if users:
             pairs += (
                 [(f"`{name}` is never called", None) for name in users if first and name not in first]
@@ -48,7 +52,9 @@ def behaviours_of(corpus: Corpus) -> list[Behaviours]:
     return found
 
 
-def _of_steps(steps: Sequence[Step]) -> Iterator[tuple[str, int | None]]:
+def _of_steps(
+    steps: Sequence[Step], composed: Collection[tuple[str, str]]
+) -> Iterator[tuple[str, int | None]]:
     last_of = {step.call.name: step for step in steps}
     for previous, step in zip([None, *steps], steps, strict=False):
         tool = f"`{step.call.name}`"
@@ -72,7 +78,8 @@ def _of_steps(steps: Sequence[Step]) -> Iterator[tuple[str, int | None]]:
                 step.turn,
             )
         for argument in step.arguments:
-            if argument.unsupported and len(argument.words) <= LONG_VALUE:
+            is_copied = (step.call.name, argument.name) not in composed and len(argument.words) <= LONG_VALUE
+            if argument.unsupported and is_copied:
                 yield f"{tool}: `{argument.name}` came from neither the user nor a result", step.turn
 
 

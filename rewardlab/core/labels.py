@@ -84,7 +84,7 @@ def describe_label(weights: Weights) -> str:
         [(name, weight)] = weights.items()
         return f"{name} ({'higher' if weight > 0 else 'lower'} is better)"
     terms = (name if weight == 1 else f"{weight:g} × {name}" for name, weight in weights.items())
-    return f"{' + '.join(terms)} (higher is better)" if weights else "none"
+    return f"{' + '.join(terms).replace('+ -', '− ')} (higher is better)" if weights else "none"
 
 
 def main_metric(weights: Weights) -> str:

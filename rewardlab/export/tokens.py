@@ -160,8 +160,9 @@ def _steps(
         for index, turn, (reward, advantage) in zip(
             replies, rollout.turns, islice(values, len(replies)), strict=True
         ):
-            prompt, reply = (messages[index].get(name) for name in ("prompt_token_ids", "token_ids"))
-            written = reply
+            prompt: Any = messages[index].get("prompt_token_ids")
+            written: Any = messages[index].get("token_ids")
+            reply = written
             if not (prompt and reply):
                 chat = template()
                 try:

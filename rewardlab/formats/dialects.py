@@ -6,6 +6,7 @@ entry is not in that dialect. `_part` reads the parts of a message, which the di
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -55,6 +56,11 @@ class Message:
         self.extras = self.extras | other.extras
 
 
+def role_of(stated: str) -> str | None:
+    """`Customer:` is the user too."""
+    return ROLES.get(unicodedata.normalize("NFKC", stated).strip(" .:").lower())
+
+
 def normalize(entries: Iterable[Any], notes: Notes, labels: Mapping[int, Any] | None = None) -> list[Message]:
     """The messages of a log's entries. `labels` are by the index of the entry."""
     messages: list[Message] = []
@@ -96,7 +102,7 @@ def _chat(entry: Entry, notes: Notes) -> list[Message] | None:
     if not isinstance(stated, str) or not (stated := stated.strip()):
         return None
     content = first_of(entry, "parts", "content", "value", "text", "message", "utterance")
-    role, name = ROLES.get(stated.lower(), stated), as_text(first_of(entry, "name", "agent_name", "function"))
+    role, name = role_of(stated) or stated, as_text(first_of(entry, "name", "agent_name", "function"))
     if stated == "exit":  # mini-swe-agent's record of how the run ended
         return []
     if stated in ("function_call", "tool_call"):

@@ -8,7 +8,7 @@ from typing import Any
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.core.labels import RANK_METRIC, is_outcome
 from rewardlab.errors import InputError, listing
-from rewardlab.formats.dialects import ROLES
+from rewardlab.formats.dialects import ROLES, role_of
 from rewardlab.formats.fields import METRIC_NAMES, OWN_IDS
 from rewardlab.formats.metrics import Reading, ended_in_error, read_metrics
 from rewardlab.formats.native import in_order, read_turn, rollout_of
@@ -113,7 +113,7 @@ def conversations(records: Sequence[Record], speaker: str, name: str, reading: R
             f"{name} has a message in each row. Say which of {listing(columns, 30)} is which: "
             f"fields={{{wanted}}}."
         )
-    roles = {ROLES.get(as_text(record.values.get(speaker)).strip().lower()) for record in records}
+    roles = {role_of(as_text(record.values.get(speaker)).strip()) for record in records}
     groups: dict[tuple[str, ...], list[Record]] = {}
     key: tuple[str, ...] = ()
     for record in records:

@@ -34,7 +34,7 @@ _REWARD: dict[str, Any] = {
     "damage": 0,
 }
 # A memory would learn which agent is playing, and pay for that.
-_VALUE = _REWARD | {
+_VALUE: dict[str, Any] = _REWARD | {
     "loss": "value",
     "head": "signed",
     "zero_point": "learned",

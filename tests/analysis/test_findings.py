@@ -68,3 +68,15 @@ def test_methods_are_compared_with_paired_differences(agent_scores):
     assert mine.value + other.value == pytest.approx(1)
     assert other.difference == pytest.approx(other.value - mine.value)
     assert len(rl.plots.methods(table).get_legend().get_texts()) == 3
+
+
+def test_a_date_that_is_always_rewritten_is_not_called_invented():
+    def attempt(task, passed):
+        calls = [rl.Call("plot", {"since": "2023-11-21"}, "done")] * (not passed)
+        turn = rl.Turn(user=f"Visits of shop {task} since November", response="ok").saying("ok", calls)
+        return rl.Rollout(
+            dialogue_id=str(task), rollout_id=str(passed), turns=(turn,), metrics={"success": passed}
+        )
+
+    corpus = rl.Corpus.from_rollouts(attempt(task, passed) for task in range(30) for passed in (0, 1))
+    assert list(rl.findings(rl.score(lambda _: 0, corpus))["finding"]) == ["`plot` is called"]

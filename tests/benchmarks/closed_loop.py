@@ -3,19 +3,16 @@
 import pandas as pd
 
 from rewardlab.plots.figures import save_figures
-from rewardlab.plots.markup import by_method
 from rewardlab.policy import credit_study
-from tests.benchmarks.common import FIGURES, WORK
+from tests.benchmarks.common import FIGURES, WORK, wide
 
 if __name__ == "__main__":
     tables = []
     for steps in (30, 15, 6):
         curves = credit_study.run_study(WORK / "closed_loop", steps, 960, range(5), tune=True)
         results, settings = credit_study.results(curves), credit_study.settings(curves)
-        table = by_method(results).join(
-            by_method(results, "difference")["mean success"].rename("mean, less GRPO's")
-        )
-        table = table.fillna("–").join(settings.set_index("name")).rename_axis("arm").reset_index()
+        table = wide(results, "mean success").drop(columns="control")
+        table = table.merge(settings.rename(columns={"name": "method"}))
         tables.append(table.assign(steps=steps)[["steps", *table]])
         save_figures({"table-closed_loop": pd.concat(tables)}, FIGURES)
         if steps == 30:

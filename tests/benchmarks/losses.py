@@ -13,7 +13,7 @@ PARAMETERS = {
     "out": WORK / "sweep",
     "grid": {"loss": ["listnet", "listmle"], "list_size": [2, 3, 5], "transform": ["power", "exp"]},
     "baseline": {"loss": "listnet", "list_size": 2, "transform": "power"},  # CASPI's loss
-    "seeds": [0],
+    "seeds": [0, 1],
     # The published label and head. The ledger lets a small encoder learn enough in one epoch to compare.
     "options": {
         "preset": "rewardmle-2023",

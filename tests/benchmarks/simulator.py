@@ -16,6 +16,7 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 import rewardlab as rl
 from rewardlab import managers
 from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.managers.learned import BEHAVIOUR_POLICIES
 from rewardlab.plots.figures import save_figures
 from rewardlab.simulator.conversation import SETTINGS, SUCCESS_REWARD
 from rewardlab.storage.reading import digest
@@ -58,12 +59,25 @@ def in_setting(setting):
     return table.assign(setting=setting)[["setting", *table]]
 
 
+def second_round(reward, rollouts):
+    """A new reward, from rollouts that include those of a policy which exploits the first."""
+    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "exploiter", [100])
+    [exploiter] = study.train("enac", reward, rollouts, dialogues=2000)
+    agents = {f"exploiter {e}": managers.exploring(exploiter.policy.greedy, e) for e in (0, 0.1, 0.2)}
+    more = managers.collect(DOMAIN, 3, 3 * REWARD_USERS, agents=BEHAVIOUR_POLICIES | agents)
+    study = managers.Study(DOMAIN, 3, WORK / "simulator" / "second", SEEDS)
+    return study.train("enac", study.learn_reward(more), more)
+
+
 def with_a_learned_reward():
     study, rollouts = study_of(3), managers.collect(DOMAIN, 3, REWARD_USERS)
     reward = study.learn_reward(rollouts)
-    enac = {"true reward": study.train("enac"), "learned reward": study.train("enac", reward, rollouts)}
-    table = wide(study.results_table(enac))
-    save_figures({"progress-enac": study.curves(enac, "success"), "table-enac": table}, FIGURES)
+    enac = {
+        "eNAC, true reward": study.train("enac"),
+        "eNAC, learned reward": study.train("enac", reward, rollouts),
+        "eNAC, relearned reward": second_round(reward, rollouts),
+    }
+    save_figures({"progress-enac": study.curves(enac, "success")}, FIGURES)
 
 
 def credit():
