@@ -186,7 +186,14 @@ def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: An
 def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """Keywords of `policy.make_settings`. The demo is small, so a new policy needs more and larger steps."""
     chosen = parameters | dict(options)
-    quick = {"batch_size": 16, "learning_rate": 3e-3, "dropout": 0.1, "episodes": 600, "kl_weight": 0.01}
+    quick = {
+        "batch_size": 16,
+        "learning_rate": 3e-3,
+        "dropout": 0.1,
+        "fold_epochs": 4,
+        "episodes": 600,
+        "kl_weight": 0.01,
+    }
     return (quick if demo and chosen["policy"] == SCRATCH else {}) | chosen
 
 

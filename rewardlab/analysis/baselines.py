@@ -15,26 +15,9 @@ from rewardlab.reward.neural.inputs import rule_rewards
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
 
 BASELINES = (
-    *(
-        "length",
-        "fewer words",
-        "placeholders",
-        "ledger rule",
-        "fewer turns",
-        "more turns",
-        "fewer failed calls",
-    ),
-    *(
-        "source mean",
-        "request alone",
-        "uniform",
-        "last turn",
-        "earlier turn",
-        "later turn",
-        "failed call",
-        "last call",
-    ),
-)
+    "length, fewer words, placeholders, ledger rule, fewer turns, more turns, fewer failed calls, "
+    "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call"
+).split(", ")
 
 
 def _words(rollout: Rollout) -> list[int]:
@@ -92,7 +75,9 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
     totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
     if _has_calls(corpus):
         totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
-    if np.ptp(turns := np.array([len(rollout.turns) for rollout in rollouts], dtype=float)):
+    groups = [dialogue.rollouts for dialogue in corpus] if corpus.has_repeats else [rollouts]
+    if any(len({len(rollout.turns) for rollout in group}) > 1 for group in groups):
+        turns = np.array([len(rollout.turns) for rollout in rollouts], dtype=float)
         totals |= {"fewer turns": -turns, "more turns": turns}
     if len({rollout.source for rollout in rollouts if not rollout.is_reference}) > 1 and len(
         means := strengths(scores)

@@ -29,7 +29,13 @@ INCHES = {"single": 3.3, "double": 6.9}
 MAX_HEIGHT = 9.0  # inches, so that a figure fits on a page
 REWARD_COLOURS = sns.blend_palette([LOW, "white", HIGH], as_cmap=True)
 _FONT_SIZE = 7.5
-_COLOURS = [HIGH, LOW, *(sns.color_palette("colorblind").as_hex()[i] for i in (2, 4, 1, 9)), "#333333"]
+_COLOURS = [
+    HIGH,
+    LOW,
+    *(sns.color_palette("colorblind").as_hex()[i] for i in (2, 4, 9)),
+    "#5d3a9b",
+    "#333333",
+]
 _MARKERS, _DASHES = "osD^vP*X", ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _CJK_FONTS = (
     "CJK",

@@ -15,7 +15,7 @@ from rewardlab.policy.closed_loop import ARMS, CRITIC, OUTCOME_ONLY, REDISTRIBUT
 from rewardlab.storage.reading import digest
 from rewardlab.storage.writing import write_csv
 
-LEARNING_RATES = (1e-3, 3e-3, 6e-3)
+LEARNING_RATES = (1e-3, 3e-3)  # at twice that, every arm collapses with some seeds
 TRADE_OFFS = {
     OUTCOME_ONLY: (1.0, 0.5, 0.0),
     CRITIC: (0.9, 0.5, 1.0),
@@ -28,7 +28,7 @@ Curves = Mapping[Arm, Sequence[pd.DataFrame]]  # for each arm, a curve for each 
 
 
 def run_study(out: Path, steps: int, rollouts: int, seeds: Sequence[int], *, tune: bool = False) -> Curves:
-    """With `tune`, each arm gets the one of nine settings that has the highest mean success on another seed.
+    """With `tune`, each arm gets the one of six settings that has the highest mean success on another seed.
 
     Finished runs are kept in `out`, and reused.
     """

@@ -12,7 +12,7 @@ from rewardlab.simulator.actions import full_act
 from rewardlab.simulator.acts import Act
 from rewardlab.simulator.agents import hand_written
 from rewardlab.simulator.conversation import MAX_TURNS, Conversation, Setting
-from rewardlab.simulator.domain import Pairs, generated_domain
+from rewardlab.simulator.domain import generated_domain
 from rewardlab.simulator.transcripts import as_rollout
 from rewardlab.simulator.user import Manner
 
@@ -38,7 +38,7 @@ class Agent:
     wrong_venue: float
     ignored_request: float
     needless_repeat: float
-    avoided_slot: str = ""  # a request for it is mostly ignored, but it is given with the phone number
+    avoided_slot: str = ""  # a request for it is mostly ignored
 
 
 AGENTS = (
@@ -50,7 +50,7 @@ AGENTS = (
 )
 _REFERENCE = Agent("reference", 0, 0, 0)
 _RECORDED = Agent("recorded", 0, 0.05, 0, "postcode")
-_AVOIDANCE = 0.75
+_AVOIDANCE = 0.7
 
 
 def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
@@ -129,12 +129,9 @@ def _act(talk: Conversation, agent: Agent, may_repeat: bool) -> tuple[Act, str]:
     if belief.way == "name":
         if may_repeat and rng.random() < agent.needless_repeat:
             return talk.exchanges[-1].act, "needless repeat"
-        asked: Pairs
         asked, venue = ((talk.meant[0].slot, ""),), (belief.offered or belief.found.venues)[-1]
         if rng.random() < (_AVOIDANCE if asked[0][0] == agent.avoided_slot else agent.ignored_request):
             return Act("evade", asked), "ignored request"
-        if agent.avoided_slot and asked[0][0] == "phone":
-            asked += ((agent.avoided_slot, ""),)
         return Act("answer", asked, venue), ""
     act = full_act(belief, hand_written(belief, talk.mask(), rng))
     if act.kind == "offer":

@@ -13,7 +13,7 @@ from rewardlab.reward.neural.settings import DEFAULT_ENCODER, PRESETS
 from tests.benchmarks.common import FIGURES, SPLIT, WORK, multiwoz, wide
 
 BUDGET = {"preset": "rewardnet-2023", "accumulate": 1, "max_epochs": 1, "validations_per_epoch": 4}
-BUDGET_TASKS = (120, 16, 20)
+BUDGET_TASKS = (80, 10, 12)
 WITHIN_BUDGET = {
     "bart-base": BUDGET,
     "default encoder": BUDGET | {"encoder": DEFAULT_ENCODER, "learning_rate": 5e-4},
