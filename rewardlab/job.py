@@ -192,7 +192,6 @@ def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any)
         "dropout": 0.1,
         "fold_epochs": 4,
         "episodes": 600,
-        "kl_weight": 0.01,
     }
     return (quick if demo and chosen["policy"] == SCRATCH else {}) | chosen
 

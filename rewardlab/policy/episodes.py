@@ -49,8 +49,6 @@ def episodes_plan(policy: Policy, task: Task, settings: Settings, reward: Scorer
     """
     examples, statistics = task.examples(task.train, settings.history), RunningStatistics()
     length, ratio = mean_length(policy, examples), settings.episodes_per_supervised_batch
-    if isinstance(policy, LatentPolicy):
-        policy.kl_weight = settings.kl_weight
     if ratio is None:  # a latent policy's decoder does not change, so it needs no reminder of the language
         ratio = 0 if isinstance(policy, LatentPolicy) else _WORD_EPISODES_PER_BATCH
 

@@ -17,6 +17,7 @@ from rewardlab.reward.neural.encoders import MARKERS, SCRATCH_WORDS, word_tokeni
 
 EMBEDDING = 100
 VARIABLES, VALUES = 10, 20  # of a latent action
+KL_WEIGHT = 0.001
 _MAX_HISTORY = 100  # tokens; the newest are kept
 
 
@@ -107,7 +108,6 @@ class LatentPolicy(WordPolicy):
     """LaRL (Zhao, Xie and Eskenazi, 2019): the decoder sees the context only through a latent action."""
 
     kind = "latent"
-    kl_weight = 0.001
 
     def __init__(self, vocabulary: Vocabulary, facts: Sequence[str], width: int, dropout: float) -> None:
         super().__init__(vocabulary, facts, width, dropout)
@@ -132,7 +132,7 @@ class LatentPolicy(WordPolicy):
         return self.acting(functional.one_hot(logits.argmax(-1), VALUES))._replace(summary=logits.flatten(1))
 
     def penalty(self, state: State) -> Tensor:
-        return self.kl_weight * kl_from_uniform(state.summary.view(-1, VARIABLES, VALUES))
+        return KL_WEIGHT * kl_from_uniform(state.summary.view(-1, VARIABLES, VALUES))
 
 
 class LanguageModel(_Recurrent):

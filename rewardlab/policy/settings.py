@@ -60,7 +60,6 @@ class Settings(StartSettings):
     samples: Several = 4
 
     # Offline REINFORCE.
-    kl_weight: Weight = 0.001
     episodes: Count = 1600
     episode_rate: Positive = 0.01
     episode_gamma: Share = 0.99

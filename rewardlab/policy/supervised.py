@@ -13,10 +13,9 @@ from rewardlab.formats.native import save_corpus
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
 from rewardlab.policy.likelihood import perplexity, start_plan
-from rewardlab.policy.recurrent import LatentPolicy
 from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
-from rewardlab.policy.storage import LATENT, POLICIES
+from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.storage.reading import PathLike, read_json
 from rewardlab.storage.writing import write_json
@@ -24,8 +23,7 @@ from rewardlab.training.loop import Measures, Plan, train
 
 
 def supervised_request(task: Task, settings: Settings) -> dict[str, Any]:
-    latent = {"kl_weight": settings.kl_weight} if settings.policy == LATENT else {}
-    return settings.of_start | latent | {"task": task.fingerprint}
+    return settings.of_start | {"task": task.fingerprint}
 
 
 def responses(policy: Policy, task: Task, recorded: Sequence[Rollout], settings: Settings) -> list[str]:
@@ -48,8 +46,6 @@ def validation(policy: Policy, task: Task, settings: Settings) -> Callable[[int]
 def supervised_plan(task: Task, settings: Settings) -> Plan[Policy]:
     examples, valid = (task.examples(part, settings.history) for part in (task.train, task.valid))
     plan = start_plan(examples, valid, settings)
-    if isinstance(plan.policy, LatentPolicy):
-        plan.policy.kl_weight = settings.kl_weight
     return replace(plan, measure=validation(plan.policy, task, settings))
 
 

@@ -184,6 +184,6 @@ def _multiwoz(root: Path, full: bool) -> Task:
     recorded = {name: [human.rollout for human in part.values()] for name, part in parts.items()}
     if full:
         return Task(recorded["train"], recorded["val"], recorded["test"], judge, facts)
-    dealt = sorted(recorded["val"], key=lambda rollout: hashed_fraction(rollout.dialogue_id, 0))
-    cut = round(VALID_SHARE * len(dealt))
-    return Task(dealt[cut:], dealt[:cut], recorded["test"], judge, facts)
+    shuffled = sorted(recorded["val"], key=lambda rollout: hashed_fraction(rollout.dialogue_id, 0))
+    cut = round(VALID_SHARE * len(shuffled))
+    return Task(shuffled[cut:], shuffled[:cut], recorded["test"], judge, facts)

@@ -72,8 +72,7 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
 def recorded_dialogues(dialogues: int) -> Corpus:
     """For a policy to imitate: one agent with a bad habit, which leaves a reward something to correct.
 
-    As in MultiWOZ, a venue is `[name]`, which the database fills in. A latent action says what to do, and
-    from so few dialogues it cannot also learn to carry one of 54 names.
+    As in MultiWOZ, a venue is `[name]`, which the database fills in, so no latent action has to carry it.
     """
     played = (_play(f"demo{index:04}", _RECORDED, 0, spelled=()) for index in range(dialogues))
     return Corpus.from_rollouts((replace(r, metrics=judge(r)) for r in played), origin={"format": "demo"})

@@ -24,7 +24,7 @@ from rewardlab.storage.writing import cannot_write, write_text
 RUN_FORMAT = 2
 _WRITTEN = ("history.jsonl", "predictions.json", "scores", "checkpoint")
 # A setting that an older run lacks has the value that the older code behaved as, or else None.
-_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False, "kl_weight": 0.001}
+_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False}
 
 
 @dataclass(frozen=True)

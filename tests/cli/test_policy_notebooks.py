@@ -1,6 +1,7 @@
 """The notebooks that train policies, at a small size, through the command."""
 
 import json
+import zipfile
 
 import nbformat
 import pandas as pd
@@ -8,8 +9,10 @@ import pandas as pd
 import rewardlab as rl
 from rewardlab.policy.methods import METHODS
 from tests.cli.test_notebooks import run
+from tests.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.helpers import figure
 from tests.replies.toys import word_classifier
+from tests.reward.neural.test_encoders import checkpoint
 
 
 def shown(out, notebook, cell):
@@ -72,3 +75,33 @@ def test_the_closed_loop_notebook(tmp_path):
     assert len(curves) == 4
     assert curves.first().nunique() == 1  # all arms start from one policy
     assert (curves.last() > curves.first())[["outcome-only GRPO", "redistributed outcome"]].all()
+
+
+def test_the_full_size_command_runs_with_a_tiny_bart(demo, tmp_path):
+    dialogue = MULTIWOZ["test.json.zip"]["SNG1.json"]
+    files = {name: content for name, content in MULTIWOZ.items() if name.startswith("db/")}
+    for name, content in files.items():
+        (tmp_path / "woz" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "woz" / name).write_bytes(encoded(name, content))
+    for part, count in {"train": 12, "val": 3, "test": 3}.items():
+        asked = ([{"text": f"A hotel for {part} {i}."}, dialogue["log"][1]] for i in range(count))
+        dialogues = {f"{part}{i}.json": dialogue | {"log": log} for i, log in enumerate(asked)}
+        with zipfile.ZipFile(tmp_path / "woz" / f"{part}.json.zip", "w") as archive:
+            archive.writestr(f"{part}.json", json.dumps(dialogues))
+    (tmp_path / "woz" / "predictions").mkdir()
+    checkpoint(tmp_path / "bart", "bart", demo, pad_token="<pad>")
+    small = {"history": 4, "max_tokens": 4, "tuning_epochs": 1}
+    given = {"full": "true", "policy": tmp_path / "bart", "folds": 2, "epochs": 1, "methods": "weighted"}
+    reward = {"encoder": "scratch", "max_epochs": 1, "label": "bleu"}
+    assert (
+        run(
+            "policy",
+            data=tmp_path / "woz",
+            out=tmp_path / "run",
+            options=small,
+            reward_options=reward,
+            **given,
+        )
+        == 0
+    )
+    assert len(rl.load_corpus(tmp_path / "run" / "rollouts" / "rollouts.jsonl")) == 12
