@@ -41,12 +41,13 @@ class Blame:
             self._suspected = {
                 rollout.key for rollout, low in zip(scores.corpus.rollouts, is_low, strict=True) if low
             }
-        sample = scores.rewards[:: len(scores.rewards) // 2000 + 1]
+        self._whole = scores.selected_from or scores  # so that selecting tasks does not move their blame
+        sample = self._whole.rewards[:: len(self._whole.rewards) // 2000 + 1]
         self._least = _STANDS_OUT * float(np.concatenate([[0], *sample]).std()) + 1e-9
 
     @cached_property
     def _actions(self) -> set[str]:
-        corpus = self.scores.corpus
+        corpus = self._whole.corpus
         return acting_tools(corpus.select(corpus.ids[:: len(corpus.rollouts) // 5000 + 1]))
 
     def of(self, rollout: Rollout) -> Blamed | None:

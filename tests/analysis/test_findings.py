@@ -80,3 +80,10 @@ def test_a_date_that_is_always_rewritten_is_not_called_invented():
 
     corpus = rl.Corpus.from_rollouts(attempt(task, passed) for task in range(30) for passed in (0, 1))
     assert list(rl.findings(rl.score(lambda _: 0, corpus))["finding"]) == ["`plot` is called"]
+
+
+def test_selecting_a_task_does_not_move_its_blame(agent_scores):
+    whole = rl.blame(agent_scores)
+    for name in whole["dialogue_id"].unique()[:30]:
+        expected = whole[whole["dialogue_id"] == name].reset_index(drop=True)
+        assert rl.blame(agent_scores.select([name])).equals(expected)
