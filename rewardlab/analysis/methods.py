@@ -61,6 +61,14 @@ def curves_table(histories: Mapping[str, Sequence[pd.DataFrame]], x: str, *measu
     return pd.concat([groups.mean().reset_index(), bounds.dropna(axis=1, how="all")], axis=1)
 
 
+def within_percent(table: pd.DataFrame, rows: Any = None) -> pd.DataFrame:
+    """Cut the intervals of these rows, by default all, to the range of a percentage."""
+    rows = table.index if rows is None else rows
+    bounds = table.columns.intersection(["low", "high"])
+    table.loc[rows, bounds] = table.loc[rows, bounds].clip(0, 100)
+    return table
+
+
 def _mean(seeds: Sequence[Estimate | float]) -> dict[str, float]:
     if estimates := [seed for seed in seeds if isinstance(seed, Estimate)]:
         return over_seeds(estimates, np.random.default_rng(0)).columns()

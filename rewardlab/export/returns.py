@@ -1,6 +1,6 @@
 """Discounted returns and advantages, as tables and files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -41,38 +41,41 @@ def advantages(
         values = outcome_values(scores)
         gains = [advantages_from_values(own, gamma, lam) for own in values]
         scores = _redistributed(scores, values)
-    returns = [discounted_returns(rewards, gamma) for rewards in scores.rewards]
-    if not keep_outcome:
-        baselines = _means_of_others(scores, lambda one, rollout: discounted_returns(one[rollout.key], gamma))
-        gains = [own - baseline for own, baseline in zip(returns, baselines, strict=True)]
-    return scores.turns.assign(
-        discounted_return=np.concatenate([[], *returns]), advantage=np.concatenate([[], *gains])
-    )
+    else:
+        gains = _against_others(scores, gamma)
+    return _with_returns(scores, gamma).assign(advantage=np.concatenate([[], *gains]))
+
+
+def _with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
+    returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
+    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
 
 
 def _redistributed(scores: Scores, values: Sequence[Floats]) -> Scores:
     return replace(scores, rewards=[np.diff(own[1:], prepend=0) for own in values])
 
 
-def _means_of_others(scores: Scores, values: Callable[[Scores, Rollout], Floats]) -> list[Floats]:
-    """For each rollout, the mean at each of its turns over the other samples.
+def _against_others(scores: Scores, gamma: float) -> list[Floats]:
+    """Each rollout's returns, less the other samples' mean return at the same turn.
 
     One that has ended counts as 0.
     """
 
     def summed(one: Scores, rollouts: Sequence[Rollout]) -> tuple[Floats, int]:
-        samples = [values(one, rollout) for rollout in rollouts if not rollout.is_reference]
+        samples = [
+            discounted_returns(one[rollout.key], gamma) for rollout in rollouts if not rollout.is_reference
+        ]
         total = np.zeros(max(map(len, samples), default=0))
         for own in samples:
             total[: len(own)] += own
         return total, len(samples)
 
     whole = scores.selected_from or scores
-    everyone, means = cache(lambda: summed(whole, whole.corpus.rollouts)), []
+    everyone, gains = cache(lambda: summed(whole, whole.corpus.rollouts)), []
     for dialogue in scores.corpus:
         group = summed(scores, dialogue.rollouts)
         for rollout in dialogue.rollouts:
-            own, is_sample = values(scores, rollout), not rollout.is_reference
+            own, is_sample = discounted_returns(scores[rollout.key], gamma), not rollout.is_reference
             total, count = group if group[1] > is_sample else everyone()
             if count == is_sample:
                 total, count = group[0] * np.nan, 2
@@ -81,8 +84,8 @@ def _means_of_others(scores: Scores, values: Callable[[Scores, Rollout], Floats]
             total = np.pad(
                 total, (0, max(len(own) - len(total), 0)), constant_values=0 if len(total) else np.nan
             )
-            means.append((total[: len(own)] - is_sample * own) / (count - is_sample))
-    return means
+            gains.append(own - (total[: len(own)] - is_sample * own) / (count - is_sample))
+    return gains
 
 
 def export_returns(
@@ -111,8 +114,7 @@ def export_returns(
         scores = _redistributed(scores, outcome_values(scores)) if keep_outcome else scores
         if format == "caspi":
             return _write_for_caspi(scores, path, gamma)
-        returns = np.concatenate([[], *(discounted_returns(rewards, gamma) for rewards in scores.rewards)])
-        table = scores.turns.assign(discounted_return=returns)
+        table = _with_returns(scores, gamma)
     if format == "jsonl":
         return write_json_lines(path, table.to_dict("records"))  # DataFrame.to_json would round
     return write_csv(table, path) if format == "csv" else write(path, partial(table.to_parquet, index=False))

@@ -64,7 +64,8 @@ def _evidence(scores: Scores, group: Sequence[Rollout]) -> list[Floats]:
 def evidence(rewards: Sequence[Floats], outcomes: Floats) -> list[Floats]:
     """For each rollout of a task, a row of what is known before each turn. Column 0: the others' outcome."""
     lengths, is_sample = list(map(len, rewards)), ~np.isnan(outcomes)
-    so_far = np.array([np.cumsum(np.pad(own, (1, max(lengths) - len(own)))) for own in rewards])
+    longest = max(lengths)
+    so_far = np.array([np.cumsum(np.pad(own, (1, longest - len(own)))) for own in rewards])
     known = np.column_stack([np.nan_to_num(outcomes), lengths, so_far])
     total, found = known[is_sample].sum(0), []
     for i, turn in enumerate(map(np.arange, lengths)):

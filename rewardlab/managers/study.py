@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.analysis.methods import curves_table, methods_table, within_percent
 from rewardlab.core.corpus import Corpus
 from rewardlab.errors import InputError
 from rewardlab.managers.credit import true_credit
@@ -106,7 +106,7 @@ class Study:
         for name, seeds in self._fixed_policies().items() if yardsticks else ():
             histories[name] = [pd.DataFrame({"dialogues": ends, **found}) for found in seeds]
         table = curves_table(histories, "dialogues", measure)
-        return within_percent(table, pd.Series(measure == "success", table.index))
+        return within_percent(table) if measure == "success" else table
 
     def results_table(self, runs: Runs) -> pd.DataFrame:
         """Each method's last test, beside the hand-written and the random policy."""
@@ -131,9 +131,3 @@ class Study:
             name: [evaluate(agent, self.domain, self.setting, self._tests, seed=seed) for seed in self.seeds]
             for name, agent in FIXED_POLICIES.items()
         }
-
-
-def within_percent(table: pd.DataFrame, rows: pd.Series) -> pd.DataFrame:
-    bounds = table.columns.intersection(["low", "high"])
-    table.loc[rows, bounds] = table.loc[rows, bounds].clip(0, 100)
-    return table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.analysis.methods import curves_table, methods_table, within_percent
 from rewardlab.errors import InputError
 from rewardlab.policy.closed_loop import ARMS, CRITIC, OUTCOME_ONLY, REDISTRIBUTED, REWARD_ALONE, Arm, run_arm
 from rewardlab.storage.reading import digest
@@ -51,8 +51,7 @@ def run_study(out: Path, steps: int, rollouts: int, seeds: Sequence[int], *, tun
 
 
 def learning_curves(curves: Curves) -> pd.DataFrame:
-    table = curves_table({arm.name: own for arm, own in curves.items()}, "rollouts", "success")
-    return table.assign(**{name: table[name].clip(0, 100) for name in ("low", "high") if name in table})
+    return within_percent(curves_table({arm.name: own for arm, own in curves.items()}, "rollouts", "success"))
 
 
 def results(curves: Curves) -> pd.DataFrame:
@@ -72,7 +71,7 @@ def results(curves: Curves) -> pd.DataFrame:
 
     runs = {arm.name: list(map(measures, own)) for arm, own in curves.items()}
     table = methods_table(runs, dict.fromkeys(ARMS[1:], OUTCOME_ONLY))
-    table["high"] = table["high"].where(table["metric"] == "rollouts to 80%", table["high"].clip(upper=100))
+    table = within_percent(table, table["metric"] != "rollouts to 80%")
     return table.assign(low=table["low"].clip(lower=0))
 
 

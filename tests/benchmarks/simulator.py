@@ -15,7 +15,7 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.analysis.methods import curves_table, methods_table
+from rewardlab.analysis.methods import curves_table, methods_table, within_percent
 from rewardlab.managers.learned import BEHAVIOUR_POLICIES
 from rewardlab.plots.figures import save_figures
 from rewardlab.simulator.conversation import SETTINGS, SUCCESS_REWARD
@@ -128,10 +128,7 @@ def reinforce():
         ]
         for name, seeds in curves.items()
     }
-    table, lines = methods_table(at), curves_table(curves, "dialogues", "success")
-    table, lines = (
-        one.assign(low=one["low"].clip(0), high=one["high"].clip(upper=100)) for one in (table, lines)
-    )
+    table, lines = map(within_percent, (methods_table(at), curves_table(curves, "dialogues", "success")))
     save_figures({"progress-reinforce": lines, "table-reinforce": wide(table)}, FIGURES)
 
 
