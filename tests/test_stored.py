@@ -45,3 +45,9 @@ def test_a_stored_model_gives_its_stored_corpus_the_stored_scores(run):
 def test_a_stored_policy_manager_or_classifier_gives_its_stored_answer(folder):
     answers = json.loads((folder.parent / "answers.json").read_text())
     np.testing.assert_allclose(KINDS[folder.name](folder), answers[folder.name], atol=1e-4)
+
+
+def test_a_latent_policy_of_format_1_has_its_prior_as_its_posterior():
+    policy = load_policy(STORED / "learners-1" / "latent")
+    replies = policy.vocabulary.encode(["a b"], policy.device)
+    assert policy.guided([Context("a b c", ("x",))], replies).divergence.item() == 0

@@ -43,6 +43,14 @@ class Replies(NamedTuple):
     mask: Tensor
 
 
+class Guided(NamedTuple):
+    """A decoder's start for known replies. Only a latent policy looks at them, and pays for it, in nats."""
+
+    state: State
+    divergence: Tensor  # (batch,): what the start was told of each reply
+    penalty: Tensor  # (batch,): what training adds to each reply's loss
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     tokenizer: Tokenizer
@@ -90,9 +98,9 @@ class Policy(nn.Module):
         """Some rows of a state, repeats allowed."""
         raise NotImplementedError
 
-    def penalty(self, state: State) -> Tensor | float:
-        """What training by likelihood adds to its loss."""
-        return 0.0
+    def guided(self, contexts: Sequence[Context], replies: Replies) -> Guided:
+        nothing = torch.zeros(len(contexts), device=self.device)
+        return Guided(self.begin(contexts), nothing, nothing)
 
     @property
     def device(self) -> torch.device:

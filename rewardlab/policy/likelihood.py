@@ -15,7 +15,7 @@ from rewardlab.policy.objectives import weighted_likelihood
 from rewardlab.policy.settings import StartSettings
 from rewardlab.policy.storage import new_policy
 from rewardlab.reward.neural.encoders import SCRATCH_WORDS
-from rewardlab.training.loop import Plan, adam
+from rewardlab.training.loop import Measures, Plan, adam
 
 _POOL = 16  # batches whose replies are sorted by length together
 
@@ -58,13 +58,15 @@ class Forced(NamedTuple):
     replies: Replies
     step: Step
     log_probs: Tensor
+    divergence: Tensor  # these two are those of `Guided`
+    penalty: Tensor
 
 
 def force(policy: Policy, examples: Examples, rows: Sequence[int]) -> Forced:
-    state = policy.begin([examples.contexts[i] for i in rows])
     replies = policy.vocabulary.encode([examples.replies[i] for i in rows], policy.device)
+    state, *costs = policy.guided([examples.contexts[i] for i in rows], replies)
     step = teacher_forced(policy, state, replies)
-    return Forced(state, replies, step, token_log_probs(step.logits, replies))
+    return Forced(state, replies, step, token_log_probs(step.logits, replies), *costs)
 
 
 def mean_length(policy: Policy, examples: Examples) -> float:
@@ -74,24 +76,29 @@ def mean_length(policy: Policy, examples: Examples) -> float:
 def likelihood_loss(policy: Policy, forced: Forced, length: float, weights: Tensor | None = None) -> Tensor:
     """Per token of a reply of the mean `length`. A batch's own count would favour short replies' batches."""
     weights = torch.ones(len(forced.log_probs)) if weights is None else weights
-    loss = weighted_likelihood(forced.log_probs, weights.to(policy.device), length * len(weights))
-    return loss + policy.penalty(forced.state)
+    terms = torch.column_stack([forced.log_probs, -forced.penalty])
+    return weighted_likelihood(terms, weights.to(policy.device), length * len(weights))
 
 
 @torch.no_grad()
-def perplexity(policy: Policy, examples: Examples) -> float:
+def measure_fit(policy: Policy, examples: Examples) -> Measures:
+    """The training loss, and the perplexity: for a latent policy, an estimate of its variational bound."""
     policy.eval()
-    order = sorted(range(len(examples)), key=lambda i: len(examples.replies[i]))
-    total = sum(
-        force(policy, examples, order[i : i + 64]).log_probs.sum().item() for i in range(0, len(order), 64)
-    )
-    return math.exp(-total / (len(examples) * mean_length(policy, examples)))
+    order, total = sorted(range(len(examples)), key=lambda i: len(examples.replies[i])), torch.zeros(2)
+    for start in range(0, len(order), 64):
+        forced = force(policy, examples, order[start : start + 64])
+        total += (torch.stack([forced.penalty, forced.divergence]) - forced.log_probs.sum(1)).sum(1).cpu()
+    loss, bound = (total / (len(examples) * mean_length(policy, examples))).tolist()
+    return {"perplexity": math.exp(bound), "loss": loss}
 
 
 def likelihood_plan(
     policy: Policy, train: Examples, valid: Examples, settings: StartSettings
 ) -> Plan[Policy]:
-    """It keeps the epoch with the lowest validation perplexity."""
+    """It keeps the epoch with the lowest validation loss.
+
+    A latent policy's perplexity can be lowest before its action says anything of the reply.
+    """
     length, per_epoch = mean_length(policy, train), train.steps_per_epoch(settings.batch_size)
 
     def loss(step: int, rng: Random) -> Tensor:
@@ -104,8 +111,8 @@ def likelihood_plan(
         steps=settings.epochs * per_epoch,
         loss=loss,
         every=per_epoch,
-        measure=lambda step: {"perplexity": perplexity(policy, valid)},
-        merit=lambda measured: -measured["perplexity"],
+        measure=lambda step: measure_fit(policy, valid),
+        merit=lambda measured: -measured["loss"],
     )
 
 

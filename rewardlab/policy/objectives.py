@@ -1,6 +1,5 @@
 """The objectives, as pure functions. `log_probs` are (replies, tokens), and 0 past a reply's end."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,10 +38,9 @@ def straight_through(logits: Tensor) -> Tensor:
     return functional.gumbel_softmax(logits, hard=True)
 
 
-def kl_from_uniform(logits: Tensor) -> Tensor:
-    """KL(π ‖ uniform) over the last axis, averaged over all others."""
-    log_probs = logits.log_softmax(-1)
-    return (log_probs.exp() * log_probs).sum(-1).mean() + math.log(logits.shape[-1])
+def kl_divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first ‖ second) for each row, from log-probabilities of shape (rows, variables, values)."""
+    return (first.exp() * (first - second)).sum((1, 2))
 
 
 def likelihood_weights(returns: Floats) -> Floats:

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardlab.errors import InputError
-from rewardlab.policy.decoding import Context, Policy, State, Step, Vocabulary
-from rewardlab.policy.objectives import kl_from_uniform
+from rewardlab.policy.decoding import Context, Guided, Policy, Replies, State, Step, Vocabulary
+from rewardlab.policy.objectives import kl_divergence
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, SCRATCH_WORDS, word_tokenizer
 
 EMBEDDING = 100
 VARIABLES, VALUES = 10, 20  # of a latent action
-KL_WEIGHT = 0.001
+# The divergence pulls the posterior only weakly, or the action would soon say nothing of the reply.
+_POSTERIOR_WEIGHT, _PRIOR_WEIGHT = 0.1, 0.3
 _MAX_HISTORY = 100  # tokens; the newest are kept
 
 
@@ -105,7 +106,11 @@ class WordPolicy(_Recurrent):
 
 
 class LatentPolicy(WordPolicy):
-    """LaRL (Zhao, Xie and Eskenazi, 2019): the decoder sees the context only through a latent action."""
+    """LaRL (Zhao, Xie and Eskenazi, 2019): the decoder sees the context only through a latent action.
+
+    In training the action comes from a posterior that also sees the reply. Drawn from the context alone,
+    it would leave the choice among a context's replies to the decoder, which REINFORCE does not change.
+    """
 
     kind = "latent"
 
@@ -113,6 +118,10 @@ class LatentPolicy(WordPolicy):
         super().__init__(vocabulary, facts, width, dropout)
         self.actor = nn.Linear(width, VARIABLES * VALUES)
         self.meanings = nn.Parameter(torch.randn(VARIABLES, VALUES, width) / VARIABLES**0.5)
+        self.evidence = nn.Embedding(
+            self.output.out_features, VARIABLES * VALUES
+        )  # each word's, for each value
+        nn.init.normal_(self.evidence.weight, std=0.3)
 
     def action_logits(self, contexts: Sequence[Context]) -> Tensor:
         """π(z|c): (batch, variables, values)."""
@@ -125,14 +134,21 @@ class LatentPolicy(WordPolicy):
         return self._decoding(memory, torch.ones_like(memory[..., 0], dtype=torch.bool), memory.sum(1).tanh())
 
     def begin(self, contexts: Sequence[Context]) -> State:
-        """A Gumbel-softmax sample in training, and otherwise the likeliest action."""
+        """From the likeliest action."""
         logits = self.action_logits(contexts)
-        if self.training:
-            return self.acting(functional.gumbel_softmax(logits))._replace(summary=logits.flatten(1))
         return self.acting(functional.one_hot(logits.argmax(-1), VALUES))._replace(summary=logits.flatten(1))
 
-    def penalty(self, state: State) -> Tensor:
-        return KL_WEIGHT * kl_from_uniform(state.summary.view(-1, VARIABLES, VALUES))
+    def guided(self, contexts: Sequence[Context], replies: Replies) -> Guided:
+        """From a sample of q(z|c, reply), which is relaxed in training."""
+        logits = self.action_logits(contexts)
+        evidence = (self.evidence(replies.ids) * replies.mask.unsqueeze(-1)).sum(1).view_as(logits)
+        prior, posterior = logits.log_softmax(-1), (logits + evidence).log_softmax(-1)
+        state = self.acting(functional.gumbel_softmax(posterior, hard=not self.training))
+        # The action alone must predict the reply's words (Zhao, Zhao and Eskenazi, 2017).
+        words = self.output(state.summary).log_softmax(-1).gather(1, replies.ids) * replies.mask
+        divergence = kl_divergence(posterior, prior.detach())
+        penalty = _POSTERIOR_WEIGHT * divergence + _PRIOR_WEIGHT * kl_divergence(posterior.detach(), prior)
+        return Guided(state._replace(summary=logits.flatten(1)), divergence, penalty - words.sum(1))
 
 
 class LanguageModel(_Recurrent):

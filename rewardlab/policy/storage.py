@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from tokenizers import Tokenizer
 
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
@@ -14,7 +15,7 @@ from rewardlab.reward.neural.encoders import SCRATCH_WORDS, plain_text_tokenizer
 from rewardlab.reward.neural.settings import SCRATCH
 from rewardlab.storage.reading import PathLike
 from rewardlab.training.devices import best_device
-from rewardlab.training.weights import Store, stored_tokenizer
+from rewardlab.training.weights import Store, Tensors, stored_tokenizer
 
 LATENT = "latent"
 _RARE = 2  # a word seen no more often than this is unknown, unless the corpus is tiny
@@ -59,7 +60,15 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], Tokenizer]:
 def _build(manifest: Mapping[str, Any], folder: Path) -> Policy:
     vocabulary = Vocabulary(plain_text_tokenizer(stored_tokenizer(folder)), **manifest["markers"])
     shape = dict(manifest["architecture"])
-    return _KINDS[shape.pop("kind")](vocabulary, **shape).to(best_device())
+    policy = _KINDS[shape.pop("kind")](vocabulary, **shape)
+    if isinstance(policy, LatentPolicy) and manifest["format"] == 1:
+        policy.register_load_state_dict_pre_hook(_add_posterior)
+    return policy.to(best_device())
+
+
+def _add_posterior(policy: LatentPolicy, weights: Tensors, prefix: str, *_: object) -> None:
+    """Format 1 trained without one. With no evidence from the reply, the posterior is the prior."""
+    weights.setdefault(f"{prefix}evidence.weight", torch.zeros_like(policy.evidence.weight))
 
 
 POLICIES = Store("policy", _describe, _build)

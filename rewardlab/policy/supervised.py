@@ -12,7 +12,7 @@ from rewardlab.errors import InputError
 from rewardlab.formats.native import save_corpus
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
-from rewardlab.policy.likelihood import perplexity, start_plan
+from rewardlab.policy.likelihood import measure_fit, start_plan
 from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import POLICIES
@@ -38,7 +38,7 @@ def validation(policy: Policy, task: Task, settings: Settings) -> Callable[[int]
     def measure(step: int) -> Measures:
         said = reply_to(policy, examples.contexts, Sampling(max_tokens=settings.max_tokens))
         found = measures(answered(task.valid, said, "valid"), task.valid, task.judge)
-        return {"perplexity": perplexity(policy, examples), **found}
+        return measure_fit(policy, examples) | found
 
     return measure
 
@@ -99,6 +99,6 @@ def _fold_plan(task: Task, settings: Settings, folder: Path) -> Plan[Policy]:
         if step:
             said = responses(plan.policy, task, task.valid, settings)
             write_json(folder / f"epoch-{step // plan.every:0{digits}}.json", said)
-        return {"perplexity": perplexity(plan.policy, examples)}
+        return measure_fit(plan.policy, examples)
 
     return replace(plan, measure=measure)

@@ -1,5 +1,6 @@
 """Going on from a supervised policy with a learned reward: weights, Gumbel-softmax, and REINFORCE."""
 
+import re
 from collections.abc import Callable, Sequence
 from random import Random
 
@@ -11,6 +12,7 @@ from rewardlab.core.corpus import Corpus
 from rewardlab.core.labels import label_of, resolve_label
 from rewardlab.core.returns import Floats, discounted_returns
 from rewardlab.core.scorers import Scorer
+from rewardlab.core.slots import PLACEHOLDER
 from rewardlab.errors import InputError
 from rewardlab.policy.decoding import Policy, Sampling, Vocabulary, generate, sampled_log_probs
 from rewardlab.policy.likelihood import Forced, force, likelihood_loss, mean_length
@@ -117,7 +119,12 @@ def token_map(vocabulary: Vocabulary, reward: RewardModel, task: Task) -> Tensor
     require_soft_input(reward.config)
     ours, theirs = vocabulary.tokenizer, reward.reader.tokenizer
     table = same_tokens(ours, theirs)
-    replies = [turn.response for rollout in task.train for turn in rollout.turns]
+
+    def if_known(placeholder: re.Match[str]) -> str:
+        """One too rare to be in the reward's training tasks is an unknown token, as a rare word is."""
+        return placeholder[0] * (len(theirs.encode(placeholder[0], add_special_tokens=False)) == 1)
+
+    replies = [PLACEHOLDER.sub(if_known, turn.response) for rollout in task.train for turn in rollout.turns]
     for reply, ids in zip(replies, vocabulary.ids(replies), strict=True):
         expected = theirs.encode(reply, add_special_tokens=False).ids
         if set(ids).isdisjoint(vocabulary.banned) and [table[token] for token in ids] != expected:

@@ -13,7 +13,7 @@ from rewardlab.storage.manifests import opened, save_folder, within_run
 from rewardlab.storage.reading import PathLike, read_text
 from rewardlab.training.devices import own_random_state
 
-LEARNER_FORMAT = 1
+LEARNER_FORMAT = 2
 Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -12,11 +12,11 @@ from torch.nn import functional
 import rewardlab as rl
 from rewardlab.core.scorers import FunctionScorer
 from rewardlab.policy import episodes, objectives, recurrent
-from rewardlab.policy.decoding import Replies, Sampling
-from rewardlab.policy.likelihood import force, likelihood_loss
+from rewardlab.policy.decoding import Replies, Sampling, teacher_forced, token_log_probs
+from rewardlab.policy.likelihood import force, likelihood_loss, measure_fit
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.tasks import Task
-from rewardlab.policy.tuning import gumbel_term, leave_one_out_term
+from rewardlab.policy.tuning import gumbel_term, leave_one_out_term, token_map
 from tests.helpers import rollout
 from tests.policy.toys import every_reply, gradient, relative_error, reply_log_probs, tiny_policy
 
@@ -160,14 +160,49 @@ def test_the_gumbel_term_follows_the_exact_gradient_through_a_frozen_reward():
     assert not any(weight.requires_grad for weight in reward.members[0].network.parameters())
 
 
+def test_a_placeholder_that_the_reward_never_saw_is_an_unknown_token_and_other_tokens_are_refused():
+    said = [
+        rollout(f"d{d}", text, [text], success=float(text == "a"))
+        for d in range(6)
+        for text in ("a", "b [x]")
+    ]
+    reward = rl.train(rl.Corpus.from_rollouts(said), max_epochs=1, encoder="scratch", input="memory")
+    vocabulary, theirs = tiny_policy(words="a [x] [open] a-b").vocabulary, reward.reader.tokenizer
+    task = replace(TASK, train=[rollout(responses=["a [x] [open] a-b"])])
+    table = token_map(vocabulary, reward, task)[vocabulary.ids(["a [x] [open]"])[0]]
+    assert list(map(theirs.id_to_token, table)) == ["a", "[x]", "<unk>"]
+    vocabulary.tokenizer.add_tokens(["a-b"])
+    with pytest.raises(rl.InputError, match="the policy's own tokens"):
+        token_map(vocabulary, reward, task)
+
+
 def test_returns_over_tokens_by_hand():
     mask = torch.tensor([[True, True], [True, False]])
     assert objectives.token_returns(np.array([1.0, 4.0]), mask, 0.5).tolist() == [[1.5, 3.0], [4.0, 0.0]]
 
 
-def test_the_kl_from_uniform_by_hand():
-    logits = torch.tensor([[0.0, 0.0], [50.0, -50.0]])
-    assert objectives.kl_from_uniform(logits).item() == pytest.approx(np.log(2) / 2)
+def test_the_kl_divergence_by_hand():
+    first = torch.tensor([[[0.0, 0.0], [50.0, -50.0], [50.0, -50.0]]]).log_softmax(-1)
+    second = torch.tensor([[[0.5, 0.5], [0.5, 0.5], [0.25, 0.75]]]).log()
+    assert objectives.kl_divergence(first, second).item() == pytest.approx(np.log(8))
+
+
+def test_a_latent_policys_perplexity_is_the_variational_bound_over_every_action(monkeypatch):
+    monkeypatch.setattr(recurrent, "VARIABLES", 1)
+    monkeypatch.setattr(recurrent, "VALUES", 3)
+    policy = tiny_policy("latent").requires_grad_(False)
+    policy.meanings.data *= 5
+    replies = policy.vocabulary.encode(["a b"] * 3, policy.device)
+    prior = policy.action_logits(CONTEXTS)[0, 0].log_softmax(0)
+    step = teacher_forced(policy, policy.acting(torch.eye(3)[:, None]), replies)
+    likelihood = token_log_probs(step.logits, replies).sum(1)
+    exact = (-(prior + likelihood).logsumexp(0) / 3).exp().item()
+    examples = TASK.examples(RECORDED * 4000, 1)
+
+    policy.evidence.weight[:] = likelihood / 3  # Bayes' rule, so the bound is tight
+    assert measure_fit(policy, examples)["perplexity"] == pytest.approx(exact, rel=0.01)
+    policy.evidence.weight[:] = -likelihood / 3
+    assert measure_fit(policy, examples)["perplexity"] > 1.05 * exact
 
 
 def test_signed_returns_give_positive_weights_in_the_same_order():

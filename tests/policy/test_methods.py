@@ -166,6 +166,32 @@ def test_latent_reinforce_finds_the_paid_reply_and_leaves_the_decoder_alone(tmp_
     assert not any(name.startswith(("meanings", "decoder")) for name in changed), changed
 
 
+@pytest.mark.parametrize("method", ["latent-success", "latent-reward"])
+def test_a_latent_policy_learns_to_give_a_reply_that_is_rare_in_its_context(method, tmp_path):
+    """The decoder stays fixed, so this needs an action that says which of the two replies to give."""
+    recorded = [
+        rollout(f"d{i}", responses=["no" if i % 5 else "yes"]).with_turn(0, user="x") for i in range(30)
+    ]
+
+    def reward(one):
+        return float(one.turns[0].response == "yes")
+
+    task = policies.tasks.Task(
+        recorded, recorded, recorded[:1], lambda r: {"success": reward(r)}, lambda *_: ()
+    )
+    settings = replace(
+        SETTINGS,
+        epochs=60,
+        batch_size=6,
+        learning_rate=0.01,
+        episodes=200,
+        max_tokens=2,
+        episodes_per_validation=100,
+    )
+    results = policies.train_methods([method], task, settings, reward=reward, out=tmp_path)
+    assert [one.rollouts[0].turns[0].response for one in results.values()] == ["no", "yes"]
+
+
 def test_a_reward_that_takes_no_soft_tokens_is_refused_before_training(task, model, tmp_path):
     with pytest.raises(rl.InputError, match=r"cannot take soft tokens.*input='memory'"):
         policies.train_methods(["likelihood", "gumbel"], task, SETTINGS, reward=model, out=tmp_path)
