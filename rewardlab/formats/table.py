@@ -8,7 +8,7 @@ from typing import Any
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.core.labels import RANK_METRIC, is_outcome
 from rewardlab.errors import InputError, listing
-from rewardlab.formats.dialects import ROLES, role_of
+from rewardlab.formats.dialects import role_of
 from rewardlab.formats.fields import METRIC_NAMES, OWN_IDS
 from rewardlab.formats.metrics import Reading, ended_in_error, read_metrics
 from rewardlab.formats.native import in_order, read_turn, rollout_of
@@ -87,13 +87,14 @@ def speaker_column(records: Sequence[Record]) -> str | None:
         return None  # a whole rollout in each row, whose source may be called "human"
     for name in dict.fromkeys(name for values in start for name in values):
         said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
+        roles = [role for role in map(role_of, said) if role]
         is_named = name == "role" and not any(
             values.keys() & {"messages", "turns", "user", "prompt", "chosen"} for values in start
         )
         if is_named or (
             len(said) > 1
-            and "user" in map(ROLES.get, said)
-            and 2 * len(said & ROLES.keys()) >= len(said)
+            and "user" in roles
+            and 2 * len(roles) >= len(said)
             and name not in ("response", "user")
             and not (name == "source" and "response" in start[0])
         ):
