@@ -13,36 +13,33 @@ from rewardlab.errors import InputError
 Floats = NDArray[np.float64]
 
 
+def check_shares(**shares: object) -> None:
+    for name, value in shares.items():
+        if not isinstance(value, int | float) or not 0 <= value <= 1:
+            raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+
+
 def discounted_returns(rewards: ArrayLike, gamma: float) -> Floats:
     """Gₜ = rₜ + γ Gₜ₊₁ for one rollout. γ = 0 gives the rewards, and γ = 1 their suffix sums."""
-    if not isinstance(gamma, int | float) or not 0 <= gamma <= 1:
-        raise InputError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
+    check_shares(gamma=gamma)
     returns = np.asarray(rewards, dtype=np.float64).tolist()
     for turn in reversed(range(len(returns) - 1)):
         returns[turn] += gamma * returns[turn + 1]
     return np.array(returns, dtype=np.float64)
 
 
-def advantages_from_values(values: Floats, gamma: float, lam: float) -> Floats:
-    """Aₜ = Σₖ (γλ)ᵏ δₜ₊ₖ (Schulman et al., 2016), where δₜ is the change in value across turn t."""
-    for name, value in {"gamma": gamma, "lam": lam}.items():
-        if not isinstance(value, int | float) or not 0 <= value <= 1:
-            raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
-    return discounted_returns(np.diff(values), gamma * lam)
-
-
-def leave_one_out(returns: Sequence[Floats]) -> list[Floats]:
+def leave_one_out(returns: Sequence[Floats], counted: Sequence[bool] | None = None) -> list[Floats]:
     """Each return less the mean return of the group's *other* rollouts at the same turn.
 
     A rollout that has ended counts as 0, which is its true return from there on. The baseline
     depends on nothing that the rollout itself did, its length included, so the policy gradient
-    stays unbiased. A rollout alone in its group has a baseline of 0.
+    stays unbiased. One that is not `counted` is in nobody's baseline. With no other, the baseline is 0.
     """
-    total = np.zeros(max(map(len, returns), default=0))
-    for own in returns:
-        total[: len(own)] += own
-    others = max(len(returns) - 1, 1)
-    return [own - (total[: len(own)] - own) / others for own in returns]
+    pairs = list(zip(returns, counted or [True] * len(returns), strict=True))
+    total, count = np.zeros(max(map(len, returns), default=0)), sum(share for _, share in pairs)
+    for own, share in pairs:
+        total[: len(own)] += share * own
+    return [own - (total[: len(own)] - share * own) / max(count - share, 1) for own, share in pairs]
 
 
 def positive_returns(returns: Floats) -> Floats:

@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.returns import Floats, advantages_from_values, discounted_returns, positive_returns
+from rewardlab.core.returns import (
+    Floats,
+    check_shares,
+    discounted_returns,
+    leave_one_out,
+    positive_returns,
+)
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.export.values import outcome_values
+from rewardlab.export.values import RewardsOf, redistribution
 from rewardlab.storage.reading import PathLike
 from rewardlab.storage.writing import write, write_csv, write_json, write_json_lines
 
@@ -20,15 +26,16 @@ FORMATS = ("parquet", "csv", "jsonl", "caspi")
 
 
 def advantages(
-    scores: Scores, *, gamma: float = 1.0, keep_outcome: bool = False, lam: float = 0.9
+    scores: Scores, *, gamma: float = 1.0, keep_outcome: bool | None = None, lam: float = 1.0
 ) -> pd.DataFrame:
     """`scores.turns` with `discounted_return` and `advantage`.
 
     The baseline of a turn is the mean return, at that turn, of the task's other rollouts, or for a
     task's only attempt, of the other tasks' rollouts. A reference is in nobody's baseline.
 
-    With `keep_outcome`, the learned rewards only move credit: each rollout's `reward` adds up to its
-    outcome. At `lam` = `gamma` = 1 the gradient is the outcome's own, and a lower `lam` has less variance.
+    Where outcomes are known, a `RewardModel`'s rewards only move credit: each rollout's `reward` adds up to
+    its outcome. At `lam` = `gamma` = 1 the gradient is the outcome's own, and a lower `lam` trusts the model
+    more. `keep_outcome=True` does so for any scorer, and needs every outcome. `False` keeps the rewards.
 
     >>> import rewardlab as rl
     >>> scores = rl.score(lambda rollout: len(rollout.turns), rl.demo_corpus(dialogues=4), label="success")
@@ -37,13 +44,11 @@ def advantages(
     >>> sorted(set(totals.round(6).abs()))
     [0.0, 1.0]
     """
-    if keep_outcome:
-        values = outcome_values(scores)
-        gains = [advantages_from_values(own, gamma, lam) for own in values]
-        scores = _redistributed(scores, values)
-    else:
-        gains = _against_others(scores, gamma)
-    return _with_returns(scores, gamma).assign(advantage=np.concatenate([[], *gains]))
+    check_shares(gamma=gamma, lam=lam)
+    moved = redistribution(scores, keep_outcome)
+    paid = _paying(scores, moved)
+    gains = _against_others(paid, moved, gamma * lam if moved else gamma)
+    return _with_returns(paid, gamma).assign(advantage=np.concatenate([[], *gains]))
 
 
 def _with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
@@ -51,41 +56,28 @@ def _with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
     return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
 
 
-def _redistributed(scores: Scores, values: Sequence[Floats]) -> Scores:
-    return replace(scores, rewards=[np.diff(own[1:], prepend=0) for own in values])
+def _paying(scores: Scores, moved: RewardsOf | None) -> Scores:
+    return replace(scores, rewards=list(map(moved, scores.corpus.rollouts))) if moved else scores
 
 
-def _against_others(scores: Scores, gamma: float) -> list[Floats]:
-    """Each rollout's returns, less the other samples' mean return at the same turn.
+def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> list[Floats]:
+    """Against the other samples of the rollout's task, or if it has none, those of every task."""
 
-    One that has ended counts as 0.
-    """
+    def compared(one: Scores, group: Sequence[Rollout]) -> dict[tuple[str, str], Floats]:
+        is_sample = [not rollout.is_reference for rollout in group]
+        gains = leave_one_out([discounted_returns(one[r.key], gamma) for r in group], is_sample)
+        samples = sum(is_sample)
+        return {r.key: own for r, own in zip(group, gains, strict=True) if samples > (not r.is_reference)}
 
-    def summed(one: Scores, rollouts: Sequence[Rollout]) -> tuple[Floats, int]:
-        samples = [
-            discounted_returns(one[rollout.key], gamma) for rollout in rollouts if not rollout.is_reference
-        ]
-        total = np.zeros(max(map(len, samples), default=0))
-        for own in samples:
-            total[: len(own)] += own
-        return total, len(samples)
-
-    whole = scores.selected_from or scores
-    everyone, gains = cache(lambda: summed(whole, whole.corpus.rollouts)), []
-    for dialogue in scores.corpus:
-        group = summed(scores, dialogue.rollouts)
-        for rollout in dialogue.rollouts:
-            own, is_sample = discounted_returns(scores[rollout.key], gamma), not rollout.is_reference
-            total, count = group if group[1] > is_sample else everyone()
-            if count == is_sample:
-                total, count = group[0] * np.nan, 2
-                if is_sample:
-                    raise InputError("An advantage needs other rollouts to compare with. Score at least two.")
-            total = np.pad(
-                total, (0, max(len(own) - len(total), 0)), constant_values=0 if len(total) else np.nan
-            )
-            gains.append(own - (total[: len(own)] - is_sample * own) / (count - is_sample))
-    return gains
+    found = {
+        key: own for dialogue in scores.corpus for key, own in compared(scores, dialogue.rollouts).items()
+    }
+    if len(found) < len(scores.rewards):
+        whole = _paying(scores.selected_from, moved) if scores.selected_from else scores
+        found = compared(whole, whole.corpus.rollouts) | found
+    if any(r.key not in found and not r.is_reference for r in scores.corpus.rollouts):
+        raise InputError("An advantage needs other rollouts to compare with. Score at least two.")
+    return [found.get(rollout.key, rewards * np.nan) for rollout, rewards in scores.items()]
 
 
 def export_returns(
@@ -95,14 +87,15 @@ def export_returns(
     gamma: float = 0.9,
     format: str | None = None,
     with_advantages: bool = False,
-    keep_outcome: bool = False,
-    lam: float = 0.9,
+    keep_outcome: bool | None = None,
+    lam: float = 1.0,
 ) -> Path:
     """Write `scores.turns` with `discounted_return`, and return the file's path.
 
     The format follows the suffix. With `format="caspi"`, `path` may be a folder. Parquet and JSON
     Lines are exact; in a CSV, text that a spreadsheet would run as a formula gets a leading `'`.
-    `keep_outcome` and `lam` are those of `advantages`.
+    `with_advantages` writes the table of `advantages`. Without it, the rewards are the learned ones
+    unless `keep_outcome=True`.
     """
     path = Path(path)
     format = format or ("caspi" if path.name.startswith("fn_Gs_") else path.suffix.lower()[1:])
@@ -111,7 +104,7 @@ def export_returns(
     if with_advantages and format != "caspi":
         table = advantages(scores, gamma=gamma, keep_outcome=keep_outcome, lam=lam)
     else:
-        scores = _redistributed(scores, outcome_values(scores)) if keep_outcome else scores
+        scores = _paying(scores, redistribution(scores, bool(keep_outcome)))
         if format == "caspi":
             return _write_for_caspi(scores, path, gamma)
         table = _with_returns(scores, gamma)

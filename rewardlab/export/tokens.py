@@ -53,8 +53,8 @@ def token_advantages(
     tokenizer: Any = None,
     *,
     gamma: float = 1.0,
-    keep_outcome: bool = False,
-    lam: float = 0.9,
+    keep_outcome: bool | None = None,
+    lam: float = 1.0,
     **template_options: Any,
 ) -> TokenAdvantages:
     """Each turn's advantage on every token that the model generated in it.
@@ -62,7 +62,8 @@ def token_advantages(
     Token ids in the log are used as they are. Otherwise the tokenizer's chat template lays the rollout
     out, with `template_options` such as `tools=`. A rollout is one row, unless the template changes
     earlier turns, as by dropping their reasoning: then each such turn starts a row with its own context.
-    Pass whole tasks, as `scores.select(ids)` gives, since a rollout's baseline is its group.
+    `gamma`, `keep_outcome` and `lam` are those of `advantages`. Pass whole tasks, as
+    `scores.select(ids)` gives, since a rollout's baseline is its group.
     """
     import torch
     from torch.nn.utils.rnn import pad_sequence
@@ -96,8 +97,8 @@ def trainer_steps(
     tokenizer: Any = None,
     *,
     gamma: float = 1.0,
-    keep_outcome: bool = False,
-    lam: float = 0.9,
+    keep_outcome: bool | None = None,
+    lam: float = 1.0,
     **template_options: Any,
 ) -> list[dict[str, Any]]:
     """A plain record for each turn, with the field names of "verl", "skyrl" or "verifiers".

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 from scipy.special import expit
@@ -12,77 +13,77 @@ from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError, listing
 
-EVIDENCE = 7  # the columns of `evidence`
+RewardsOf = Callable[[Rollout], Floats]
+
+EVIDENCE = 3  # the columns of `evidence`
 _FOLDS = 4
-_MAX_TASKS = 500  # that the calibration is fitted on
+_MAX_ROLLOUTS = 3000  # that the calibration is fitted on
 
 
-def outcome_values(scores: Scores) -> list[Floats]:
-    """For each rollout, the expected outcome before its first turn and after each. The last is the outcome.
+def redistribution(scores: Scores, keep_outcome: bool | None) -> RewardsOf | None:
+    """For these rollouts, and those that they were selected from: rewards that add up to the outcome.
 
-    Nothing in a value depends on a later turn, or on the rollout's own outcome: it comes from the rewards
-    so far and from the task's other attempts, by a calibration that was fitted on other tasks.
+    None if the learned rewards are to be used as they are. A turn earns its change to the expected outcome.
+    That comes from the learned rewards so far, by a calibration that was fitted on other tasks, so it
+    depends on no later turn. The last value is the outcome itself, if it is known.
     """
-    whole, tasks = scores.selected_from or scores, scores.corpus.tasks
+    # A function or classifier from elsewhere may be the very thing that its user wants to maximize.
+    if not (scores.training.model_id if keep_outcome is None else keep_outcome):
+        return None
+    whole = scores.selected_from or scores
+    samples = [r for r in whole.corpus.rollouts if not (r.is_reference or np.isnan(label_of(r, whole.label)))]
+    if not (samples or keep_outcome):
+        return None
+    _check(scores, keep_outcome)
+
+    def fold(rollout: Rollout) -> int:
+        return int(_FOLDS * hashed_fraction(f"values:{whole.corpus.tasks[rollout.dialogue_id]}", 0))
+
+    known = [
+        (fold(r), evidence(whole[r.key])[:-1], label_of(r, whole.label))
+        for r in samples[:: len(samples) // _MAX_ROLLOUTS + 1]
+    ]
+    calibrated = cache(lambda part: calibration([row[1:] for row in known if row[0] != part]))
+
+    def rewards_of(rollout: Rollout) -> Floats:
+        values = calibrated(fold(rollout))(evidence(whole[rollout.key]))
+        if not np.isnan(outcome := label_of(rollout, whole.label)):
+            values[-1] = outcome
+        return np.diff(values[1:], prepend=0)
+
+    return rewards_of
+
+
+def _check(scores: Scores, needs_every_outcome: bool | None) -> None:
     if unknown := [r.key for r in scores.corpus.rollouts if np.isnan(label_of(r, scores.label))]:
-        raise InputError(
-            f"keep_outcome needs every rollout's outcome, and these have none: {listing(unknown, 3)}. "
-            "Leave them out, or pass keep_outcome=False."
+        if needs_every_outcome:
+            raise InputError(
+                f"keep_outcome needs every rollout's outcome, and these have none: {listing(unknown, 3)}. "
+                "Leave them out, or pass keep_outcome=False."
+            )
+        warnings.warn(
+            f"These rollouts have no outcome, so the model's estimate stands in: {listing(unknown, 3)}.",
+            stacklevel=4,
         )
     if any(scores.part_of(name) != "test" for name in scores.corpus.ids):
         warnings.warn(
             "The model was trained on some of these tasks. If it saw these very rollouts, it knows their "
             "outcomes, and the advantages are biased. Score new rollouts, or train with folds.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
-    def fold(task: str) -> int:
-        return int(_FOLDS * hashed_fraction(f"values:{task}", 0))
 
-    sample = [
-        (fold(whole.corpus.tasks[dialogue.id]), rows, label_of(rollout, scores.label))
-        for dialogue in whole.corpus.dialogues[:_MAX_TASKS]
-        for rollout, rows in zip(dialogue.rollouts, _evidence(whole, dialogue.rollouts), strict=True)
-        if not rollout.is_reference and not np.isnan(label_of(rollout, scores.label))
-    ]
-    calibrations = [calibration([row[1:] for row in sample if row[0] != part]) for part in range(_FOLDS)]
-    return [
-        np.append(
-            calibrations[fold(whole.corpus.tasks.get(dialogue.id, tasks[dialogue.id]))](rows),
-            label_of(rollout, scores.label),
-        )
-        for dialogue in scores.corpus
-        for rollout, rows in zip(dialogue.rollouts, _evidence(scores, dialogue.rollouts), strict=True)
-    ]
-
-
-def _evidence(scores: Scores, group: Sequence[Rollout]) -> list[Floats]:
-    outcomes = [np.nan if rollout.is_reference else label_of(rollout, scores.label) for rollout in group]
-    return evidence([scores[rollout.key] for rollout in group], np.array(outcomes))
-
-
-def evidence(rewards: Sequence[Floats], outcomes: Floats) -> list[Floats]:
-    """For each rollout of a task, a row of what is known before each turn. Column 0: the others' outcome."""
-    lengths, is_sample = list(map(len, rewards)), ~np.isnan(outcomes)
-    longest = max(lengths)
-    so_far = np.array([np.cumsum(np.pad(own, (1, longest - len(own)))) for own in rewards])
-    known = np.column_stack([np.nan_to_num(outcomes), lengths, so_far])
-    total, found = known[is_sample].sum(0), []
-    for i, turn in enumerate(map(np.arange, lengths)):
-        count = is_sample.sum() - is_sample[i]
-        outcome, length, *theirs = (total - is_sample[i] * known[i]) / max(count, 1)
-        lead = so_far[i, turn] - np.array(theirs)[turn]
-        worst = np.minimum.accumulate(np.diff(lead, prepend=0))
-        columns = outcome, count > 0, so_far[i, turn], lead, worst, turn, np.maximum(length - turn, 0)
-        found.append(np.column_stack(np.broadcast_arrays(*columns)).astype(float))
-    return found
+def evidence(rewards: Floats) -> Floats:
+    """A row before each turn, and one after the last: the sum so far, the worst reward, and the turn."""
+    earlier = np.append(0, rewards)
+    return np.column_stack([earlier.cumsum(), np.minimum.accumulate(earlier), np.arange(len(earlier))])
 
 
 def calibration(sample: Sequence[tuple[Floats, float | Floats]]) -> Callable[[Floats], Floats]:
     """A logistic regression from those rows to the outcome, within the range of the outcomes."""
     y = np.concatenate([[], *(np.full(len(rows), outcome) for rows, outcome in sample)])
     if not len(y) or not np.ptp(y):
-        return lambda rows: rows[:, 0]
+        return lambda rows: np.full(len(rows), y[0] if len(y) else 0.0)
     x = np.concatenate([rows for rows, _ in sample])
     low, span, centre, spread = y.min(), np.ptp(y), x.mean(0), x.std(0) + 1e-9
 

@@ -96,7 +96,8 @@ class Redistribution(nn.Module):
         )
 
     def forward(self, learned: Floats, success: bool) -> Floats:
-        [rows], true = evidence([learned], np.array([np.nan])), np.full(len(learned), -1 / SUCCESS_REWARD)
+        rows = evidence(learned)[:-1]
+        true = np.full(len(learned), -1 / SUCCESS_REWARD)
         true[-1] += success
         known = (own[~np.isnan(own[:, 0])] for own in self.earlier.numpy())
         values = calibration([(own[:, :-1], own[:, -1]) for own in known if len(own)])(rows)

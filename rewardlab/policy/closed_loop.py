@@ -1,4 +1,4 @@
-"""A small transformer that learns the packing task from chat logs, with four ways of giving credit."""
+"""A small transformer that learns the packing task from chat logs, with several ways of giving credit."""
 
 import copy
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rewardlab.core.corpus import Corpus
-from rewardlab.core.returns import advantages_from_values
+from rewardlab.core.returns import discounted_returns
 from rewardlab.core.scorers import score
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.tokens import token_advantages
@@ -23,11 +23,12 @@ from rewardlab.reward.train import train
 from rewardlab.simulator.packing import TOOLS, WORDS, Order
 from rewardlab.training.devices import own_random_state
 
-OUTCOME_ONLY, CRITIC, REWARD_ALONE, REDISTRIBUTED = ARMS = (
+OUTCOME_ONLY, CRITIC, REWARD_ALONE, REDISTRIBUTED, TRUE_VALUE = ARMS = (
     "outcome-only GRPO",
     "learned critic",
     "learned reward alone",
     "redistributed outcome",
+    "true value (a ceiling)",
 )
 TASKS, ATTEMPTS = 8, 4  # in one update
 _REFIT_EVERY, _REFIT_ON = 4, 12  # updates
@@ -37,7 +38,7 @@ _IDS = {word: i for i, word in enumerate(WORDS)}
 
 @dataclass(frozen=True)
 class Arm:
-    """`trade_off` is λ for the critic and the redistributed outcome, and γ for the learned reward alone.
+    """`trade_off` is λ for the arms that have a value, and γ for the learned reward alone.
 
     For GRPO it is the power of the group's spread by which advantages are divided: 1 is GRPO, 0 Dr. GRPO.
     """
@@ -111,6 +112,15 @@ def _success(policy: _Policy, orders: Sequence[Order]) -> float:
     )
 
 
+@torch.no_grad()
+def _true_values(policy: _Policy, orders: Sequence[Order], ids: Tensor) -> Tensor:
+    """The exact chance of passing, before each call and after the last. No learner has the right calls."""
+    right = _tokens(orders, [order.right_calls for order in orders])
+    sound_so_far = (ids == right)[:, 1::2].cumprod(1)
+    rest_right = policy.log_probs(right).flip(1).cumsum(1).flip(1).exp()
+    return nn.functional.pad(sound_so_far, (1, 0), value=1) * nn.functional.pad(rest_right, (0, 1), value=1)
+
+
 def _chat_logs(orders: Sequence[Order], ids: Tensor, passed: Tensor, update: int) -> Corpus:
     records = []
     for i, (order, tokens) in enumerate(zip(orders, ids.tolist(), strict=True)):
@@ -118,7 +128,8 @@ def _chat_logs(orders: Sequence[Order], ids: Tensor, passed: Tensor, update: int
         messages: list[dict[str, Any]] = [{"role": "user", "content": f"Send order {task} by {order.speed}."}]
         for step, result in enumerate(order.results):
             before, token = tokens[: 2 * step + 1], tokens[2 * step + 1]
-            call = {"id": str(step), "function": {"name": WORDS[token], "arguments": {}}}
+            # Without its item, packing a second box would read as a needless repeat of the first.
+            call = {"id": str(step), "function": {"name": WORDS[token], "arguments": {"item": step // 3 + 1}}}
             messages += [
                 {"role": "assistant", "tool_calls": [call], "prompt_token_ids": before, "token_ids": [token]},
                 {"role": "tool", "tool_call_id": str(step), "content": result},
@@ -152,6 +163,8 @@ def run_arm(arm: Arm, steps: int, rollouts: int, seed: int) -> pd.DataFrame:
                 gains = _by_critic(
                     lambda ids: critic(critic_body.states(ids))[..., 0], critic_optimizer, ids, passed, arm
                 )
+            elif arm.name == TRUE_VALUE:
+                gains = _by_values(_true_values(policy, orders, ids), arm)
             elif arm.name == OUTCOME_ONLY:
                 groups = passed.view(TASKS, ATTEMPTS)
                 gains = (groups - groups.mean(1, True)) / (
@@ -175,7 +188,7 @@ def _refitted(logs: Sequence[Corpus], model: RewardModel | None) -> RewardModel 
     corpus = _joined(logs)
     if sum(len({rollout.metrics["success"] for rollout in task.rollouts}) > 1 for task in corpus) < 5:
         return model  # too little to rank
-    return train(corpus, kind="trace", label="success", regularization=20, probe_weight=0, quiet=True)
+    return train(corpus, kind="trace", label="success", regularization=2, probe_weight=0, quiet=True)
 
 
 def _by_reward(model: RewardModel | None, logs: Sequence[Corpus], arm: Arm) -> Tensor:
@@ -184,7 +197,7 @@ def _by_reward(model: RewardModel | None, logs: Sequence[Corpus], arm: Arm) -> T
     if model is None or arm.name == REDISTRIBUTED:  # before the first fit, the outcome alone
         options: dict[str, Any] = {"keep_outcome": True, "lam": arm.trade_off if model else 1.0}
     else:
-        options = {"gamma": arm.trade_off}
+        options = {"keep_outcome": False, "gamma": arm.trade_off}
     batch = token_advantages(scores.select(logs[-1].ids), **options)
     return batch.advantages[batch.mask].view(len(batch.keys), -1)
 
@@ -193,13 +206,19 @@ def _by_critic(
     critic: Any, optimizer: torch.optim.Optimizer, ids: Tensor, passed: Tensor, arm: Arm
 ) -> Tensor:
     with torch.no_grad():
-        values = torch.cat([critic(ids).sigmoid(), passed[:, None]], 1).double().numpy()
+        values = torch.cat([critic(ids).sigmoid(), passed[:, None]], 1)
     for _ in range(2 * _EPOCHS):
         optimizer.zero_grad()
         logits = critic(ids)
         nn.functional.binary_cross_entropy_with_logits(logits, passed[:, None].expand_as(logits)).backward()
         optimizer.step()
-    return torch.tensor(np.array([advantages_from_values(own, 1, arm.trade_off) for own in values])).float()
+    return _by_values(values, arm)
+
+
+def _by_values(values: Tensor, arm: Arm) -> Tensor:
+    """Aₜ = Σₖ λᵏ δₜ₊ₖ (Schulman et al., 2016), where δₜ is the change in value across call t."""
+    gains = [discounted_returns(np.diff(own), arm.trade_off) for own in values.double().numpy()]
+    return torch.tensor(np.array(gains)).float()
 
 
 def _improve(policy: _Policy, optimizer: torch.optim.Optimizer, ids: Tensor, gains: Tensor) -> None:

@@ -11,7 +11,16 @@ from tqdm import tqdm
 
 from rewardlab.analysis.methods import curves_table, methods_table, within_percent
 from rewardlab.errors import InputError
-from rewardlab.policy.closed_loop import ARMS, CRITIC, OUTCOME_ONLY, REDISTRIBUTED, REWARD_ALONE, Arm, run_arm
+from rewardlab.policy.closed_loop import (
+    ARMS,
+    CRITIC,
+    OUTCOME_ONLY,
+    REDISTRIBUTED,
+    REWARD_ALONE,
+    TRUE_VALUE,
+    Arm,
+    run_arm,
+)
 from rewardlab.storage.reading import digest
 from rewardlab.storage.writing import write_csv
 
@@ -21,6 +30,7 @@ TRADE_OFFS = {
     CRITIC: (0.9, 0.5, 1.0),
     REWARD_ALONE: (0.0, 0.5, 1.0),
     REDISTRIBUTED: (0.9, 0.5, 1.0),
+    TRUE_VALUE: (0.5, 0.9, 0.0),
 }
 _TUNING_SEED = 100
 

@@ -216,6 +216,17 @@ def uses():
     )
 
 
+def baselines():
+    """The advantages' mean square, which drives the gradient's variance, with and without the model."""
+    rows = []
+    for name in SETS:
+        scores = trained(name).score(parts(name)[2])
+        outcome = rl.score(lambda rollout: rollout.metrics["success"], scores.corpus)
+        alone, moved = ((rl.advantages(one)["advantage"] ** 2).mean() for one in (outcome, scores))
+        rows.append({"data": name, "outcome alone": alone, "redistributed": moved, "ratio": moved / alone})
+    save(advantages=rows)
+
+
 def small_sets():
     """All their tasks, in 5 folds."""
     rows = []
@@ -229,7 +240,9 @@ def small_sets():
     save(small_sets=rows)
 
 
-PARTS = {part.__name__: part for part in (main_table, uses, small_sets, methods, ingredients, amounts)}
+PARTS = {
+    part.__name__: part for part in (main_table, uses, baselines, small_sets, methods, ingredients, amounts)
+}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

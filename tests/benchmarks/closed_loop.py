@@ -1,4 +1,4 @@
-"""Four ways of giving credit, at three horizons: python -m tests.benchmarks.closed_loop"""
+"""Ways of giving credit, at three horizons: python -m tests.benchmarks.closed_loop"""
 
 import pandas as pd
 

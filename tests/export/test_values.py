@@ -1,9 +1,11 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rewardlab as rl
+from rewardlab.core.scores import Training
 from tests.helpers import rollout, scored
 
 CHANCES = np.array([0.3, 0.6])  # of action 1 at each of two turns
@@ -41,8 +43,6 @@ def test_at_lambda_one_the_expected_gradient_is_the_outcomes_own():
 
 
 def test_each_rollouts_rewards_add_up_to_its_outcome(tmp_path):
-    import pandas as pd
-
     scores = scored(*OTHER_TASKS)
     table = pd.read_parquet(rl.export_returns(scores, tmp_path / "r.parquet", gamma=1, keep_outcome=True))
     assert table[table["turn"] == 0]["discounted_return"].tolist() == pytest.approx(
@@ -53,3 +53,57 @@ def test_each_rollouts_rewards_add_up_to_its_outcome(tmp_path):
 def test_a_missing_outcome_is_refused():
     with pytest.raises(rl.InputError, match="keep_outcome needs every rollout's outcome"):
         rl.advantages(scored(*OTHER_TASKS, (rollout("new"), [1])), keep_outcome=True)
+
+
+LEARNED = {"training": Training(model_id="a model")}
+
+
+def totals(table):
+    return table.groupby(["dialogue_id", "rollout_id"], sort=False)["reward"].sum().tolist()
+
+
+def test_a_models_advantages_keep_the_outcome_unless_told_not_to(tmp_path):
+    scores = scored(*OTHER_TASKS, **LEARNED)
+    outcomes, learned = (scores.rollouts[name].tolist() for name in ("success", "total_reward"))
+    assert totals(rl.advantages(scores)) == pytest.approx(outcomes)
+    assert totals(rl.advantages(scores, keep_outcome=False)) == learned
+    for options, expected in [({"with_advantages": True}, outcomes), ({}, learned)]:
+        file = rl.export_returns(scores, tmp_path / f"{len(options)}.parquet", **options)
+        assert totals(pd.read_parquet(file)) == pytest.approx(expected)
+
+
+def test_rewards_from_elsewhere_or_without_outcomes_stay_as_they_are():
+    assert totals(rl.advantages(scored(*OTHER_TASKS[:3]))) == [-2, 5, 5]
+    unlabelled = (rollout("x", "a"), [1]), (rollout("x", "b"), [4])
+    scores = scored(*unlabelled, label={"success": 1}, **LEARNED)
+    assert rl.advantages(scores)["advantage"].tolist() == [-3, 3]
+
+
+def test_a_rollout_without_an_outcome_gets_an_estimate_and_the_others_keep_theirs():
+    scores = scored(*OTHER_TASKS, (rollout("t0", "new"), [1]), **LEARNED)
+    with pytest.warns(UserWarning, match="no outcome.*new"):
+        found = np.array(totals(rl.advantages(scores)))
+    outcomes = scores.rollouts["success"].to_numpy()
+    known = ~np.isnan(outcomes)
+    assert found[known] == pytest.approx(outcomes[known])
+    assert 0 < found[~known].item() < 1
+
+
+def test_a_model_that_tells_no_attempts_apart_leaves_the_outcomes_advantages():
+    """Above all, a task whose attempts all fail teaches nothing. A trainer would scale up any noise there."""
+    outcomes = [(1, 0, 0), (0, 0, 0), (1, 1, 0)] * 4
+    scores = scored(
+        *(
+            (rollout(f"t{i}", str(j), [f"task {i}", "b"], success=passed), [i, -2])
+            for i, group in enumerate(outcomes)
+            for j, passed in enumerate(group)
+        )
+    )
+    gains = rl.advantages(scores, keep_outcome=True)["advantage"]
+    assert gains[:18].tolist() == pytest.approx(np.repeat([1, -0.5, -0.5, 0, 0, 0, 0.5, 0.5, -1], 2))
+
+
+def test_a_selected_tasks_advantages_are_those_of_the_whole():
+    scores = scored(*OTHER_TASKS, played("single", "a", (1, 1)), **LEARNED)
+    whole = rl.advantages(scores, lam=0.5).query("dialogue_id in ('t3', 'single')")["advantage"]
+    assert rl.advantages(scores.select(["t3", "single"]), lam=0.5)["advantage"].tolist() == whole.tolist()
