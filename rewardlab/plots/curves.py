@@ -31,9 +31,10 @@ def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Widt
     return ax
 
 
-def progress(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+def progress(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width | None = None) -> Axes:
     """A line for each `method`: the third column against the second, shaded from `low` to `high` if given."""
     x, y = curves.columns[1:3]
+    width = width or ("double" if curves["method"].nunique() > 4 else "single")  # room for the legend
     return line_plot(
         curves, x, y, "method", (x.replace("_", " "), y.replace("_", " ")), ax, width, method_look
     )
