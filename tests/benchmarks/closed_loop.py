@@ -16,6 +16,4 @@ if __name__ == "__main__":
         tables.append(table.assign(steps=steps)[["steps", *table]])
         save_figures({"table-closed_loop": pd.concat(tables)}, FIGURES)
         if steps == 30:
-            save_figures(
-                {"progress-closed_loop": credit_study.learning_curves(curves)}, FIGURES, width="double"
-            )
+            save_figures({"progress-closed_loop": credit_study.learning_curves(curves)}, FIGURES)
