@@ -41,6 +41,7 @@ def tuning_plan(
     """Likelihood, weighted by each training turn's return if given. It keeps the best combined score."""
     examples = task.examples(task.train, settings.history)
     length, per_epoch = mean_length(policy, examples), examples.steps_per_epoch(settings.batch_size)
+    steps = settings.tuning_epochs * per_epoch
     weights = (
         torch.ones(len(examples)) if returns is None else torch.tensor(likelihood_weights(returns)).float()
     )
@@ -54,11 +55,13 @@ def tuning_plan(
     return Plan(
         policy=policy,
         optimizer=adam(policy.parameters(), settings.rate * _RATE_SHARE),
-        steps=settings.tuning_epochs * per_epoch,
+        steps=steps,
         loss=loss,
         every=-(-per_epoch // _VALIDATIONS_PER_EPOCH),
         measure=validation(policy, task, settings),
         merit=lambda measured: measured["combined"],
+        # At a constant rate, the last few batches move success more than the weights do.
+        schedule=lambda step: 1 - step / steps,
     )
 
 
