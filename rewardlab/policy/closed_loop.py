@@ -78,6 +78,10 @@ def _tokens(orders: Sequence[Order], calls: Sequence[Sequence[str]]) -> Tensor:
     return torch.tensor([[_IDS[word] for pair in own for word in pair] for own in pairs])
 
 
+def _right_tokens(orders: Sequence[Order]) -> Tensor:
+    return _tokens(orders, [order.right_calls for order in orders])
+
+
 @cache
 def _start(steps: int, seed: int) -> _Policy:
     """Imitation of the flawed demonstrator. Every arm of a seed starts here."""
@@ -97,7 +101,7 @@ def _start(steps: int, seed: int) -> _Policy:
 @torch.no_grad()
 def _play(policy: _Policy, orders: Sequence[Order]) -> tuple[Tensor, Tensor]:
     """The tokens of an attempt at each order, and whether it passed."""
-    right = _tokens(orders, [order.right_calls for order in orders])
+    right = _right_tokens(orders)
     ids = right.clone()
     for place in range(1, ids.shape[1], 2):
         ids[:, place] = policy.calls(policy.states(ids[:, :place])[:, -1]).softmax(1).multinomial(1)[:, 0]
@@ -107,15 +111,13 @@ def _play(policy: _Policy, orders: Sequence[Order]) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def _success(policy: _Policy, orders: Sequence[Order]) -> float:
     """Exact for these orders, in percent: the chance of sampling every right call."""
-    return 100 * float(
-        policy.log_probs(_tokens(orders, [one.right_calls for one in orders])).sum(1).exp().mean()
-    )
+    return 100 * float(policy.log_probs(_right_tokens(orders)).sum(1).exp().mean())
 
 
 @torch.no_grad()
 def _true_values(policy: _Policy, orders: Sequence[Order], ids: Tensor) -> Tensor:
     """The exact chance of passing, before each call and after the last. No learner has the right calls."""
-    right = _tokens(orders, [order.right_calls for order in orders])
+    right = _right_tokens(orders)
     sound_so_far = (ids == right)[:, 1::2].cumprod(1)
     rest_right = policy.log_probs(right).flip(1).cumsum(1).flip(1).exp()
     return nn.functional.pad(sound_so_far, (1, 0), value=1) * nn.functional.pad(rest_right, (0, 1), value=1)

@@ -118,9 +118,8 @@ class LatentPolicy(WordPolicy):
         super().__init__(vocabulary, facts, width, dropout)
         self.actor = nn.Linear(width, VARIABLES * VALUES)
         self.meanings = nn.Parameter(torch.randn(VARIABLES, VALUES, width) / VARIABLES**0.5)
-        self.evidence = nn.Embedding(
-            self.output.out_features, VARIABLES * VALUES
-        )  # each word's, for each value
+        # What each word of a reply adds to the posterior's logits.
+        self.evidence = nn.Embedding(self.output.out_features, VARIABLES * VALUES)
         nn.init.normal_(self.evidence.weight, std=0.3)
 
     def action_logits(self, contexts: Sequence[Context]) -> Tensor:

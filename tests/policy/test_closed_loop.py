@@ -26,9 +26,7 @@ def test_the_true_value_is_the_chance_of_passing_over_every_way_to_go_on():
 
 def test_the_logs_let_a_trace_model_see_each_items_packing():
     order = Order("express", ("books", "soap", "books"))
-    logs = closed_loop._chat_logs(
-        [order], closed_loop._tokens([order], [order.right_calls]), torch.ones(1), 0
-    )
+    logs = closed_loop._chat_logs([order], closed_loop._right_tokens([order]), torch.ones(1), 0)
     changes = list(TraceReader((), ()).changes(logs.rollouts[0]))
     assert ("after word", "`pack_box`", "soap") in changes[4].added
     assert not any(feature[0] == "repeat" for change in changes for feature in change.added)
