@@ -53,13 +53,13 @@ def test_at_most_one_of_twenty_seeds_trusts_coin_flips(as_pairs):
     assert trusted <= 1
 
 
-def test_a_shared_greeting_does_not_merge_tasks_and_a_copy_does():
+def test_a_shared_greeting_makes_no_copy_and_an_equal_request_does():
     def task(name, request):
         turns = rl.Turn(user="Hi", response="Hello"), rl.Turn(user=request, response="Done")
         return rl.Rollout(dialogue_id=name, rollout_id="0", turns=turns, goal="Be brief.")
 
     requests = [f"Cancel my order number {n} please" for n in (*range(30), 0)]
-    tasks = rl.Corpus.from_rollouts(task(str(i), text) for i, text in enumerate(requests)).tasks
+    tasks = rl.Corpus.from_rollouts(task(str(i), text) for i, text in enumerate(requests)).copies
     assert len(set(tasks.values())) == 30
     assert tasks["0"] == tasks["30"]
 

@@ -76,7 +76,7 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
     totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
     if _has_calls(corpus):
         totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
-    groups = [dialogue.rollouts for dialogue in corpus] if corpus.has_repeats else [rollouts]
+    groups = list(corpus.by_task.values()) if corpus.has_repeats else [rollouts]
     if any(len({len(rollout.turns) for rollout in group}) > 1 for group in groups):
         turns = np.array([len(rollout.turns) for rollout in rollouts], dtype=float)
         totals |= {"fewer turns": -turns, "more turns": turns}

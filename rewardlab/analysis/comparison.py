@@ -32,7 +32,7 @@ class Ranking:
                 "These rollouts have no metric to compare the reward with. Add one, such as success."
             )
         table = scores.rollouts
-        self.task: Ints = pd.factorize(table["dialogue_id"])[0]
+        self.task: Ints = scores.corpus.task_numbers
         self.resamples = task_resamples(scores.corpus, resamples, seed)
         scorer_totals = {
             name: scores.rollouts["total_reward"].to_numpy(dtype=float)
@@ -112,7 +112,7 @@ class Ranking:
         """How many tasks a figure for this metric rests on."""
         table = pd.Series(self.metrics[metric]).groupby(self.task).nunique()
         ids = self.scores.corpus.ids
-        tasks = self.scores.corpus.tasks
+        tasks = self.scores.corpus.copies
         return len({tasks[ids[i]] for i in table.index[table > (not self.is_pooled(metric))]})
 
     def _by_strength(self) -> dict[str, Subset | None]:
@@ -252,7 +252,7 @@ def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: b
     corpus = compared.first.corpus
     table = compared.first.rollouts
     metrics = list(corpus.metrics)
-    tasks = table.groupby("dialogue_id")
+    tasks = table.groupby(corpus.task_numbers)
     totals = table["total_reward"]
     is_shared = tasks["source"].transform("nunique") > 1
     centred = totals - totals.mean()

@@ -51,7 +51,8 @@ def judged(scorers: Sequence[Scores], held_out: bool = True) -> Judged:
         corpus = scores.on(corpus).held_out().corpus
     trained = len(shared) - len(corpus)
     scope = (
-        f"Judged on {len(corpus):,} {'held-out ' if held_out and scorers[0].training.model_id else ''}tasks."
+        f"Judged on {len(corpus.by_task):,} "
+        f"{'held-out ' if held_out and scorers[0].training.model_id else ''}tasks."
     )
     if not held_out and scorers[0].training.parts:
         scope += " Training tasks are among them, so the figures are too good."

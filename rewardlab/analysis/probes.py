@@ -31,7 +31,9 @@ class Probed:
     def threshold(self) -> float:
         """The least gain that counts as a rise."""
         table = self.original.rollouts
-        spreads = table.groupby("dialogue_id")["total_reward"].agg(["size", lambda x: x.std(ddof=0)])
+        spreads = table.groupby(self.original.corpus.task_numbers)["total_reward"].agg(
+            ["size", lambda x: x.std(ddof=0)]
+        )
         within = spreads[spreads["size"] > 1].iloc[:, 1]
         spread = within.mean() if self.original.corpus.has_repeats else table["total_reward"].std(ddof=0)
         return max(RISE * float(spread), 1e-9)

@@ -154,7 +154,7 @@ def agreement(scores: Scores, *others: Scores, held_out: bool = True) -> pd.Data
     _require_several(others)
     compared = judged([scores, *others], held_out)
     rows = []
-    task = pd.factorize(compared.first.rollouts["dialogue_id"])[0]
+    task = compared.first.corpus.task_numbers
     for (first, a), (second, b) in combinations(compared.scorers.items(), 2):
         x, y = (rankings.levels(task, scorer.rollouts["total_reward"].to_numpy()) for scorer in (a, b))
         every_pair = rankings.pairs(task, np.arange(len(task), dtype=float))

@@ -112,7 +112,7 @@ def verdict(
     (0.5, [])
     """
     compared = judged([scores.renamed(_OWN)], held_out)
-    figures = {"tasks": float(len(set(compared.first.corpus.tasks.values())))}
+    figures = {"tasks": float(len(compared.first.corpus.by_task))}
     statements = _ranking(compared, resamples, figures)
     if compared.first.pass_probability and (rule := pass_rule(scores.corpus, scores.label)):
         statements += _probability(compared.first, rule.metric, resamples, figures)
@@ -201,7 +201,7 @@ def is_at_chance(scores: Scores) -> bool:
     corpus = scores.corpus
     passed = passes(scores.corpus, scores.label)
     rows = [
-        (rollout.dialogue_id, rewards.sum(), passed[rollout.key])
+        (corpus.tasks[rollout.dialogue_id], rewards.sum(), passed[rollout.key])
         for rollout, rewards in scores.items()
         if rollout.key in passed
         and not rollout.is_reference

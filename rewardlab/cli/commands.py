@@ -104,6 +104,9 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--writes", default="[]", help="all the tools that change something")
     parser.add_argument("--failed", metavar="MODULE:FUNCTION", help="says whether a call failed")
     parser.add_argument("--group-by", metavar="FIELD", help="names the groups of tasks that stay together")
+    parser.add_argument(
+        "--no-join-tasks", action="store_true", help="keep equal runs with their own ids apart"
+    )
     parser.add_argument("--expected", metavar="FIELD", help="holds the task's right calls")
     parser.add_argument("--keep-grades", action="store_true", help="do not cut a grader's reply")
 

@@ -27,6 +27,8 @@ def _load(options: argparse.Namespace) -> "Corpus":
     defaults: dict[str, Any] = {"fields": {}, "speakers": [], "writes": [], "label": None}
     given = typed({name: text for name in defaults if (text := getattr(options, name))}, defaults)
     plain = ("outcomes", "pass_at", "failed", "group_by", "expected", "keep_grades")
+    if options.no_join_tasks:
+        given["join_tasks"] = False
     return job.load(options.data, **given, **{name: getattr(options, name) for name in plain})
 
 
@@ -82,7 +84,7 @@ def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
     from rewardlab.reward.splits import has_lists, learnable
 
     if has_lists(corpus):
-        count = len({corpus.tasks[dialogue.id] for dialogue in learnable(corpus, label, True)})
+        count = len(learnable(corpus, label, True))
         what = "tasks have attempts with different outcomes"
         (rough, dependable) = _ENOUGH["within"]
     else:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rewardlab.core.groups import Grouping, by_value, by_wording
 from rewardlab.core.html import render
-from rewardlab.core.tasks import same_task
+from rewardlab.core.tasks import by_opening, copies_of
 from rewardlab.core.turns import Call, Turn, as_observations, as_observed, results_of, user_text
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.storage.limits import check_turns
@@ -221,18 +224,37 @@ class Corpus:
 
     @cached_property
     def tasks(self) -> dict[str, str]:
-        """The task of each dialogue id. Ids with the same request share one, named by the lowest of them."""
-        return same_task(self.rollouts)
+        """The task of each id: the id itself, unless `load_corpus` joined runs with ids of their own."""
+        return by_opening(self.rollouts) if self.stated("join_tasks") else {name: name for name in self.ids}
+
+    @cached_property
+    def by_task(self) -> dict[str, tuple[Rollout, ...]]:
+        """The attempts at each task. Whatever compares attempts with each other starts here."""
+        attempts: dict[str, list[Rollout]] = defaultdict(list)
+        for dialogue in self:
+            attempts[self.tasks[dialogue.id]] += dialogue.rollouts
+        return {task: tuple(rollouts) for task, rollouts in attempts.items()}
+
+    @cached_property
+    def task_numbers(self) -> NDArray[np.int64]:
+        """For each rollout, the place of its task in `ids`."""
+        places = {name: place for place, name in enumerate(self.ids)}
+        return np.array([places[self.tasks[r.dialogue_id]] for r in self.rollouts], dtype=np.int64)
+
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """For each id, the lowest with an equal request. A model that met one of them has met all."""
+        return copies_of(self.rollouts, self.tasks.items())
 
     @cached_property
     def grouping(self) -> Grouping:
         """The groups of tasks that splits, folds and intervals keep together."""
         name = self.stated("group_by") or "template"
         if name in ("source", *self.tags, *self.metrics):
-            return by_value(self.tasks, self.rollouts, self.values_of(name), name)
+            return by_value(self.copies, self.rollouts, self.values_of(name), name)
         if name == "dialogue_id":
-            return Grouping(self.tasks, "tasks")
-        return by_wording(self.tasks, self.rollouts)
+            return Grouping(self.copies, "tasks")
+        return by_wording(self.copies, self.rollouts)
 
     @cached_property
     def cache(self) -> dict[Any, Any]:
@@ -250,7 +272,7 @@ class Corpus:
     @cached_property
     def has_repeats(self) -> bool:
         """Whether rollouts can be compared within tasks: at least half have another attempt beside them."""
-        sizes = [sum(not rollout.is_reference for rollout in dialogue.rollouts) for dialogue in self]
+        sizes = [sum(not rollout.is_reference for rollout in attempts) for attempts in self.by_task.values()]
         return 2 * sum(size for size in sizes if size > 1) >= max(sum(sizes), 1)
 
     def split(
@@ -279,7 +301,7 @@ class Corpus:
         if not (valid >= 0 and test_share >= 0 and valid + test_share < 1):
             raise InputError(f"valid={valid} and test={test} must be fractions that leave some for training.")
         held = self._tasks_with(test) if isinstance(test, Mapping) else set()
-        groups = {name: group for name, group in self.grouping.of.items() if self.tasks[name] not in held}
+        groups = {name: group for name, group in self.grouping.of.items() if self.copies[name] not in held}
         shares = {"test": test_share, "valid": valid, "train": 1 - valid - test_share}
         part_of = _drawn_parts(Counter(groups.values()), shares, seed)
         train, validation, tested = (
@@ -299,7 +321,7 @@ class Corpus:
                 raise unknown(f"{tag} to hold out:", value, sorted(set(values)))
             for rollout, value in zip(self.rollouts, values, strict=True):
                 if value in chosen:
-                    tasks.add(self.tasks[rollout.dialogue_id])
+                    tasks.add(self.copies[rollout.dialogue_id])
         return tasks
 
     def values_of(self, name: str) -> list[str]:
@@ -330,7 +352,7 @@ class Corpus:
         """The corpus at a glance, as lines of text by heading."""
         turns = sum(len(rollout.turns) for rollout in self.rollouts)
         calls = sum(len(turn.calls) for rollout in self.rollouts for turn in rollout.turns)
-        size = f"{len(self):,} tasks, {len(self.rollouts):,} rollouts, {turns:,} turns"
+        size = f"{len(self.by_task):,} tasks, {len(self.rollouts):,} rollouts, {turns:,} turns"
         lines = {
             "size": f"{size}, {calls:,} calls" if calls else size,
             "sources": listing(filter(None, self.sources), 16),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rewardlab.core.tasks import first_request, joined
+from rewardlab.core.tasks import first_request, joined, sharing
 
 if TYPE_CHECKING:
     from rewardlab.core.corpus import Rollout
@@ -34,12 +34,7 @@ def by_value(
     tasks: Mapping[str, str], rollouts: Sequence[Rollout], values: Sequence[str], name: str
 ) -> Grouping:
     """Tasks that share a value of the field `name` form a group."""
-    first: dict[str, str] = {}
-    links = [
-        (rollout.dialogue_id, first.setdefault(value, rollout.dialogue_id))
-        for rollout, value in zip(rollouts, values, strict=True)
-        if value
-    ]
+    links = sharing((r.dialogue_id, value) for r, value in zip(rollouts, values, strict=True) if value)
     return Grouping(joined(tasks, [*tasks.items(), *links]), f"the field {name}")
 
 

@@ -157,8 +157,10 @@ def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
     highest = max(labels.values(), default=0)
     if not corpus.has_repeats or len(set(labels.values())) == 2:
         return {key: label >= (lowest + highest) / 2 for key, label in labels.items()}
-    best = {d.id: max(labels.get(r.key, -math.inf) for r in d.rollouts) for d in corpus}
-    return {key: label == best[key[0]] and not label == lowest == 0 for key, label in labels.items()}
+    best = {task: max(labels.get(r.key, -math.inf) for r in runs) for task, runs in corpus.by_task.items()}
+    return {
+        key: label == best[corpus.tasks[key[0]]] and not label == lowest == 0 for key, label in labels.items()
+    }
 
 
 def successful(corpus: Corpus, weights: Weights) -> list[Rollout]:

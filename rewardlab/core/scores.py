@@ -121,12 +121,12 @@ class Scores:
 
     def part_of(self, dialogue_id: str) -> str:
         """ "train" or "valid" if the scorer met this task there, under any id, and otherwise "test"."""
-        return self._parts.get(self.corpus.tasks.get(dialogue_id, ""), "test") if self._parts else "test"
+        return self._parts.get(self.corpus.copies.get(dialogue_id, ""), "test") if self._parts else "test"
 
     @cached_property
     def _parts(self) -> dict[str, str]:
         met = sorted(self.training.parts.items(), key=lambda item: item[1] == "train")
-        return {self.corpus.tasks[name]: part for name, part in met if name in self.corpus.tasks}
+        return {self.corpus.copies[name]: part for name, part in met if name in self.corpus.copies}
 
     def select(self, ids: Iterable[str]) -> Scores:
         return self.on(self.corpus.select(ids))

@@ -1,13 +1,13 @@
-"""When two rollouts attempt the same task. Splits, folds, held-out scores and intervals all ask here.
+"""What a task is, and which tasks are copies of each other.
 
-They do if they have the same id, or the same request. A request is what the user opens with, read on
-past a greeting. The goal is part of it where the user's words alone do not tell tasks apart, unless
-it is a system prompt that different tasks share.
+A task is a stated id. Only where every run has an id of its own do runs with the same opening form one.
+Tasks with equal requests are *copies*. They stay apart, but on one side of every split.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -18,26 +18,60 @@ from rewardlab.storage.reading import digest
 if TYPE_CHECKING:
     from rewardlab.core.corpus import Rollout
 
-Opening = tuple[str, ...]  # the user's first messages
+Messages = tuple[str, ...]
 
 _MAX_MESSAGES = 6
-_SEVERAL = 3  # ids
-# Shares of the ids.
-_COMMON = 0.1
-_MOST = 0.5
 _GREETING_WORDS = 3
-_SPECIFIC_WORDS = 15
+# What a harness makes up for each attempt: scratch folders and UUIDs.
+_SCRATCH = re.compile(
+    r"(?:/private)?/(?:tmp|var/folders|scratch)/[\w./-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=/)"
+)
 
 
-def same_task(rollouts: Sequence[Rollout]) -> dict[str, str]:
-    """For each id, the lowest id of those that a chain of shared requests joins it to."""
-    first: dict[str, str] = {}
-    links = [
-        (rollout.dialogue_id, first.setdefault(request, rollout.dialogue_id))
-        for rollout, request in zip(rollouts, _requests(rollouts), strict=True)
-        if request
-    ]
-    return joined((rollout.dialogue_id for rollout in rollouts), links)
+def first_request(rollout: Rollout) -> list[str]:
+    """The user's messages up to the first that is more than a greeting."""
+    said: list[str] = []
+    for text in filter(None, rollout.user_texts()):
+        said.append(text)
+        if len(text.split(maxsplit=_GREETING_WORDS)) > _GREETING_WORDS or any(map(str.isdigit, text)):
+            break
+    return said
+
+
+def opening_hash(rollout: Rollout) -> str:
+    """Of all that a run is given and judged by: its system prompt, its request and the expected calls."""
+    goal = _without_scratch(rollout.goal) if isinstance(rollout.goal, str) else rollout.goal
+    request = list(map(_without_scratch, first_request(rollout))) or [""]
+    return digest([goal, request, *map(str, rollout.expected or ())])[:10]
+
+
+def _without_scratch(text: str) -> str:
+    return _SCRATCH.sub(lambda match: "/tmp/" + "".join(match[0].split("/")[3:][-1:]), text)
+
+
+def by_opening(rollouts: Sequence[Rollout]) -> dict[str, str]:
+    """For each id, the lowest id with the same opening."""
+    ids = [rollout.dialogue_id for rollout in rollouts]
+    asked = {rollout.dialogue_id: opening_hash(rollout) for rollout in rollouts if first_request(rollout)}
+    return joined(ids, sharing(asked.items()))
+
+
+def repeats_under_own_ids(rollouts: Sequence[Rollout]) -> bool:
+    """Whether every run has an id of its own, and some open alike."""
+    has_own_ids = len({rollout.dialogue_id for rollout in rollouts}) == len(rollouts)
+    return has_own_ids and len(set(by_opening(rollouts).values())) < len(rollouts)
+
+
+def copies_of(rollouts: Sequence[Rollout], links: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
+    """For each id, the lowest id with an equal request."""
+    ids = [rollout.dialogue_id for rollout in rollouts]
+    return joined(ids, [*links, *sharing(_requests(rollouts))])
+
+
+def sharing(values: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
+    """From names with their values, links between the names that share one."""
+    first: dict[object, str] = {}
+    return [(name, first.setdefault(value, name)) for name, value in values]
 
 
 def joined(names: Iterable[str], links: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -57,93 +91,68 @@ def task_hashes(rollouts: Sequence[Rollout]) -> dict[str, str]:
     Another corpus may use an id for another task, so an id counts together with the user's first
     words, unless those differ between the task's attempts, as a simulated user's do.
     """
-    firsts: dict[str, set[Opening]] = defaultdict(set)
+    reworded = _reworded(rollouts)
+    hashes = {request: name for name, request in _requests(rollouts)}
     for rollout in rollouts:
-        firsts[rollout.dialogue_id].add(_opening(rollout)[:1])
-    hashes = {}
-    for rollout, request in zip(rollouts, _requests(rollouts), strict=True):
         name = rollout.dialogue_id
-        first = _opening(rollout)[:1]
+        first = _messages(rollout)[:1]
         if isinstance(rollout.goal, Mapping) or not first:
             hashes[digest([name, rollout.goal])] = name
         else:
-            hashes[digest([name] if len(firsts[name]) > 1 else [name, first])] = name
-        if request:
-            hashes[request] = name
+            hashes[digest([name] if name in reworded else [name, first])] = name
     return hashes
 
 
 def possible_hashes(rollout: Rollout) -> Iterator[str]:
     """Every hash under which `task_hashes` may have recorded this rollout's task."""
     name = rollout.dialogue_id
-    opening = _opening(rollout)
-    goal = _goal(rollout)
-    yield from map(digest, ([name, rollout.goal], [name, opening[:1]], [name]))
-    for length in range(len(opening) + 1):
-        yield from (_request(opening[:length], part) for part in {"", goal})
+    messages = _messages(rollout)
+    yield from map(digest, ([name, rollout.goal], [name, messages[:1]], [name]))
+    for length in range(len(messages) + 1):
+        yield from (_request_hash(messages[:length], goal) for goal in {"", _goal(rollout)})
 
 
-def _requests(rollouts: Sequence[Rollout]) -> list[str]:
-    """A hash of each rollout's request, or "" where nothing but the id tells its task from others."""
-    openings = [_opening(rollout) for rollout in rollouts]
-    goals = [_goal(rollout) for rollout in rollouts]
-    ids_by_start: dict[Opening, set[str]] = defaultdict(set)
-    for rollout, opening in zip(rollouts, openings, strict=True):
-        for length in range(len(opening) + 1):
-            ids_by_start[opening[:length]].add(rollout.dialogue_id)
-    asked = {opening: _until_specific(opening, ids_by_start) for opening in set(openings)}
+def _requests(rollouts: Sequence[Rollout]) -> list[tuple[str, str]]:
+    """Ids, each with a hash of a request that marks its task.
 
-    asked_under: dict[str, set[Opening]] = defaultdict(set)
-    for opening, goal in zip(openings, goals, strict=True):
-        asked_under[goal].add(asked[opening])
+    A request that most ids share, or that a simulated user words anew each time, marks none by itself.
+    Then the goal and the user's later messages count too.
+    """
+    ids = {rollout.dialogue_id for rollout in rollouts}
+    reworded = _reworded(rollouts)
 
+    def is_rare(hashes: Sequence[str]) -> list[bool]:
+        pairs = {(rollout.dialogue_id, value) for rollout, value in zip(rollouts, hashes, strict=True)}
+        counts = Counter(value for _, value in pairs)
+        return [counts[value] <= max(len(ids) / 2, 2) for value in hashes]
+
+    firsts = [_request_hash(tuple(map(_plain, first_request(r)))[:_MAX_MESSAGES], "") for r in rollouts]
+    wholes = [_request_hash(_messages(rollout), _goal(rollout)) for rollout in rollouts]
     requests = []
-    ids_by_request: dict[tuple[Opening, str], set[str]] = defaultdict(set)
-    for rollout, opening, goal in zip(rollouts, openings, goals, strict=True):
-        words = asked[opening]
-        are_words_general = len(ids_by_start[words]) >= _SEVERAL or _is_greeting(words)
-        is_goal_specific = len(asked_under[goal]) < _SEVERAL
-        needs_goal = isinstance(rollout.goal, Mapping) or (are_words_general and is_goal_specific)
-        requests.append((words, goal if needs_goal else ""))
-        ids_by_request[requests[-1]].add(rollout.dialogue_id)
-
-    total = len(ids_by_start[()])
-    hashes = {
-        request: _request(*request) if _identifies(*request, len(ids), total) else ""
-        for request, ids in ids_by_request.items()
-    }
-    return [hashes[request] for request in requests]
+    for rollout, first, is_first_rare, whole, is_whole_rare in zip(
+        rollouts, firsts, is_rare(firsts), wholes, is_rare(wholes), strict=True
+    ):
+        is_worded = bool(_messages(rollout)) and isinstance(rollout.goal, str)
+        if is_worded and is_first_rare and rollout.dialogue_id not in reworded:
+            requests.append((rollout.dialogue_id, first))
+        elif is_whole_rare and (_messages(rollout) or rollout.goal):
+            requests.append((rollout.dialogue_id, whole))
+    return requests
 
 
-def _until_specific(opening: Opening, ids_by_start: Mapping[Opening, set[str]]) -> Opening:
-    """The user's first messages, up to the one that makes them more than a common way to begin."""
-    for length in range(1, len(opening)):
-        start = opening[:length]
-        sharing = len(ids_by_start[start])
-        is_short = len(" ".join(start).split()) < _SPECIFIC_WORDS
-        is_common = sharing >= _SEVERAL and (is_short or sharing > _COMMON * len(ids_by_start[()]))
-        if not is_common and not _is_greeting(start):
-            return start
-    return opening
+def _reworded(rollouts: Sequence[Rollout]) -> set[str]:
+    """The ids whose attempts open with different words."""
+    firsts: dict[str, set[Messages]] = defaultdict(set)
+    for rollout in rollouts:
+        firsts[rollout.dialogue_id].add(_messages(rollout)[:1])
+    return {name for name, openings in firsts.items() if len(openings) > 1}
 
 
-def _identifies(words: Opening, goal: str, sharing: int, total: int) -> bool:
-    """Whether a request that `sharing` of the `total` ids have marks one task."""
-    if _is_greeting(words) and not goal:
-        return bool(words) and sharing < max(_SEVERAL, _COMMON * total)
-    return sharing < _SEVERAL or sharing <= total * (_COMMON if _is_greeting(words) else _MOST)
+def _request_hash(messages: Messages, goal: str) -> str:
+    return digest(["request", messages, goal])
 
 
-def _is_greeting(messages: Opening) -> bool:
-    text = " ".join(messages)
-    return len(text.split(maxsplit=_GREETING_WORDS)) <= _GREETING_WORDS and not any(map(str.isdigit, text))
-
-
-def _request(words: Opening, goal: str) -> str:
-    return digest(["request", words, goal])
-
-
-def _opening(rollout: Rollout) -> Opening:
+def _messages(rollout: Rollout) -> Messages:
     return tuple(islice(filter(None, map(_plain, rollout.user_texts())), _MAX_MESSAGES))
 
 
@@ -154,13 +163,3 @@ def _goal(rollout: Rollout) -> str:
 @lru_cache(maxsize=4096)
 def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def first_request(rollout: Rollout) -> list[str]:
-    """The user's messages up to the first that is more than a greeting."""
-    said: list[str] = []
-    for text in filter(None, rollout.user_texts()):
-        said.append(text)
-        if not _is_greeting((text,)):
-            break
-    return said

@@ -7,7 +7,6 @@ from functools import cached_property
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.labels import Weights, default_label, passes
 from rewardlab.core.scores import Scores
-from rewardlab.core.tasks import first_request
 from rewardlab.errors import InputError
 from rewardlab.steps.description import Description, describe
 from rewardlab.steps.differences import Tolerance, expected_writes, fit_tolerance, writes_of
@@ -22,6 +21,7 @@ class Attempts:
 
     def __init__(self, corpus: Corpus, label: Weights) -> None:
         self.corpus = corpus
+        self.task_of = corpus.tasks
         self.label = label
         self.passed = passes(corpus, label) if label else {}
         self.cache: dict[object, object] = {}
@@ -38,17 +38,6 @@ class Attempts:
     def judged(self) -> list[Rollout]:
         """The system's own attempts that have an outcome."""
         return [r for r in self.corpus.rollouts if r.key in self.passed and not r.is_reference]
-
-    @cached_property
-    def task_of(self) -> dict[str, str]:
-        """`corpus.tasks`, but a simulated user may open two tasks alike by chance, and those stay apart."""
-        tasks = dict(self.corpus.tasks)
-        shared = {task for name, task in tasks.items() if name != task}
-        for dialogue in self.corpus:
-            if tasks[dialogue.id] in shared and len({tuple(first_request(r)) for r in dialogue.rollouts}) > 1:
-                tasks[dialogue.id] = ""
-        lowest: dict[str, str] = {}
-        return {name: lowest.setdefault(tasks[name], name) if tasks[name] else name for name in sorted(tasks)}
 
     def by_task(self, rollouts: Iterable[Rollout]) -> dict[str, list[Rollout]]:
         tasks: dict[str, list[Rollout]] = defaultdict(list)

@@ -1,7 +1,9 @@
 """Which tasks are solved, flaky or never solved, and where the grading is suspect."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import comb
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -25,9 +27,10 @@ def task_report(data: Data) -> pd.DataFrame:
 
     Returns
     -------
-    A row for each task: dialogue_id, attempts, passes, status (solved, flaky or never solved), suspect, and
-    why its grading is suspect. `attrs["pass^k"]` is `{k: the chance that k attempts at a task all pass}`,
-    over the tasks that have k attempts.
+    A row for each task: dialogue_id, attempts, passes, status, suspect, and why its grading is suspect. The
+    status is "solved", "never solved", "flaky" if one source both passes and fails, or "solved by some
+    sources". `attrs["pass^k"]` is `{k: the chance that k attempts of one source at one task all pass}`, and
+    `attrs["pass^k by source"]` has the same for each source.
 
     Examples
     --------
@@ -42,22 +45,46 @@ def task_report(data: Data) -> pd.DataFrame:
     rows = []
     for task, rollouts in attempts.by_task(attempts.judged).items():
         passes = sum(attempts.passed[rollout.key] for rollout in rollouts)
-        status = task_status(passes, len(rollouts))
+        status = task_status(attempts, rollouts)
         why = _suspicion(attempts, rollouts)
         rows.append((task, len(rollouts), passes, status, bool(why), why))
     table = pd.DataFrame(rows, columns=["dialogue_id", "attempts", "passes", "status", "suspect", "why"])
-    counts = list(zip(table["passes"], table["attempts"], strict=True))
-    table.attrs["pass^k"] = {
-        k: float(np.mean([comb(passes, k) / comb(tried, k) for passes, tried in counts if tried >= k]))
-        for k in range(1, min(table["attempts"].max(), _MAX_K) + 1)
+    repeats = [
+        runs
+        for of_task in attempts.by_task(attempts.judged).values()
+        for runs in _repeats(attempts, of_task).items()
+    ]
+    table.attrs["pass^k"] = _pass_k([results for _, results in repeats])
+    table.attrs["pass^k by source"] = {
+        source: _pass_k([results for name, results in repeats if name == source]) for source in dict(repeats)
     }
     return table
 
 
-def task_status(passes: int, attempts: int) -> str:
-    if passes == attempts:
+def task_status(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
+    by_source = [set(results) for results in _repeats(attempts, rollouts).values()]
+    if {True, False} in by_source:
+        return "flaky"
+    if {False} not in by_source:
         return "solved"
-    return "flaky" if passes else "never solved"
+    return "solved by some sources" if {True} in by_source else "never solved"
+
+
+def _repeats(attempts: Attempts, rollouts: Sequence[Rollout]) -> dict[str, list[bool]]:
+    """Whether each attempt at a task passed, by source: those of different sources are no repeats."""
+    results = defaultdict(list)
+    for rollout in rollouts:
+        results[rollout.source].append(attempts.passed[rollout.key])
+    return results
+
+
+def _pass_k(repeats: Sequence[Sequence[bool]]) -> dict[int, float]:
+    """The mean of C(passes, k) / C(attempts, k) (Yao et al., 2024)."""
+    most = min(max(map(len, repeats)), _MAX_K)
+    return {
+        k: fmean(comb(sum(results), k) / comb(len(results), k) for results in repeats if len(results) >= k)
+        for k in range(1, most + 1)
+    }
 
 
 def pass_rate_sentence(data: Data) -> str:
@@ -67,13 +94,14 @@ def pass_rate_sentence(data: Data) -> str:
     runs = [rollout.key for rollout in corpus.rollouts if not rollout.is_reference]
     known = [passed[key] for key in runs if key in passed]
     if not known:
-        sentence = f"{len(runs):,} runs of {len(corpus):,} tasks, without outcomes."
+        sentence = f"{len(runs):,} runs of {len(corpus.by_task):,} tasks, without outcomes."
     elif pass_rule(corpus, attempts_of(whole(data)).label):
-        sentence = f"{np.mean(known):.0%} of {len(known):,} runs passed, on {len(corpus):,} tasks."
+        sentence = f"{np.mean(known):.0%} of {len(known):,} runs passed, on {len(corpus.by_task):,} tasks."
         sentence += f" {known.count(False):,} failed."
     else:
         sentence = (
-            f"{len(known):,} runs of {len(corpus):,} tasks. {known.count(False):,} fell short of the others."
+            f"{len(known):,} runs of {len(corpus.by_task):,} tasks. "
+            f"{known.count(False):,} fell short of the others."
         )
     if not isinstance(data, Scores) or len(known) == len(runs) or not data.training.model_id:
         return sentence

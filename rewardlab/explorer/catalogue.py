@@ -1,7 +1,6 @@
 """The explorer's list of runs: what it says of each, its filters, and its orders."""
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.analysis import rankings
-from rewardlab.core.corpus import Rollout
 from rewardlab.core.credentials import masked, masked_rollout
 from rewardlab.core.labels import label_of
 from rewardlab.core.returns import Floats
@@ -32,8 +30,7 @@ class Catalogue:
         self.rollouts = viewer.scores.corpus.rollouts
         self.passed = viewer.blame.attempts.passed
         self.totals = np.array([rewards.sum() for rewards in self.scores.rewards])
-        sizes = [len(dialogue.rollouts) for dialogue in self.scores.corpus]
-        self._task = np.repeat(np.arange(len(sizes)), sizes)
+        self._task = self.scores.corpus.task_numbers
 
     @cached_property
     def orders(self) -> dict[str, list[int]]:
@@ -65,7 +62,7 @@ class Catalogue:
         ]
         facets = {
             "outcome": [{True: "passed", False: "failed", None: "none"}[self.passed.get(rollout.key)]],
-            "task": [self._statuses[rollout.dialogue_id]],
+            "task": [self._statuses.get(self.scores.corpus.tasks[rollout.dialogue_id], "")],
             "source": [rollout.source],
             "split": [self.scores.part_of(rollout.dialogue_id)],
             "domain": sorted(set(domains)),
@@ -126,11 +123,8 @@ class Catalogue:
 
     @cached_property
     def _statuses(self) -> dict[str, str]:
-        def status(rollouts: Sequence[Rollout]) -> str:
-            results = [self.passed[r.key] for r in rollouts if r.key in self.passed and not r.is_reference]
-            return task_status(sum(results), len(results)) if results else ""
-
-        return {dialogue.id: status(dialogue.rollouts) for dialogue in self.scores.corpus}
+        attempts = self.viewer.blame.attempts
+        return {task: task_status(attempts, runs) for task, runs in attempts.by_task(attempts.judged).items()}
 
     @cached_property
     def _shared_lines(self) -> set[str]:

@@ -79,7 +79,9 @@ def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> li
         return {r.key: gain for r, gain in zip(group, gains, strict=True) if samples > (not r.is_reference)}
 
     by_key = {
-        key: gain for dialogue in scores.corpus for key, gain in compared(scores, dialogue.rollouts).items()
+        key: gain
+        for attempts in scores.corpus.by_task.values()
+        for key, gain in compared(scores, attempts).items()
     }
     if len(by_key) < len(scores.rewards):
         whole = _paying(scores.selected_from, moved) if scores.selected_from else scores

@@ -37,7 +37,7 @@ def redistribution(scores: Scores, keep_outcome: bool | None) -> RewardsOf | Non
     _check(scores, keep_outcome)
 
     def fold(rollout: Rollout) -> int:
-        return int(_FOLDS * hashed_fraction(f"values:{whole.corpus.tasks[rollout.dialogue_id]}", 0))
+        return int(_FOLDS * hashed_fraction(f"values:{whole.corpus.copies[rollout.dialogue_id]}", 0))
 
     def rows_of(rollout: Rollout) -> Floats:
         return prefixes(whole.evidence.get(rollout.key, whole[rollout.key]))

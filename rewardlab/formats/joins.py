@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -184,7 +184,7 @@ class RolloutIndex:
         self._by_own_id: dict[str, list[Rollout]] = defaultdict(list)
         for rollout in corpus.rollouts:
             self._by_own_id[rollout.rollout_id].append(rollout)
-        self._hashes: dict[Key, str] = {}
+        self._rollouts = corpus.rollouts
 
     def find(self, values: Mapping[str, Any], place: str) -> Rollout | None:
         task = as_text(values.get("dialogue_id")).strip()
@@ -194,10 +194,7 @@ class RolloutIndex:
         candidates = self._by_task.get(task, ()) if task else self._by_own_id[rollout_id]
         named = [rollout for rollout in candidates if rollout.rollout_id == rollout_id or not rollout_id]
         if transcript := as_text(values.get(TRANSCRIPT)):
-            # Without ids of their own, runs are numbered by their order, which a new export may change.
-            return next(
-                (rollout for rollout in (*named, *candidates) if self._hash(rollout) == transcript), None
-            )
+            return self._with_transcript(transcript, named, candidates)
         if len(named) > 1:
             raise InputError(f"{place} fits {len(named)} rollouts. Give both dialogue_id and rollout_id.")
         return named[0] if named else None
@@ -211,10 +208,23 @@ class RolloutIndex:
             )
         return None if number is None else rollout.turn_numbers.index(int(number))
 
-    def _hash(self, rollout: Rollout) -> str:
-        if rollout.key not in self._hashes:
-            self._hashes[rollout.key] = transcript_hash(rollout)
-        return self._hashes[rollout.key]
+    def _with_transcript(
+        self, wanted: str, named: Sequence[Rollout], of_task: Sequence[Rollout]
+    ) -> Rollout | None:
+        """Ids that rewardlab made up may change with a new export, so the transcript decides."""
+        for rollout in (*named, *of_task):
+            if self._hashes[rollout.key] == wanted:
+                return rollout
+        # The label may have been given while the run was shown only up to its grade.
+        for rollout in named:
+            if any(transcript_hash(rollout.until(index)) == wanted for index in range(len(rollout.turns))):
+                return rollout
+        matches = [rollout for rollout in self._rollouts if self._hashes[rollout.key] == wanted]
+        return matches[0] if len(matches) == 1 else None
+
+    @cached_property
+    def _hashes(self) -> dict[Key, str]:
+        return {rollout.key: transcript_hash(rollout) for rollout in self._rollouts}
 
 
 def read_labels(corpus: Corpus, labels: Any, notes: Notes) -> dict[Key, dict[int, float | None]]:

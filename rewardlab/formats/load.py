@@ -13,6 +13,7 @@ from typing import Any
 from rewardlab import multiwoz
 from rewardlab.core.corpus import Corpus
 from rewardlab.core.labels import Label, resolve_label
+from rewardlab.core.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.formats.assembly import assembled
 from rewardlab.formats.caspi import is_caspi, load_caspi
@@ -44,6 +45,7 @@ def load_corpus(
     label: Label = None,
     pass_at: float | None = None,
     group_by: str | None = None,
+    join_tasks: bool = True,
     expected: str | None = None,
     keep_grades: bool = False,
     caspi_k: int | None = None,
@@ -63,6 +65,7 @@ def load_corpus(
     label : The metric that is the outcome, or weights for several, where the names do not say.
     pass_at : The outcome from which a rollout counts as passed.
     group_by : The field whose values name the groups of tasks that a split keeps together.
+    join_tasks : Whether runs with the same opening form a task, where every run has an id of its own.
     expected : The field that holds the task's right calls.
     keep_grades : Whether to keep a grader's reply, and the agent's reaction to it, in the transcripts.
     caspi_k, caspi_metric : Which of CASPI's reports to read.
@@ -107,6 +110,7 @@ def load_corpus(
     corpus = _with_options(
         corpus, reading, {name: value for name, value in options.items() if value is not None}
     )
+    corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields)
     if failed is not None:
         tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
         corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)
@@ -168,6 +172,21 @@ def _with_options(corpus: Corpus, reading: Reading, given: dict[str, Any]) -> Co
                 corpus, notes=(*corpus.notes, f"writes names {name}, which is no tool of these logs")
             )
     return corpus.stating(reading.stated | given)
+
+
+def _with_tasks(corpus: Corpus, may_join: bool) -> Corpus:
+    """It is decided once, on all the data, so that selecting runs does not change what a task is."""
+    if not repeats_under_own_ids(corpus.rollouts):
+        return corpus
+    if not may_join or corpus.stated("join_tasks") is False:
+        return corpus.stating({"join_tasks": False})
+    corpus = corpus.stating({"join_tasks": True})
+    note = (
+        "Every run has an id of its own, "
+        f"so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by their "
+        "system prompt, request and expected calls. To keep them apart, pass join_tasks=False"
+    )
+    return replace(corpus, notes=(*corpus.notes, note))
 
 
 def _without_folders(notes: Sequence[str], paths: Iterable[Path]) -> tuple[str, ...]:

@@ -1,27 +1,25 @@
 """A record with messages as a rollout, with the ids that its log gives or implies."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.tasks import first_request
+from rewardlab.core.tasks import opening_hash
 from rewardlab.core.turns import Turn
 from rewardlab.errors import InputError
 from rewardlab.formats.chat import Chat, as_messages, joined_goal, read_chat
 from rewardlab.formats.dialects import content_text, normalize
-from rewardlab.formats.fields import OWN_IDS
+from rewardlab.formats.fields import EACH_ROW, OWN_IDS
 from rewardlab.formats.metrics import Reading
 from rewardlab.formats.native import rollout_of
 from rewardlab.formats.records import Record
+from rewardlab.formats.tools import expected_calls
 from rewardlab.formats.values import as_number, as_text, is_empty, nested
-from rewardlab.storage.reading import digest
 
-NO_TASK_ID = "No task id, so rollouts that open with the same request form a task"
-# What a harness makes up for each attempt: scratch folders and UUIDs.
-_SCRATCH = re.compile(
-    r"(?:/private)?/(?:tmp|var/folders|scratch)/[\w./-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=/)"
+NO_TASK_ID = (
+    "No task id, so runs with the same system prompt, request and expected calls form a task. "
+    f'To keep them apart, pass fields={{"dialogue_id": "{EACH_ROW}"}}'
 )
 
 
@@ -67,11 +65,12 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
     place, values = record
     if isinstance(goal := nested(values.get("goal")), list):  # Anthropic's system prompt, as parts
         values = {**values, "goal": content_text(goal, reading.notes)}
-    draft = Rollout(dialogue_id="", rollout_id="", turns=chat.turns)
     if "dialogue_id" not in values:
         reading.notes.add(NO_TASK_ID, place)
         system = chat.system or as_text(values.get("goal"))
-        values = {**values, "dialogue_id": digest([without_scratch(system), request_of(draft)])[:10]}
+        expected = expected_calls(values, place)
+        draft = Rollout(dialogue_id="", rollout_id="", turns=chat.turns, goal=system, expected=expected)
+        values = {**values, "dialogue_id": opening_hash(draft)}
     if is_empty(values.get("rollout_id")) and (given_id := own_id(values)) != as_text(values["dialogue_id"]):
         values = {**values, "rollout_id": given_id}
     rollout = rollout_of(Record(place, values), chat.turns)
@@ -81,11 +80,3 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
 def own_id(values: Mapping[str, Any]) -> str:
     """The id that a log gives one conversation."""
     return next((as_text(values[name]).strip() for name in OWN_IDS if not is_empty(values.get(name))), "")
-
-
-def request_of(rollout: Rollout) -> list[str]:
-    return list(map(without_scratch, first_request(rollout))) or [""]
-
-
-def without_scratch(text: str) -> str:
-    return _SCRATCH.sub(lambda match: "/tmp/" + "".join(match[0].split("/")[3:][-1:]), text)

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from rewardlab.core.corpus import Corpus, Notes, Rollout
+from rewardlab.core.tasks import repeats_under_own_ids
 from rewardlab.core.turns import Call, Turn
 from rewardlab.errors import InputError
 from rewardlab.formats.chat import from_stored
@@ -20,7 +21,7 @@ COUNT = "_rollouts"
 OUTCOMES = "_outcomes"
 STATED = "_stated"
 # Those of load_corpus that still matter once it has read the data.
-KEPT_OPTIONS = ("writes", "pass_at", "group_by")
+KEPT_OPTIONS = ("writes", "pass_at", "group_by", "join_tasks")
 _TURN_FIELDS = "user state act domains number kind label pivotal calls reasoning speaker messages".split()
 _DEFAULTS: dict[type, dict[str, Any]] = {
     Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
@@ -51,7 +52,10 @@ def save_corpus(corpus: Corpus, path: PathLike) -> None:
 
 
 def kept_options(corpus: Corpus) -> dict[str, Any]:
-    return {name: corpus.stated(name) for name in KEPT_OPTIONS if corpus.stated(name) is not None}
+    options = {name: corpus.stated(name) for name in KEPT_OPTIONS if corpus.stated(name) is not None}
+    if repeats_under_own_ids(corpus.rollouts):  # as one source's part of a larger corpus may
+        options.setdefault("join_tasks", False)
+    return options
 
 
 def check_whole(records: Sequence[Record], name: str) -> None:

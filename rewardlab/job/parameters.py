@@ -81,11 +81,7 @@ def _require_same_data(run: Path, paths: Sequence[Path]) -> None:
 
 def load(data: Data, *, label: Any = None, **parameters: Any) -> Corpus:
     """The user's data, or the demo if there is none. Parameters that are empty are not passed on."""
-    options = {
-        name: value
-        for name, value in parameters.items()
-        if value is not False and value not in (None, "", [])
-    }
+    options = {name: value for name, value in parameters.items() if value not in (None, "", [])}
     for name in options.keys() & {"outcomes", "labels"}:
         options[name] = located(options[name])
     if not data:
@@ -125,7 +121,7 @@ def split(
     hold_out: Mapping[str, Any] | None = None,
 ) -> tuple[Corpus, Corpus, Corpus, int | None]:
     """Train, valid, test and the number of folds: None decides by the corpus's size, 0 means none."""
-    if folds is None and not (file or hold_out) and (tasks := len(set(corpus.tasks.values()))) < FEW_TASKS:
+    if folds is None and not (file or hold_out) and (tasks := len(set(corpus.copies.values()))) < FEW_TASKS:
         folds = max(2, min(AUTO_FOLDS, tasks))
     if file and hold_out:
         raise InputError("Give a split file or hold_out, not both.")

@@ -60,7 +60,7 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
         raise unknown("metric", metric, scores.corpus.metrics)
     scores = judged([scores]).first
     table = scores.rollouts.dropna(subset=metric)
-    by_dialogue = table.groupby("dialogue_id")["total_reward"]
+    by_dialogue = table.groupby(table["dialogue_id"].map(scores.corpus.tasks))["total_reward"]
     grouped = scores.corpus.has_repeats
     totals = table["total_reward"] - (by_dialogue.transform("mean") if grouped else 0)
     levels = table[metric] if table[metric].nunique() <= 5 else pd.qcut(table[metric], 5, duplicates="drop")

@@ -226,7 +226,8 @@ class Viewer:
 
     def pair(self, dialogue_id: str, including: Rollout | None = None) -> list[Rollout]:
         """The best rollout beside the worst: a pass and a fail, if there are both. Rewards play no part."""
-        every = self.scores.corpus[dialogue_id].rollouts
+        corpus = self.scores.corpus
+        every = corpus.by_task[corpus.tasks[corpus[dialogue_id].id]]
         judged = [r for r in every if not r.is_reference and not np.isnan(self.label(r))]
         if len(judged) < 2:
             return (
@@ -253,8 +254,8 @@ class Viewer:
     def widest_gap(self) -> dict[str, float]:
         """For each task, how far apart its rollouts' labels lie."""
         labels = {
-            d.id: [x for r in d.rollouts if not r.is_reference and not np.isnan(x := self.label(r))]
-            for d in self.scores.corpus
+            task: [x for r in attempts if not r.is_reference and not np.isnan(x := self.label(r))]
+            for task, attempts in self.scores.corpus.by_task.items()
         }
         return {name: max(of_task, default=0) - min(of_task, default=0) for name, of_task in labels.items()}
 

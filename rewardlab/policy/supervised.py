@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
-from rewardlab.core.tasks import same_task
+from rewardlab.core.tasks import copies_of
 from rewardlab.errors import InputError
 from rewardlab.formats.native import save_corpus
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
@@ -51,7 +51,7 @@ def supervised_plan(task: Task, settings: Settings) -> Plan[Policy]:
 
 def folds_of(recorded: Sequence[Rollout], folds: int) -> list[list[Rollout]]:
     """A true partition of the tasks, in folds whose numbers of tasks differ by at most 1."""
-    tasks = same_task(recorded)
+    tasks = copies_of(recorded)
     order = sorted(set(tasks.values()), key=lambda task: hashed_fraction(f"fold:{task}", 0))
     if len(order) < folds:
         raise InputError(f"{folds} folds need as many training dialogues, not {len(order)}. Lower folds.")

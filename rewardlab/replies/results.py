@@ -10,7 +10,7 @@ import torch
 from rewardlab.analysis.bootstrap import Estimate, draw_resamples
 from rewardlab.analysis.methods import curves_table, methods_table
 from rewardlab.core.html import render
-from rewardlab.core.tasks import same_task
+from rewardlab.core.tasks import copies_of
 from rewardlab.plots.colours import Scale
 from rewardlab.policy.decoding import Policy
 from rewardlab.replies import estimators
@@ -35,7 +35,7 @@ class Tested:
 def on_test(study: Study, tuned: Mapping[str, TrainedPolicy[Policy]]) -> Tested:
     """The likelihood model is always among them."""
     prompts = study.chats.test[: study.settings.test_prompts]
-    resamples = draw_resamples(list(same_task(prompts).values()))
+    resamples = draw_resamples(list(copies_of(prompts).values()))
     columns = {"context": heard(prompts), "reference": list(map(reference, prompts))}
     by_name = {}
     for name, trained in {LIKELIHOOD: study.likelihood, **tuned}.items():

@@ -224,8 +224,10 @@ class RewardModel:
     def _roles(self, corpus: Corpus) -> dict[str, Role]:
         """A task that is known under one of its ids is known under all."""
         by_id = {dialogue.id: self.record.role(dialogue.rollouts) for dialogue in corpus}
-        known = {corpus.tasks[name]: role for name, role in by_id.items() if role is not None}
-        return {name: known.get(corpus.tasks[name]) if role is None else role for name, role in by_id.items()}
+        known = {corpus.copies[name]: role for name, role in by_id.items() if role is not None}
+        return {
+            name: known.get(corpus.copies[name]) if role is None else role for name, role in by_id.items()
+        }
 
     def _fold(self, rollout: Rollout) -> Role:
         return self.record.role([rollout]) if len(self.members) > 1 else None
@@ -372,5 +374,5 @@ def _calibrated_by_run(record: TrainingRecord, members: int, run: Path) -> Train
     return replace(
         record,
         calibrations=[fit_platt(totals, outcomes)] * members,
-        beats_chance=beats_chance(totals, outcomes, [scores.corpus.tasks[name] for name, _ in keys]),
+        beats_chance=beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys]),
     )

@@ -20,10 +20,10 @@ class Split(NamedTuple):
 def learnable(corpus: Corpus, weights: Weights, within_tasks: bool) -> list[Dialogue]:
     """The tasks that teach anything, with their labelled rollouts only. Ranking needs two labels."""
     dialogues = []
-    for dialogue in corpus:
-        labelled = tuple(r for r in dialogue.rollouts if not math.isnan(label_of(r, weights)))
+    for task, attempts in corpus.by_task.items():
+        labelled = tuple(r for r in attempts if not math.isnan(label_of(r, weights)))
         if len({label_of(rollout, weights) for rollout in labelled}) > within_tasks:
-            dialogues.append(Dialogue(dialogue.id, labelled))
+            dialogues.append(Dialogue(task, labelled))
     return dialogues
 
 
@@ -65,7 +65,7 @@ def splits_of(
 
 def has_lists(pool: Corpus) -> bool:
     """Whether most rollouts have another beside them to be ranked against, a reference included."""
-    return 2 * sum(len(d.rollouts) for d in pool if len(d.rollouts) > 1) >= len(pool.rollouts)
+    return 2 * sum(len(runs) for runs in pool.by_task.values() if len(runs) > 1) >= len(pool.rollouts)
 
 
 def default_folds(pool: Corpus, weights: Weights, within_tasks: bool) -> int | None:

@@ -82,7 +82,7 @@ class _Rows:
 
 def design_of(config: Config, pool: Corpus, features: Features | None, quiet: bool) -> Design:
     description = describe(pool, quiet=quiet)
-    min_tasks = min(config.min_tasks, max(len(set(pool.tasks.values())) // 4, 2))
+    min_tasks = min(config.min_tasks, max(len(set(pool.copies.values())) // 4, 2))
     secrets = secret_words(pool)
     common = common_words(pool, description, min_tasks) - secrets
     reader = TraceReader(description.profile, common, config.without, features)

@@ -98,7 +98,7 @@ def common_words(corpus: Corpus, description: Description, min_tasks: int) -> fr
     groups: dict[str, set[str]] = defaultdict(set)
     for (name, _), steps in description.steps.items():
         used = {word for step in steps for argument in step.arguments for word in argument.words}
-        tasks[corpus.tasks[name]] |= used
+        tasks[corpus.copies[name]] |= used
         groups[corpus.grouping.of[name]] |= used
     in_tasks = Counter(word for used in tasks.values() for word in used if word.isalpha())
     in_groups = Counter(word for used in groups.values() for word in used)

@@ -58,10 +58,10 @@ class Problem:
         self.totals = design.totals[self.indexes]
         self.threshold = len(self.rollouts)  # the row after theirs
         self.rng = Random(config.seed)
-        self.pairs = pairs(self.rollouts, config.weights, self.rng)
+        self.pairs = pairs(self.rollouts, design.pool.tasks, config.weights, self.rng)
 
         task = np.unique(
-            [design.pool.tasks[rollout.dialogue_id] for rollout in self.rollouts], return_inverse=True
+            [design.pool.copies[rollout.dialogue_id] for rollout in self.rollouts], return_inverse=True
         )[1]
         by_task = sparse.csr_array((np.ones(len(task), np.float32), (task, np.arange(len(task)))))
         self.task_counts = ((by_task @ abs(self.totals)) > 0).sum(0)
@@ -141,7 +141,7 @@ def _outcome_term(problem: Problem) -> tuple[dict[str, float], _Term]:
     offsets = None
     if not has_lists(problem.corpus):
         if "difficulty" not in problem.config.without:
-            tasks = [problem.design.pool.tasks[rollout.dialogue_id] for rollout in problem.rollouts]
+            tasks = [problem.design.pool.copies[rollout.dialogue_id] for rollout in problem.rollouts]
             design = problem.design
             difficulty, offsets = fit_difficulty(
                 problem.rollouts, problem.passed, tasks, design.min_tasks, design.secret_words

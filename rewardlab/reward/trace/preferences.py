@@ -1,7 +1,7 @@
 """What a trace model is asked to prefer: better outcomes, better steps, and a pass over its damaged copy."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
 import numpy as np
@@ -17,11 +17,13 @@ _MAX_PAIRS = 20  # of one task's rollouts
 _MAX_RANKED = 200  # rollouts of one task that those are drawn from
 
 
-def pairs(rollouts: Sequence[Rollout], label: Weights, rng: Random) -> list[Preference]:
+def pairs(
+    rollouts: Sequence[Rollout], tasks: Mapping[str, str], label: Weights, rng: Random
+) -> list[Preference]:
     """Of one task's rollouts, by index. Each weighs the gap in label so that near-ties count little."""
     by_task: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for index, rollout in enumerate(rollouts):
-        by_task[rollout.dialogue_id].append((label_of(rollout, label), index))
+        by_task[tasks[rollout.dialogue_id]].append((label_of(rollout, label), index))
     drawn = []
     for attempts in by_task.values():
         ranked = rng.sample(attempts, min(len(attempts), _MAX_RANKED))
@@ -54,7 +56,7 @@ def ordered_calls(design: Design, rollouts: Sequence[Rollout]) -> Iterator[list[
     right: dict[str, list[Sequence[Step]]] = defaultdict(list)
     for rollout in rollouts:
         if design.passed.get(rollout.key):
-            right[rollout.dialogue_id].append(writes_of(steps[rollout.key]))
+            right[design.pool.tasks[rollout.dialogue_id]].append(writes_of(steps[rollout.key]))
     tolerance = fit_tolerance(right.values())
     references = {task: distinct(attempts) for task, attempts in right.items()}
     for rollout in rollouts:
@@ -65,7 +67,8 @@ def ordered_calls(design: Design, rollouts: Sequence[Rollout]) -> Iterator[list[
             yield [(a, b) for a in sorted(good) for b in calling if b not in good]
         else:
             options = (
-                differences(writes, other, tolerance) for other in references.get(rollout.dialogue_id, [[]])
+                differences(writes, other, tolerance)
+                for other in references.get(design.pool.tasks[rollout.dialogue_id], [[]])
             )
             wrong = {difference.step.turn for difference in min(options, key=size_of) if difference.step}
             yield [(a, b) for a in calling if a not in wrong for b in sorted(wrong)]
