@@ -1,9 +1,13 @@
 """What a log states is used, and no guess changes a user's data."""
 
+import shutil
+from collections import Counter
+
 import pytest
 
 import rewardlab as rl
-from tests.helpers import logged, refunds
+from rewardlab.formats.joins import transcript_hash
+from tests.helpers import ROOT, cross_fitted, logged, refund, refunds, write_lines
 
 # Tasks
 
@@ -79,3 +83,107 @@ def test_attempts_of_different_sources_are_no_repeats():
     assert set(report["status"]) == {"solved by some sources"}
     assert report.attrs["pass^k"] == {1: 0.5, 2: 0.5}
     assert report.attrs["pass^k by source"] == {"v1": {1: 0, 2: 0}, "v2": {1: 1, 2: 1}}
+
+
+# Runs and calls
+
+
+def says(role, text):
+    return {"role": role, "content": text}
+
+
+@pytest.mark.parametrize("messages", [[says("user", "Refund order 1000")], [], None])
+def test_a_run_that_crashed_before_its_first_reply_is_a_failure(messages, tmp_path):
+    crashed = {"task_id": "t0", "success": False, "messages": messages, "error": "KeyError: 'order'"}
+    corpus = rl.load_corpus([refund(0, True), crashed])
+    assert rl.task_report(corpus).loc[0, ["attempts", "passes"]].tolist() == [2, 1]
+    rl.save_corpus(corpus, tmp_path / "saved.jsonl")
+    assert rl.load_corpus(tmp_path / "saved.jsonl") == corpus
+
+
+def test_a_harbor_trial_without_a_trajectory_counts(tmp_path):
+    job = shutil.copytree(ROOT / "tests/formats/logs/harbor-job", tmp_path / "job")
+    shutil.rmtree(job / "refund-order__b1" / "agent")
+    assert rl.task_report(rl.load_corpus(job)).loc[0, ["attempts", "passes"]].tolist() == [2, 1]
+
+
+def test_only_an_exact_copy_counts_once(tmp_path):
+    look = ("get", {"id": 7}, "open")
+    early = [logged(task, [look], task == 0, reply=None, rollout_id="run0") for task in range(5)]
+    whole = [logged(task, [look, ("refund", {"id": 7}, "ok")], True, rollout_id="run0") for task in range(5)]
+    write_lines(tmp_path / "v1.jsonl", early)
+    write_lines(tmp_path / "v2.jsonl", [early[0], *whole[1:], whole[1]])
+    assert Counter(one.source for one in rl.load_corpus(tmp_path).rollouts) == {"v1": 5, "v2": 5}
+    assert len(rl.load_corpus(early + whole).rollouts) == 10
+
+
+def with_farewell(task, ok):
+    record = refund(task, ok)
+    record["messages"][1:1] = [says("assistant", "Your address?"), says("user", "Thank you.")]
+    record["messages"] += [
+        says("user", "Thank you." if ok else "That is not it."),
+        says("assistant", "Bye" if ok else "Sorry"),
+    ]
+    return record
+
+
+def with_identity_check(task, ok):
+    check = ("verify_identity", {"user": task}, "verified" if ok else "mismatch")
+    return logged(task, [check, ("refund", {"id": 1000 + task if ok else 99999}, "ok")], ok)
+
+
+def with_last_error(task, ok):
+    return logged(
+        task,
+        [
+            ("get", {}, "row"),
+            ("submit_expense", {"id": task}, "Created" if ok else "Error: unknown currency"),
+        ],
+        ok,
+    )
+
+
+def without_outcomes(records):
+    return [{name: value for name, value in one.items() if name != "success"} for one in records]
+
+
+@pytest.mark.parametrize("attempt", [with_farewell, with_identity_check, with_last_error])
+def test_a_log_reads_and_scores_the_same_without_its_outcomes(attempt, tmp_path):
+    records = [attempt(task, ok) for task in range(20) for ok in (0, 1, 0, 1)]
+    graded, bare = map(rl.load_corpus, (records, without_outcomes(records)))
+    assert [one.turns for one in graded.rollouts] == [one.turns for one in bare.rollouts]
+    assert sum(len(one.calls) for one in graded.rollouts) == 160
+    rl.train(graded, quiet=True).save(tmp_path)
+    first, second = map(rl.RewardModel.load(tmp_path).score, (graded, bare))
+    assert first.turns["reward"].equals(second.turns["reward"])
+    assert first.pass_probability == second.pass_probability
+
+
+@pytest.mark.parametrize("attempt", [with_farewell, with_identity_check])
+def test_the_work_before_a_farewell_or_after_a_check_is_still_learned(attempt):
+    scores = cross_fitted([attempt(task, ok) for task in range(20) for ok in (0, 1, 0, 1)])
+    assert rl.verdict(scores).figures["trusted"]
+    assert scores.training.hidden == ([""] if attempt is with_farewell else [])
+
+
+def test_a_suspected_grade_keeps_its_status_and_earns_a_scorer_that_reads_it_no_trust():
+    corpus = rl.load_corpus([with_last_error(task, ok) for task in range(20) for ok in (0, 1)])
+    assert (rl.step_table(corpus)["status"] == "failed").sum() == 20
+    verdict = rl.verdict(rl.score(lambda one: one.calls[-1].result == "Created", corpus))
+    assert (verdict.figures["ranking"], verdict.figures["trusted"]) == (1, 0)
+
+
+def test_the_tries_after_a_first_grade_are_hidden_too():
+    def attempt(task, ok):
+        grades = ["Correct"] if ok else ["Incorrect"] * 3
+        return logged(task, [("read", {}, "text"), *(("submit", {}, grade) for grade in grades)], ok)
+
+    scores = cross_fitted([attempt(task, ok) for task in range(30) for ok in (0, 1)])
+    assert set(rl.compare(scores).query("statistic == 'pairwise_accuracy'")["value"]) == {0.5}
+
+
+def test_a_label_that_was_given_to_a_run_up_to_its_grade_still_applies():
+    corpus = rl.load_corpus([with_last_error(0, False)])
+    cut = corpus.rollouts[0].until(1)
+    row = {"dialogue_id": "t0", "rollout_id": "0", "turn": 1, "label": -1, "transcript": transcript_hash(cut)}
+    assert rl.load_corpus([with_last_error(0, False)], labels=[row]).rollouts[0].turns[1].label == -1

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.grades import graders_of, without_grades
 from rewardlab.core.labels import source_means
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
@@ -67,8 +68,8 @@ def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
 
 def total_baselines(scores: Scores) -> dict[str, Floats]:
     """A total for each rollout. A baseline that this corpus gives nothing to count is left out."""
-    corpus = scores.corpus
-    rollouts = scores.corpus.rollouts
+    corpus = without_grades(scores.corpus, graders_of(scores.whole.corpus, scores.label))
+    rollouts = corpus.rollouts
 
     def summed(rule: Rule) -> Floats:
         return np.array([np.sum(rule(rollout)) for rollout in rollouts], dtype=float)

@@ -14,6 +14,7 @@ from rewardlab.analysis.judging import Judged, judged
 from rewardlab.analysis.probes import Probed
 from rewardlab.analysis.turn_credit import agreement, measure_credit
 from rewardlab.core.calibration import beats_chance, calibration_gap
+from rewardlab.core.grades import Grader, graders_of
 from rewardlab.core.html import render
 from rewardlab.core.labels import describe_label, is_outcome, pass_rule, passes
 from rewardlab.core.scores import Scores
@@ -117,6 +118,7 @@ def verdict(
     if compared.first.pass_probability and (rule := pass_rule(scores.corpus, scores.label)):
         statements += _probability(compared.first, rule.metric, resamples, figures)
     statements += _credit(compared, resamples, figures)
+    statements = _unless_graded(statements, scores, figures)
     statements += _probes(probes, statements[0].heading == TRUST, figures)
     statements.append(_agreement(compared.first, others, figures))
 
@@ -161,6 +163,23 @@ def _ranking(compared: Judged, resamples: int, figures: dict[str, float]) -> lis
     return statements
 
 
+def _unless_graded(statements: list[Statement], scores: Scores, figures: dict[str, float]) -> list[Statement]:
+    """Nothing is trusted of a scorer that could read a grade."""
+    if not (leaks := _readable_grades(scores)):
+        return statements
+    figures["trusted"] = 0
+    why = f"{leaks[0]} gives the outcome away, and this scorer could read it."
+    return [
+        Statement(OPEN, f"{text} {why}") if title == TRUST else Statement(title, text)
+        for title, text in statements
+    ]
+
+
+def _readable_grades(scores: Scores) -> list[Grader]:
+    graders = graders_of(scores.whole.corpus, scores.label)
+    return [grader for grader in graders if grader.speaker not in scores.training.hidden]
+
+
 def _credit(compared: Judged, resamples: int, figures: dict[str, float]) -> Iterator[Statement]:
     credits = measure_credit(compared, resamples)
     if not credits:
@@ -188,6 +207,8 @@ def is_trusted(scores: Scores) -> bool:
     """Whether the verdict trusts the ranking. Without outcomes to judge by, what training found stands."""
     if not can_be_judged(scores):
         return scores.training.beats_chance
+    if _readable_grades(scores):
+        return False
     ranking = Ranking(judged([scores.renamed(_OWN)]))
     metric = main_metrics(scores)[0]
     estimates = next(iter(ranking.accuracy([metric]).values()))

@@ -108,7 +108,9 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         "--no-join-tasks", action="store_true", help="keep equal runs with their own ids apart"
     )
     parser.add_argument("--expected", metavar="FIELD", help="holds the task's right calls")
-    parser.add_argument("--keep-grades", action="store_true", help="do not cut a grader's reply")
+    parser.add_argument(
+        "--keep-grades", action="store_true", help="let models and findings read a grader's reply"
+    )
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 # In rendered text, they open a tool call and what a tool returned.
 CALL = "<call>"
 RESULT = "<result>"
+NO_REPLY = "no reply"  # the kind of the one empty turn of a run that ended before its first reply
 
 
 @dataclass(frozen=True, slots=True)

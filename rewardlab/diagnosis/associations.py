@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from rewardlab.analysis.rankings import Flags
 from rewardlab.core.credentials import masked, secret_words
+from rewardlab.core.grades import ungraded
 from rewardlab.core.labels import label_of, main_metric, pass_rule
 from rewardlab.diagnosis.attempts import Attempts, Data, attempts_of
 from rewardlab.diagnosis.questions import Questions, own_behaviours
@@ -73,7 +74,9 @@ class Associations:
         self.every = np.ones(len(self.rollouts), dtype=bool)
         tasks = [attempts.task_of[rollout.dialogue_id] for rollout in self.rollouts]
         groups = [attempts.corpus.grouping.of[rollout.dialogue_id] for rollout in self.rollouts]
-        self.regression = Regression(self.rollouts, self._outcomes(), tasks, groups)
+        self.regression = Regression(
+            [ungraded(r, attempts.graders) for r in self.rollouts], self._outcomes(), tasks, groups
+        )
         self.habits = self._habits()
         rows = np.array([index for habit in self.habits for index in habit.turns], dtype=np.int64)
         ends = np.cumsum([0, *(len(habit.turns) for habit in self.habits)])
@@ -100,7 +103,7 @@ class Associations:
             turns[behaviour.id, Subject()] = {}
         for index, rollout in enumerate(tqdm(self.rollouts, desc="Finding habits", unit="rollout", delay=2)):
             for name, subject, turn in events_of(
-                rollout, self.attempts.steps(rollout), profile, behaviours.values()
+                *self.attempts.before_grade(rollout), profile, behaviours.values()
             ):
                 for form in behaviours[name].forms(subject):
                     turns[name, form].setdefault(index, turn)

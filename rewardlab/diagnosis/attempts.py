@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.grades import Grader, graders_of, ungraded
 from rewardlab.core.labels import Weights, default_label, passes
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.steps.description import Description, describe
 from rewardlab.steps.differences import Tolerance, expected_writes, fit_tolerance, writes_of
-from rewardlab.steps.step import Step
+from rewardlab.steps.step import Step, steps_of
 
 Data = Corpus | Scores
 Key = tuple[str, str]
@@ -52,6 +53,15 @@ class Attempts:
 
     def steps(self, rollout: Rollout) -> Sequence[Step]:
         return self.description.steps[rollout.key]
+
+    @cached_property
+    def graders(self) -> list[Grader]:
+        return graders_of(self.corpus, self.label)
+
+    def before_grade(self, rollout: Rollout) -> tuple[Rollout, Sequence[Step]]:
+        """What findings may read of a rollout, with its steps."""
+        seen = ungraded(rollout, self.graders)
+        return seen, self.steps(rollout) if seen is rollout else steps_of(seen, self.description.profile)
 
     def writes(self, rollout: Rollout) -> list[Step]:
         return writes_of(self.steps(rollout))

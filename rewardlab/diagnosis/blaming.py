@@ -195,8 +195,9 @@ class Blame:
         return None
 
     def _turns_showing(self, habit: Habit, rollout: Rollout) -> list[int | None]:
-        steps = self.attempts.steps(rollout)
-        sightings = habit.behaviour.find(rollout, steps, self.attempts.description.profile)
+        sightings = habit.behaviour.find(
+            *self.attempts.before_grade(rollout), self.attempts.description.profile
+        )
         return [turn for subject, turn in sightings if habit.subject in habit.behaviour.forms(subject)]
 
     @cached_property

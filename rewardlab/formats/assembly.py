@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.core.tasks import first_request
+from rewardlab.core.turns import NO_REPLY
 from rewardlab.errors import InputError, listing
 from rewardlab.formats.chat import UNKNOWN_ROLE
 from rewardlab.formats.fields import EACH_FILE, EACH_ROW
@@ -31,7 +32,8 @@ class Found(NamedTuple):
 
 def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: Any) -> list[Rollout]:
     notes = reading.notes
-    if not entries:
+    is_silent = all(entry.rollout.turns[0].kind == NO_REPLY for entry in entries)
+    if is_silent and (not entries or UNKNOWN_ROLE in notes or reading.speakers):
         advice = (
             ' Name the agent among the roles: speakers=["NAME"].'
             if UNKNOWN_ROLE in notes or reading.speakers
@@ -127,30 +129,48 @@ def _in_their_tasks(
 
 
 def _once_each(entries: Sequence[Found], notes: Notes) -> list[Found]:
-    """A resumed job writes some rollouts again, and some loggers write one again after each step."""
-    kept: dict[object, Found] = {}
+    """A resumed job writes some runs again, and some loggers write a run again after each step."""
+    tasks_with = Counter(rollout_id for _, rollout_id in {entry.rollout.key for entry in entries})
+    versions: dict[object, list[Found]] = defaultdict(list)
     for index, entry in enumerate(entries):
-        new = entry.rollout
-        # Without a source, equal rollouts of two files may be two systems' work, unless their id is their
-        # own.
-        file = None if new.source or len(new.rollout_id) > 3 else entry.file
-        key = (*new.key, new.source, file) if new.rollout_id else index
-        if (earlier := kept.setdefault(key, entry)) is entry:
-            continue
-        old = earlier.rollout
-        short, long = sorted(([(t.user, t.response) for t in r.turns] for r in (old, new)), key=len)
-        is_same = long[: len(short)] == short and (len(short) < len(long) or old.metrics == new.metrics)
-        if is_same or (new.metrics and not old.metrics and earlier.file == entry.file):
+        rollout = entry.rollout
+        # Two files without sources may be two systems' work, unless the id is this run's alone.
+        is_own = rollout.source or tasks_with[rollout.rollout_id] == 1 < len(tasks_with)
+        key = (*rollout.key, rollout.source, None if is_own else entry.file) if rollout.rollout_id else index
+        kept = versions[key]
+        if any(_is_contained(entry, other) for other in kept):
             notes.add("Rollouts written more than once, which count once", entry.place)
-            kept[key] = entry if len(new.turns) >= len(old.turns) or not is_same else earlier
-        elif earlier.file == entry.file:
-            raise InputError(
-                f"{entry.place} repeats rollout {new.rollout_id!r} of task {new.dialogue_id!r} from "
-                f"{earlier.place}, with other content. Remove one, or give it its own rollout_id."
-            )
-        else:
-            kept[index] = entry
-    return list(kept.values())
+            continue
+        for earlier in list(kept):
+            if _is_contained(earlier, entry):
+                notes.add("Rollouts written more than once, which count once", earlier.place)
+                kept.remove(earlier)
+            elif earlier.file == entry.file and _contradict(earlier.rollout, rollout):
+                raise InputError(
+                    f"{entry.place} repeats rollout {rollout.rollout_id!r} of task "
+                    f"{rollout.dialogue_id!r} from "
+                    f"{earlier.place}, with other content. Remove one, or give it its own rollout_id."
+                )
+        kept.append(entry)
+    return [entry for kept in versions.values() for entry in kept]
+
+
+def _is_contained(entry: Found, other: Found) -> bool:
+    """Whether it is an exact copy, or the same file's record of the same run before it was graded."""
+    part = entry.rollout
+    whole = other.rollout
+    return part == whole or (entry.file == other.file and not part.metrics and _starts(part, whole))
+
+
+def _contradict(first: Rollout, second: Rollout) -> bool:
+    """A try that was not graded like the other, or that stopped early, is only another attempt."""
+    is_shorter = len(first.turns) != len(second.turns) and (_starts(first, second) or _starts(second, first))
+    return bool(first.metrics) == bool(second.metrics) and not is_shorter
+
+
+def _starts(part: Rollout, whole: Rollout) -> bool:
+    said = [[(turn.user, turn.response) for turn in rollout.turns] for rollout in (part, whole)]
+    return said[0] == said[1][: len(said[0])]
 
 
 def _refuse_one_task(rollouts: Sequence[Rollout], name: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.core.slots import describe_goal
 from rewardlab.core.turns import (
+    NO_REPLY,
     RESULT,
     Call,
     Observation,
@@ -152,6 +153,17 @@ class _Draft:
 def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str, Any]:
     """The system prompt is the goal, or the start of it."""
     return "\n".join(filter(None, (system, as_text(goal)))) if system and system != goal else goal
+
+
+def without_reply(rollout: Rollout, place: str, notes: Notes) -> Rollout:
+    """A run that ended before its first reply still counts.
+
+    It gets an empty turn, which no trainer learns.
+    """
+    notes.add("Runs that ended before their first reply", place)
+    asked = [{"role": "user", "content": rollout.closing}] if rollout.closing else []
+    messages: list[Mapping[str, Any]] = [*asked, {"role": "assistant", "content": "", "weight": 0}]
+    return replace(rollout, turns=(Turn(user=rollout.closing, kind=NO_REPLY, messages=messages),), closing="")
 
 
 def as_conversation(rollout: Rollout) -> list[dict[str, Any]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.core.corpus import Notes
+from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.formats.assembly import Found
+from rewardlab.formats.chat import without_reply
 from rewardlab.formats.failures import is_outage
 from rewardlab.formats.joins import is_swe_report, swe_outcomes
 from rewardlab.formats.logs import NO_TASK_ID
@@ -80,8 +81,8 @@ class Jobs:
         placed = [self._with_report(entry) for entry in by_trial[None]]
         for trial, result in self.trials.items():
             if not by_trial[trial]:
-                notes.add("Trials left out, which have no trajectory in a known form", trial.name)
-                continue
+                empty = without_reply(Rollout(dialogue_id="", rollout_id="", turns=()), trial.name, notes)
+                by_trial[trial].append(Found(empty, trial.name, trial, _SCOPE, False))
             *others, longest = sorted(by_trial[trial], key=lambda entry: len(entry.rollout.turns))
             for other in others:
                 notes.add("Further transcripts of a trial left out", other.place)

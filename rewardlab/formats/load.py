@@ -12,6 +12,7 @@ from typing import Any
 
 from rewardlab import multiwoz
 from rewardlab.core.corpus import Corpus
+from rewardlab.core.grades import graders_of
 from rewardlab.core.labels import Label, resolve_label
 from rewardlab.core.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
@@ -22,7 +23,6 @@ from rewardlab.formats.fields import (
     check_fields,
     squeezed,
 )
-from rewardlab.formats.grades import without_grades
 from rewardlab.formats.joins import with_labels, with_outcomes
 from rewardlab.formats.metrics import Reading
 from rewardlab.formats.reading import read_files, read_object
@@ -67,7 +67,7 @@ def load_corpus(
     group_by : The field whose values name the groups of tasks that a split keeps together.
     join_tasks : Whether runs with the same opening form a task, where every run has an id of its own.
     expected : The field that holds the task's right calls.
-    keep_grades : Whether to keep a grader's reply, and the agent's reaction to it, in the transcripts.
+    keep_grades : Whether models and findings may read a grader's reply, and the agent's reaction to it.
     caspi_k, caspi_metric : Which of CASPI's reports to read.
 
     Returns
@@ -91,8 +91,6 @@ def load_corpus(
             raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
 
     corpus = _whole_folder(paths[0], caspi_k, caspi_metric) if len(paths) == 1 else None
-    # What we stored was checked for grades when it was first read, and must open as it was.
-    may_hold_grades = corpus is None and not keep_grades
     if corpus is None:
         corpus = _read(data, paths, reading, outcomes, labels)
     elif outcomes is not None:
@@ -114,13 +112,16 @@ def load_corpus(
     if failed is not None:
         tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
         corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)
-    if may_hold_grades and not reading.stored:
-        corpus = without_grades(corpus)
     if labels is not None:
         corpus = with_labels(corpus, labels)
     named = [*paths, *(Path(table) for table in (outcomes, labels) if isinstance(table, str | os.PathLike))]
     origin = {**corpus.origin, **({"data": data_fingerprint(paths)} if paths else {})}
-    return replace(corpus, notes=_without_folders(corpus.notes, named), origin=origin)
+    grades = [
+        f"{grader} gives the outcome away, so models and findings see neither it nor the agent's reaction. "
+        "To show them both, pass keep_grades=True"
+        for grader in graders_of(corpus)
+    ]
+    return replace(corpus, notes=_without_folders([*corpus.notes, *grades], named), origin=origin)
 
 
 @contextmanager
@@ -143,6 +144,7 @@ def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, lab
     origin = {
         "format": ", ".join(reading.formats),
         "outcomes": sorted(reading.outcomes),
+        "unstarted": len(reading.unstarted),
         "declared_writes": reading.writes,
         "options": {"fields": dict(reading.fields), "speakers": list(reading.speakers)},
     }

@@ -25,7 +25,7 @@ NO_TASK_ID = (
 
 def chat_rollout(record: Record, reading: Reading) -> Rollout:
     place, values = record
-    entries = nested(values.get("messages"))
+    entries = [] if is_empty(values.get("messages")) else nested(values["messages"])
     notes = reading.notes
     if not isinstance(entries, list):
         raise InputError(f'{place}: messages must be a list like [{{"role": "user", "content": "..."}}].')
@@ -69,7 +69,13 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
         reading.notes.add(NO_TASK_ID, place)
         system = chat.system or as_text(values.get("goal"))
         expected = expected_calls(values, place)
-        draft = Rollout(dialogue_id="", rollout_id="", turns=chat.turns, goal=system, expected=expected)
+        draft = Rollout(
+            dialogue_id="",
+            rollout_id="",
+            turns=chat.turns or (Turn(user=chat.closing),),
+            goal=system,
+            expected=expected,
+        )
         values = {**values, "dialogue_id": opening_hash(draft)}
     if is_empty(values.get("rollout_id")) and (given_id := own_id(values)) != as_text(values["dialogue_id"]):
         values = {**values, "rollout_id": given_id}

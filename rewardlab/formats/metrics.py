@@ -45,7 +45,7 @@ class Reading:
     outcomes: set[str] = field(default_factory=set)  # metrics whose values say that they are outcomes
     formats: dict[str, None] = field(default_factory=dict)
     writes: dict[str, bool] = field(default_factory=dict)  # what the log declares of its tools
-    stored: list[str] = field(default_factory=list)  # the files that rewardlab wrote itself
+    unstarted: list[str] = field(default_factory=list)  # the task of each trial that never began
     stated: dict[str, Any] = field(default_factory=dict)  # the keywords that a saved corpus was read with
 
     @property

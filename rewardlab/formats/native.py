@@ -21,7 +21,7 @@ COUNT = "_rollouts"
 OUTCOMES = "_outcomes"
 STATED = "_stated"
 # Those of load_corpus that still matter once it has read the data.
-KEPT_OPTIONS = ("writes", "pass_at", "group_by", "join_tasks")
+KEPT_OPTIONS = ("writes", "pass_at", "group_by", "join_tasks", "keep_grades")
 _TURN_FIELDS = "user state act domains number kind label pivotal calls reasoning speaker messages".split()
 _DEFAULTS: dict[type, dict[str, Any]] = {
     Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from rewardlab.core.corpus import Notes, Rollout
 from rewardlab.errors import InputError, fixed_shape, listing
 from rewardlab.formats.assembly import Found, without_paths
-from rewardlab.formats.chat import as_messages
+from rewardlab.formats.chat import as_messages, without_reply
 from rewardlab.formats.containers import CONTAINERS
 from rewardlab.formats.dialects import is_message, normalize
 from rewardlab.formats.failures import is_outage
@@ -30,7 +30,6 @@ from rewardlab.formats.jobs import Jobs
 from rewardlab.formats.logs import chat_rollout, own_id
 from rewardlab.formats.metrics import Reading, read_metrics, without_outage
 from rewardlab.formats.native import (
-    COUNT,
     OUTCOMES,
     STATED,
     check_whole,
@@ -144,7 +143,7 @@ def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, readin
             for place, values in raw
         ]
     check_whole(raw, name)
-    _read_header(raw[0], name, file, reading)
+    _read_header(raw[0], reading)
     records = standardize(raw, reading.fields, name)
     is_whole = any(
         isinstance(r.values.get(key), list) for r in records[:_LOOKED_AT] for key in ("turns", "messages")
@@ -165,11 +164,8 @@ def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, readin
     ]
 
 
-def _read_header(first: Record, name: str, file: Path | None, reading: Reading) -> None:
+def _read_header(first: Record, reading: Reading) -> None:
     """A corpus that rewardlab saved says on its first line how it was read."""
-    is_of_run = file and file.name == "corpus.jsonl" and file.with_name("run.json").is_file()
-    if COUNT in first.values or is_of_run:
-        reading.stored.append(name)
     reading.outcomes.update(map(str, as_list(first.values.get(OUTCOMES))))
     reading.stated.update(first.values.get(STATED) or {})
 
@@ -177,10 +173,7 @@ def _read_header(first: Record, name: str, file: Path | None, reading: Reading) 
 def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Iterator[tuple[str, Rollout]]:
     for place, rollout in placed:
         limits.check_turns(len(rollout.turns), f"{place}: this rollout")
-        if rollout.turns:
-            yield place, rollout
-        else:
-            notes.add("Rollouts left out, in which the system never speaks", place)
+        yield place, rollout if rollout.turns else without_reply(rollout, place, notes)
 
 
 def _read_by_shape(records: list[Record], reading: Reading) -> tuple[Iterable[tuple[str, Rollout]], str]:
@@ -243,6 +236,9 @@ def _whole_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tup
         )
         if is_outage(record.values):
             metrics = without_outage(metrics, record.place, reading.notes)
+            if not (rollout.turns or rollout.closing or metrics):  # the agent was never asked
+                reading.unstarted.append(rollout.dialogue_id)
+                continue
         reading.writes.update(declared_writes(record.values))
         tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
         yield record.place, replace(rollout, metrics=metrics, tags=tags)

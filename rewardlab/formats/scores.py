@@ -20,7 +20,7 @@ from rewardlab.formats.native import stated_fields
 from rewardlab.storage.manifests import opened, save_folder, within_run
 from rewardlab.storage.reading import read_json
 
-SCORES_FORMAT = 3
+SCORES_FORMAT = 4
 _ROLLOUT_COLUMNS = ("dialogue_id", "rollout_id", "source", "is_reference")
 
 

@@ -43,7 +43,8 @@ def conversation(spans: Sequence[Span], notes: Notes) -> list[Message]:
     # A trace may end before the last inner call, while the outer one holds the answer.
     if wrappers and history.messages and history.messages[-1].role == "tool":
         history.add([message for message in wrappers[-1].said[-1:] if message.text and not message.calls])
-    return history.messages
+    # A run that crashed in its first call to a model has only what that call was asked.
+    return history.messages or next((span.seen for span in spans if span.seen), [])
 
 
 def _own_spans(spans: Sequence[Span], notes: Notes) -> tuple[list[Span], list[Span]]:

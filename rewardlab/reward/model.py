@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from rewardlab.core.calibration import Logistic, beats_chance, fit_platt
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.functions import is_same_function
+from rewardlab.core.grades import Grader, ungraded
 from rewardlab.core.labels import describe_label, pass_rule, passes, with_metric
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Provenance, Scores, label_for
@@ -33,7 +35,7 @@ from rewardlab.storage.reading import PathLike, digest, without_folders
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 _BLOCK_TURNS = 8192  # scored together, padding included; duplicates within a block are encoded once
 _FIELDS: dict[str, Callable[[Rollout], object]] = {
     "belief states": lambda rollout: any(turn.state != "" for turn in rollout.turns),
@@ -59,6 +61,7 @@ class TrainingRecord:
     calibrations: Sequence[Logistic] = ()  # from each member's score to its probability of passing
     beats_chance: bool = False  # at telling passes from failures, on tasks that it was not fitted on
     pass_at: float | None = None
+    graders: Sequence[Grader] = ()  # whose grades it never reads
 
     def role(self, rollouts: Sequence[Rollout]) -> Role:
         """Of the task that these rollouts attempt."""
@@ -153,6 +156,7 @@ class RewardModel:
                 if rewarded.difficulty is not None
             },
             beats_chance=self.record.beats_chance,
+            hidden=[grader.speaker for grader in self.record.graders],
         )
         cut_notes = (f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items())
         return Scores(
@@ -185,10 +189,11 @@ class RewardModel:
     def reasons(self, rollout: Rollout) -> pd.DataFrame:
         """turn, reason, amount: named parts of each turn's reward, which add up to it. Costs come first."""
         members = self._members_for(self._fold(rollout))
+        seen = ungraded(rollout, self.record.graders)
         rows = [
             (number, reason, amount / len(members))
             for member in members
-            for number, parts in zip(rollout.turn_numbers, member.reasons(rollout), strict=True)
+            for number, parts in zip_longest(rollout.turn_numbers, member.reasons(seen))
             for reason, amount in (parts or {"nothing that the model knows": 0.0}).items()
         ]
         table = pd.DataFrame(rows, columns=["turn", "reason", "amount"])
@@ -251,6 +256,7 @@ class RewardModel:
         total = sum(len(block.rollouts) for block in blocks)
         with tqdm(total=total, desc="Scoring", unit="rollout", delay=2, disable=processes.rank() > 0) as bar:
             for rollouts, roles in blocks:
+                seen = [ungraded(rollout, self.record.graders) for rollout in rollouts]
                 answers: list[list[Rewarded]] = [[] for _ in rollouts]
                 cuts = Counter[str]()
                 folds = [role if isinstance(role, int) else None for role in roles]
@@ -258,10 +264,10 @@ class RewardModel:
                     indexes = [i for i, of_rollout in enumerate(folds) if of_rollout == fold]
                     for number, member in enumerate(self._members_for(fold)):
                         counted = Counter() if number else cuts  # each turn once
-                        results = member.rewarded([rollouts[i] for i in indexes], counted)
+                        results = member.rewarded([seen[i] for i in indexes], counted)
                         for i, rewarded in zip(indexes, results, strict=True):
                             answers[i].append(rewarded)
-                scored.append((list(map(_mean, answers)), cuts))
+                scored.append((list(map(_padded, map(_mean, answers), rollouts)), cuts))
                 bar.update(len(rollouts))
         return scored
 
@@ -320,8 +326,12 @@ class RewardModel:
             loading = Loading(features if config.features else None, precision, device)
             members = kind_named(kind).load(config, manifest["members"], folder, loading)
             record = TrainingRecord(**manifest["record"])
-            record = replace(record, calibrations=[Logistic(*pair) for pair in record.calibrations])
-        if stored["format"] < MODEL_FORMAT:
+            record = replace(
+                record,
+                calibrations=[Logistic(*pair) for pair in record.calibrations],
+                graders=[Grader(*grader) for grader in record.graders],
+            )
+        if stored["format"] < 3:
             record = _calibrated_by_run(record, len(members), folder.parent)
         return cls(kind, config, members, record, stored_id=stored.get("id", ""))
 
@@ -358,6 +368,14 @@ def _mean(answers: Sequence[Rewarded]) -> Rewarded:
         np.mean(evidence, axis=0) if evidence else None,
         float(np.mean(difficulties)) if difficulties else None,
     )
+
+
+def _padded(rewarded: Rewarded, rollout: Rollout) -> Rewarded:
+    """The turns after a grade earn nothing."""
+    if not (hidden := len(rollout.turns) - len(rewarded.rewards)):
+        return rewarded
+    evidence = None if rewarded.evidence is None else np.pad(rewarded.evidence, (0, hidden))
+    return rewarded._replace(rewards=np.pad(rewarded.rewards, (0, hidden)), evidence=evidence)
 
 
 def _calibrated_by_run(record: TrainingRecord, members: int, run: Path) -> TrainingRecord:

@@ -13,6 +13,7 @@ from typing import Any
 
 from rewardlab.core.calibration import beats_chance, fit_platt
 from rewardlab.core.corpus import Corpus
+from rewardlab.core.grades import graders_of, without_grades
 from rewardlab.core.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
 from rewardlab.core.tasks import task_hashes
 from rewardlab.errors import InputError, NothingToLearn, listing
@@ -132,6 +133,8 @@ def _fitted(
     device: str | None,
     quiet: bool,
 ) -> RewardModel:
+    graders = graders_of(pool, config.weights)
+    seen = without_grades(pool, graders)
     history: dict[int, History] = {}
     with ExitStack() as held:
         # A kind starts the run only once it has checked its input, so that bad input leaves no folder behind.
@@ -151,14 +154,22 @@ def _fitted(
             title = f"Fold {number + 1} of {len(splits)}" if len(splits) > 1 else "Training"
             hooks = partial(start, number), partial(report, number)
             folds.append(
-                Fold(split.train, split.valid, number, "" if quiet else title, functions, device, *hooks)
+                Fold(
+                    seen.select(split.train.ids),
+                    seen.select(split.valid.ids),
+                    number,
+                    "" if quiet else title,
+                    functions,
+                    device,
+                    *hooks,
+                )
             )
         fits = []
-        for number, fit in enumerate(kind_named(kind).fit(config, pool, folds)):
+        for number, fit in enumerate(kind_named(kind).fit(config, seen, folds)):
             fits.append(fit)
             report(number, fit.history)
         rows = [row for of_fold in history.values() for row in of_fold]
-        record = _record(pool, splits, fits, config.weights, rows)
+        record = replace(_record(pool, splits, fits, config.weights, rows), graders=graders)
         model = RewardModel(kind, config, [fit.member for fit in fits], record, functions.get("label"))
         if run:
             processes.on_main(lambda: model.save(run.folder / "model"))

@@ -109,8 +109,9 @@ def test_cut_crashed_and_silent_trials_are_reported(load):
     assert [(one.closing, one.metrics) for one in corpus.rollouts] == [
         ("<result> 42", {"reward": 0}),
         ("", {}),
+        ("", {"reward": 0}),
     ]
-    for phrase in ("end on a user or tool message", "ended in an error", "never speaks"):
+    for phrase in ("end on a user or tool message", "ended in an error", "before their first reply"):
         assert any(phrase in note for note in corpus.notes)
 
 
