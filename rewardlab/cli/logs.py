@@ -33,10 +33,10 @@ def _load(options: argparse.Namespace) -> "Corpus":
 
 
 def inspect(options: argparse.Namespace) -> None:
-    from rewardlab.core.credentials import masked_rollout
     from rewardlab.core.labels import describe_label, resolve_label
+    from rewardlab.core.masking import masked
 
-    corpus = _load(options)
+    corpus = masked(_load(options))
     lines = {"format": corpus.origin.get("format", "MultiWOZ")} | corpus.summary()
     try:
         label = resolve_label(None, corpus)
@@ -48,11 +48,10 @@ def inspect(options: argparse.Namespace) -> None:
     print(*(f"{name}: {text}" for name, text in lines.items()), sep="\n")
     print("\nWhat was guessed, and the keyword of load_corpus that changes it:")
     print(*(f"  {keyword + '=':<13}{guess}" for keyword, guess in _guesses(corpus, label)), sep="\n")
-    print("", _transcript(masked_rollout(corpus.rollouts[0])), sep="\n")
+    print("", _transcript(corpus.rollouts[0]), sep="\n")
 
 
 def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, str]]:
-    from rewardlab.core.credentials import masked
     from rewardlab.core.labels import pass_rule
     from rewardlab.steps.behaviours import message_of
     from rewardlab.steps.description import describe
@@ -72,7 +71,7 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
     for effect, what in (("write", "these write"), ("read", "these only read"), ("run", "these run code")):
         if names := Counter(step.name for step in steps if step.effect == effect):
             yield "writes", f"{what}: {listing((name for name, _ in names.most_common()), _SHOWN_TOOLS)}"
-    failures = Counter(masked(message_of(step.call.result)) for step in steps if step.status == "failed")
+    failures = Counter(message_of(step.call.result) for step in steps if step.status == "failed")
     commonest = "".join(f"; {count:,} with “{message}”" for message, count in failures.most_common(3))
     yield "failed", f"{failures.total():,} of {len(steps):,} calls failed{commonest}"
     with_expected = sum(rollout.expected is not None for rollout in corpus.rollouts)

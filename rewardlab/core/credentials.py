@@ -1,53 +1,60 @@
-"""Keeping passwords, keys and tokens out of whatever is made to be shared."""
+"""Recognizing passwords, keys and tokens: by their own form, or by the name that stands beside them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.turns import Call
-
-MASK = "[masked]"
+Span = tuple[int, int]
 
 _NAME = (
-    r"pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|auth|cookie|(?:api|access|secret"
-    r"|private|auth|license|subscription|account|encryption|signing|master)[ _.-]?key|"
-    r"(?<!page)(?<!page_)(?<!next_)(?<!eos_)(?<!pad_)(?<!bos_)(?<!stop_)token"
+    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie"
+    r"|(?:api|access|secret|private|auth|license|subscription|account|encryption|signing|master)[ _.-]?key"
+    r"|(?<!page)(?<!page_)(?<!next_)(?<!eos_)(?<!pad_)(?<!bos_)(?<!stop_)token)"
+    r"(?:[_-]?(?:value|header|hash|id|str|base|\d))?"
 )
-_SECRET_NAME = re.compile(rf"(?:{_NAME})(?:[_-]?(?:value|header|hash|id|str))?$|^(?:pin|otp|cvv)$", re.I)
-_NAME_PIECES = ("pass", "pwd", "secret", "token", "key", "auth", "cookie", "credential")
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([\w\s+/=:,\\]{16,})")
-# Each pattern is tried only on the lines that have one of its lower-case pieces, which is far quicker.
-_PATTERNS = [
+_SECRET_NAME = re.compile(rf"{_NAME}$|^(?:pin|otp|cvv|auth)$", re.IGNORECASE)
+# These often name something else, as in `issue_key` and `FAIL_TO_PASS`, so there the value decides.
+_PASS_NAME = re.compile(r"(?<![a-z])(?<!to_)(?:pass|pw)$|(?-i:[a-z]Pass)$", re.IGNORECASE)
+_KEY_NAME = re.compile(r"(?:key|auth)$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+_TYPED_FIELDS = ("text", "value", "input", "keys")  # of a call that fills in a form
+
+_QUOTE = r"""\\?["']"""
+_PAIR = re.compile(
+    rf"""(?P<ending>[a-z]+(?:[_-]?(?:value|header|hash|str|base|\d))?)(?:{_QUOTE})?[\])]*(?:{_QUOTE})?
+    (?:\ *(?::=|=>|=(?!=)|:)\ *|>|\.(?:fill|type|send_keys)\(
+      |[,\s]+(?:{_QUOTE})?(?:value|text)(?:{_QUOTE})?\ ?[:=]\ ?
+      |(?P<loose>,\ ?|\ is\ |\ ))
+    (?:\\?(?P<quote>["'])(?P<quoted>(?:(?!\\?(?P=quote))[^\n])++)|(?P<bare>[^\s"'<\\]++))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NAME_PIECES = ("pass", "pw", "secret", "token", "key", "auth", "cookie", "credential")
+_NAME_START = re.compile(r"[\w-]*$")
+_CODE = re.compile(r"[\w.]+[(\[].*|[a-z_]+(?:\.[a-z_]\w*)+|[A-Za-z]*_[A-Za-z_]*")
+_STAND_IN = re.compile(r"[$<{\[(%*].*|none|null|true|false|string|required|bearer|basic|token", re.IGNORECASE)
+# Each pattern is tried only where one of its lower-case pieces starts, which is far quicker than a search.
+_FORMS = [
     (("://",), r"://[^\s/:@]*:(?P<secret>[^\s/]+)@"),
-    (
-        ("bearer ", "basic "),
-        r"(?i:bearer|authorization\W+basic) (?P<secret>(?![a-z]{1,15}\b(?![-_]))[\w.~+/=-]{8,})",
-    ),
+    (("private key-----",), r"[A-Z ]+-----(?P<secret>[\w\s+/=:,\\]{16,})"),
+    (("bearer ",), r"\w+ (?P<secret>(?![a-z]{1,15}\b(?![-_]))[\w.~+/=-]{8,})"),
+    (("authorization",), r"\w+\W{1,6}[A-Za-z-]+ (?P<secret>(?![a-z]{1,15}\b)[\w.~+/=:-]{8,})"),
+    (("cookie: ",), r"\w+: (?P<secret>[\w-]+=[^\n\"'\\]+)"),
     (
         ("sk-", "sk_", "rk_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "xox", "hf_", "npm_"),
-        r"(?<![A-Za-z0-9])(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[posu]_|github_pat_|glpat-|xox[a-z]-)"
-        r"[\w-]{12,}|(?:hf|npm)_[A-Za-z0-9]{24,})",
+        r"(?:(?<=\\n)|(?<![A-Za-z0-9]))(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[posu]_|github_pat_|glpat-"
+        r"|xox[a-z]-)[\w-]{12,}|(?:hf|npm)_[A-Za-z0-9]{24,})",
     ),
     (("akia", "asia", "aiza"), r"\b(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,})"),
     (("eyj",), r"\b(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
-    (
-        _NAME_PIECES,
-        # A bare value after a space, or with brackets or dots, is prose or code: `token = self.next()`.
-        rf"(?i:{_NAME})\\?[\"']? ?[:=] ?\\?[\"'](?P<secret>[^\"'\\\n]{{6,200}})\\?[\"']",
-    ),
-    (
-        _NAME_PIECES,
-        rf"(?i:(?:{_NAME})(?:=|: | is )|--(?:password|token|api-key) )"
-        r"(?P<secret>(?![a-zA-Z_.]{1,14}(?![\w@#$%!*+/-]))[\w@#$%!*+/-]{6,})(?![\w(\[]|\.\w)",
-    ),
-    (("curl ",), r"(?:-u|--user) [\"']?[\w.@-]+:(?P<secret>[^\s\"']{4,})"),
+    (("hooks.slack.com/",), r"[\w.]+/\w+/(?P<secret>[\w/]{16,})"),
+    (("identified by ",), r"\w+ \w+ ['\"](?P<secret>[^'\"\n]+)"),
+    (("curl ",), r"[^\n]{0,500}?(?:-u|--user) ?[\"']?[\w.@-]+:(?P<secret>[^\s\"']{4,})"),
+    (("mysql", "mariadb"), r"[^\n|;&]{0,200}? -p[\"']?(?P<secret>[^\s\"']+)"),
+    (("sshpass", "login ", "mongo"), r"[^\n|;&]{0,200}? -p ?[\"']?(?P<secret>(?!\d+:)[^\s\"']{4,})"),
+    (("redis-cli",), r"[^\n|;&]{0,200}? -a [\"']?(?P<secret>[^\s\"']+)"),
 ]
-_COMPILED = [(pieces, re.compile(pattern)) for pieces, pattern in _PATTERNS]
-_PIECES = re.compile(r"[^\W_]{4,}"), re.compile(r"[^\W\d_]{4,}")
-_SHORTEST = 6  # characters; a shorter secret is masked in its own field, and not looked for elsewhere
+_COMPILED = [(pieces, re.compile(pattern)) for pieces, pattern in _FORMS]
 
 
 @lru_cache(maxsize=4096)
@@ -55,112 +62,91 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def is_secret(name: str, value: object) -> bool:
+    """Whether a field of this name holds a credential."""
+    if type(value) not in (str, int) or _STAND_IN.fullmatch(text := str(value)) or not text:
+        return False
+    if is_secret_name(name):
+        return True
+    if _PASS_NAME.search(name):
+        return name != "PASS" and len(text) > len("false")
+    is_setting = name.isupper() and "_" in name and any(map(str.isdigit, text))
+    return bool(_KEY_NAME.search(name) and (is_setting or _RANDOM.search(text)))
+
+
+def named_fields(fields: Mapping[Any, Any]) -> Iterator[tuple[Any, str]]:
+    """Each key with the name that its value goes by. What is typed into a password box is a password."""
+    labels = (value for key, value in fields.items() if isinstance(value, str) and key not in _TYPED_FIELDS)
+    words = (word for label in labels if len(label) < 100 for word in re.findall(r"[\w-]+", label))
+    box = next(filter(is_secret_name, words), "") if any(key in fields for key in _TYPED_FIELDS) else ""
+    return ((key, box if box and key in _TYPED_FIELDS else str(key)) for key in fields)
+
+
 def secrets_in(value: Any, name: str = "") -> Iterator[str]:
-    """The credentials in a text or a nested value, known by their form or by the name of their field.
+    """The credentials in a text or a nested value.
 
     >>> list(secrets_in({"dsn": "postgres://admin:hunter22@db/prod", "api_key": "abc123", "id": 7}))
     ['hunter22', 'abc123']
     """
     if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from secrets_in(item, str(key))
+        for key, inner_name in named_fields(value):
+            yield from secrets_in(value[key], inner_name)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_in(item, name)
-    elif isinstance(value, str):
-        yield from _secrets_in_text(value)
-        if value and is_secret_name(name):
-            yield value.removeprefix("Bearer ")
-    elif type(value) is int and is_secret_name(name):
-        yield str(value)
+    else:
+        if isinstance(value, str):
+            yield from (value[start:end] for start, end in spans_in(value))
+        if name and is_secret(name, value):
+            yield from {
+                str(value),
+                str(value).rpartition(" ")[2],
+            }  # with and without a scheme, such as Bearer
 
 
 @lru_cache(maxsize=2**16)
-def _secrets_in_text(text: str) -> tuple[str, ...]:
+def spans_in(text: str) -> tuple[Span, ...]:
+    """Where a text holds credentials. Spans may overlap."""
     lower = text.encode("ascii", "replace").decode().lower()  # as long as the text, whatever its script
-    secrets = _PRIVATE_KEY.findall(text)
+    spans = []
     for pieces, pattern in _COMPILED:
-        lines = {line for piece in pieces if piece in lower for line in _lines_with(piece, lower)}
-        for start, end in sorted(lines):
-            secrets += [match["secret"] for match in pattern.finditer(text, start, end)]
-    return tuple(secrets)
+        matches = (pattern.match(text, place) for place in _places(pieces, lower))
+        spans += [m.span("secret") for m in matches if m and not _STAND_IN.fullmatch(m["secret"])]
+    for place in _places(_NAME_PIECES, lower):
+        if pair := _PAIR.match(text, place):
+            spans += _value_of(pair, text)
+    return tuple(spans)
 
 
-def _lines_with(piece: str, text: str) -> Iterator[tuple[int, int]]:
-    """Where each starts and ends."""
-    end = 0
-    while (place := text.find(piece, end)) >= 0:
-        end = text.find("\n", place) + 1 or len(text)
-        yield text.rfind("\n", 0, place) + 1, end
+def _places(pieces: tuple[str, ...], text: str) -> Iterator[int]:
+    for piece in pieces:
+        place = -1
+        while (place := text.find(piece, place + 1)) >= 0:
+            yield place
 
 
-def secrets_of(rollouts: Iterable[Rollout]) -> set[str]:
-    secrets: set[str] = set()
-    texts: set[str] = set()  # each is read once
-    for rollout in rollouts:
-        secrets.update(secrets_in(rollout.tags))
-        texts.update((str(rollout.goal), rollout.closing))
-        for call in (*rollout.calls, *(rollout.expected or ())):
-            secrets.update(secrets_in(call.arguments))
-            texts.add(call.result or "")
-        for turn in rollout.turns:
-            texts.update((turn.text, turn.reasoning, *(seen.text for seen in turn.observations)))
-    return secrets.union(*map(secrets_in, texts)) - {MASK}
-
-
-def secret_words(corpus: Corpus) -> frozenset[str]:
-    """The lower-case pieces of a corpus's credentials, which must be no feature and no finding."""
-    if secret_words not in corpus.cache:
-        pieces = (
-            piece
-            for secret in secrets_of(corpus.rollouts)
-            for pattern in _PIECES
-            for piece in pattern.findall(secret.lower())
+def _value_of(pair: re.Match[str], text: str) -> list[Span]:
+    """The value after a name, if it is a credential, and not code or prose as in `token = self.next()`."""
+    before = text[max(pair.start() - 40, 0) : pair.start()]
+    name = _NAME_START.findall(before)[0] + pair["ending"]
+    name = "api " + name if before.lower().endswith("api ") else name
+    start = pair.start("quoted" if pair["quote"] else "bare")
+    value = pair["quoted"] or pair["bare"].rstrip(".,;:)}]>`")
+    end = start + len(value)
+    is_code = not pair["quote"] and (_CODE.fullmatch(value) or (name.endswith("PWD") and value[:1] == "/"))
+    if len(value) < 4 or is_code or not is_secret(name, value):
+        return []
+    is_flag = name.startswith("--") and not value.startswith("-")
+    is_word = value.replace("-", "").isalpha() and len(value) < 15
+    if pair["loose"] and not is_flag:
+        is_credential = " " not in value and any(map(str.isdigit, value)) and len(value) >= 6
+    elif is_word and not (pair["quote"] or is_flag):
+        is_setting = name.isupper() or (
+            "pass" in name.lower() and text[end : end + 1] in ("", "\n", "\r", "<")
         )
-        corpus.cache[secret_words] = frozenset(pieces)
-    return frozenset(corpus.cache[secret_words])
-
-
-def masked(value: Any, known: Iterable[str] = (), name: str = "") -> Any:
-    """A text or a nested value without its credentials, and without those `known` from elsewhere."""
-    if isinstance(value, Mapping):
-        return {key: masked(item, known, str(key)) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [masked(item, known, name) for item in value]
-    if value and type(value) in (str, int) and is_secret_name(name):
-        return MASK
-    if isinstance(value, str):
-        secrets = {*secrets_in(value), *(secret for secret in known if len(secret) >= _SHORTEST)}
-        for secret in sorted(secrets, key=len, reverse=True):
-            value = value.replace(secret, MASK)
-    return value
-
-
-def masked_call(call: Call, known: Iterable[str] = ()) -> Call:
-    return replace(call, arguments=masked(call.arguments, known), result=masked(call.result, known))
-
-
-def masked_rollout(rollout: Rollout) -> Rollout:
-    """The rollout for display. A credential that is recognized in one place is masked in all."""
-    known = secrets_of([rollout])
-    if not known:
-        return rollout
-    turns = tuple(
-        replace(
-            turn,
-            text=masked(turn.text, known),
-            reasoning=masked(turn.reasoning, known),
-            calls=tuple(masked_call(call, known) for call in turn.calls),
-            observations=tuple(seen._replace(text=masked(seen.text, known)) for seen in turn.observations),
-            messages=None,
-        )
-        for turn in rollout.turns
-    )
-    return replace(
-        rollout,
-        turns=turns,
-        goal=masked(rollout.goal, known),
-        closing=masked(rollout.closing, known),
-        tags=masked(rollout.tags, known),
-        expected=rollout.expected and tuple(masked_call(call, known) for call in rollout.expected),
-    )
+        is_credential = is_setting and not is_secret_name(value)
+    else:
+        is_credential = True
+    # In an address or a connection string, the credential ends where the next setting starts.
+    first = re.split(r"[&;,](?=\w+=)", value)[0]
+    return [(start, end), (start, start + len(first))] if is_credential and first else []

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.credentials import masked, masked_rollout
 from rewardlab.core.labels import Label, default_label, label_of, resolve_label
+from rewardlab.core.masking import mask_of, masked
 from rewardlab.core.returns import Floats
 from rewardlab.errors import InputError, listing
 from rewardlab.storage.reading import PathLike
@@ -78,6 +78,15 @@ class Scores:
         """The scores that these were selected from, or else these."""
         return self.selected_from or self
 
+    @cached_property
+    def masked(self) -> Scores:
+        """The same scores, with the corpus's credentials masked."""
+        whole = masked(self.whole.corpus)
+        if whole is self.whole.corpus:
+            return self
+        shown = whole if self is self.whole else mask_of(self.whole.corpus).corpus(self.corpus)
+        return replace(self, corpus=shown, selected_from=self.whole)
+
     def items(self) -> Iterator[tuple[Rollout, Floats]]:
         return zip(self.corpus.rollouts, self.rewards, strict=True)
 
@@ -94,7 +103,7 @@ class Scores:
     @cached_property
     def turns(self) -> pd.DataFrame:
         """dialogue_id, rollout_id, turn, user, response, reward, tool, failed, kind; credentials masked."""
-        return turn_table(self, map(masked_rollout, self.corpus.rollouts))
+        return turn_table(self.masked)
 
     @cached_property
     def rollouts(self) -> pd.DataFrame:
@@ -117,7 +126,7 @@ class Scores:
             columns=[*_KEY, "source", "is_reference", "total_reward", "pass_probability", "label", *metrics],
         )
         for tag in self.corpus.tags:
-            table[f"tag_{tag}" if tag in table else tag] = masked(self.corpus.values_of(tag), name=tag)
+            table[f"tag_{tag}" if tag in table else tag] = self.masked.corpus.values_of(tag)
         return table
 
     def part_of(self, dialogue_id: str) -> str:
@@ -232,8 +241,8 @@ class Scores:
         return cls(corpus, rewards, name, label_for(corpus, label), notes=notes)
 
 
-def turn_table(scores: Scores, rollouts: Iterable[Rollout] | None = None) -> pd.DataFrame:
-    """A row for each turn, with the text of `rollouts`: by default the corpus's own, as it was logged."""
+def turn_table(scores: Scores) -> pd.DataFrame:
+    """A row for each turn, with its text as the corpus has it."""
     rows = [
         (
             *rollout.key,
@@ -244,7 +253,7 @@ def turn_table(scores: Scores, rollouts: Iterable[Rollout] | None = None) -> pd.
             any(call.failed for call in turn.calls),
             turn.kind,
         )
-        for rollout in rollouts or scores.corpus.rollouts
+        for rollout in scores.corpus.rollouts
         for number, turn in zip(rollout.turn_numbers, rollout.turns, strict=True)
     ]
     table = pd.DataFrame(rows, columns=[*_KEY, "turn", "user", "response", "tool", "failed", "kind"])

@@ -11,14 +11,13 @@ from scipy import sparse, special
 from tqdm import tqdm
 
 from rewardlab.analysis.rankings import Flags
-from rewardlab.core.credentials import masked, secret_words
 from rewardlab.core.grades import ungraded
 from rewardlab.core.labels import label_of, main_metric, pass_rule
+from rewardlab.core.masking import MASKED
 from rewardlab.diagnosis.attempts import Attempts, Data, attempts_of
 from rewardlab.diagnosis.questions import Questions, own_behaviours
 from rewardlab.diagnosis.statistics import MIN_TASKS, Effects, Regression, share_with_interval
 from rewardlab.steps.behaviours import BEHAVIOURS, Behaviour, Subject, events_of
-from rewardlab.steps.words import words
 
 CAUTION = (
     "These are associations, not proven causes: an agent that does one of these may also do something else "
@@ -52,7 +51,7 @@ class Habit(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        return cast(str, masked(self.behaviour.sentence(self.subject)))
+        return self.behaviour.sentence(self.subject)
 
     @property
     def is_fault(self) -> bool:
@@ -110,7 +109,6 @@ class Associations:
                     if subject.tool and not form.tool:
                         tools[name, form].add(subject.tool)
 
-        secrets = secret_words(self.attempts.corpus)
         habits = []
         categorized = {name for name, subject in turns if behaviours[name].is_own and subject.value}
         for (name, subject), shown in sorted(turns.items()):
@@ -121,9 +119,7 @@ class Associations:
                     subject.value
                 )
                 is_kept = (
-                    is_general
-                    and MIN_TASKS <= len(shown) < len(self.rollouts)
-                    and not secrets & words(subject.value)
+                    is_general and MIN_TASKS <= len(shown) < len(self.rollouts) and subject.value != MASKED
                 )
             if is_kept:
                 habits.append(Habit(behaviours[name], subject, shown))
@@ -237,7 +233,7 @@ class Associations:
                     "basis": WITHIN if is_within else ACROSS,
                     "clear": column in self.clear,
                     "behaviour": habit.behaviour.id,
-                    **masked(habit.subject._asdict()),
+                    **habit.subject._asdict(),
                     "sources": ", ".join(
                         f"{name} {rate:.0%}" for name, rate in rates.items() if name and rate
                     ),
@@ -308,7 +304,7 @@ def _detail(habit: Habit) -> tuple[bool, int, int]:
 
 
 def associations_of(attempts: Attempts, behaviours: Questions = None) -> Associations:
-    if users_own := own_behaviours(behaviours, attempts.corpus):
+    if users_own := own_behaviours(behaviours, attempts.unmasked):
         return Associations(attempts, users_own)
     if Associations not in attempts.cache:
         attempts.cache[Associations] = Associations(attempts)

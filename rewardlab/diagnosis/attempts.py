@@ -7,6 +7,7 @@ from functools import cached_property
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.grades import Grader, graders_of, ungraded
 from rewardlab.core.labels import Weights, default_label, passes
+from rewardlab.core.masking import masked
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.steps.description import Description, describe
@@ -21,7 +22,8 @@ class Attempts:
     """Everything here is worked out once, when it is first needed, and kept with the corpus."""
 
     def __init__(self, corpus: Corpus, label: Weights) -> None:
-        self.corpus = corpus
+        self.unmasked = corpus  # for the user's own functions and tables
+        self.corpus = masked(corpus)
         self.task_of = corpus.tasks
         self.label = label
         self.passed = passes(corpus, label) if label else {}

@@ -14,7 +14,6 @@ import pandas as pd
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.credentials import masked, secrets_of
 from rewardlab.core.scores import Scores
 from rewardlab.diagnosis import reasons
 from rewardlab.diagnosis.associations import Associations, Habit, associations_of
@@ -98,8 +97,7 @@ class Blame:
         if not self.has_failed(rollout):
             return None
         if rollout.key not in self._blamed:
-            blamed = self._blame(rollout)
-            self._blamed[rollout.key] = replace(blamed, reason=masked(blamed.reason, secrets_of([rollout])))
+            self._blamed[rollout.key] = self._blame(self.attempts.by_key[rollout.key])
         return self._blamed[rollout.key]
 
     def _blame(self, rollout: Rollout) -> Blamed:
@@ -272,11 +270,7 @@ def blame_table(blaming: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
     for rollout in tqdm(rollouts, desc="Blaming", unit="rollout", delay=2):
         if blamed := blaming.of(rollout):
             turn = None if blamed.index is None else rollout.turn_numbers[blamed.index]
-            values = (
-                masked(reasons.values(blamed.difference), secrets_of([rollout]))
-                if blamed.difference
-                else ("", "")
-            )
+            values = reasons.values(blamed.difference) if blamed.difference else ("", "")
             rows.append(
                 (
                     *rollout.key,

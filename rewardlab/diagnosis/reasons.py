@@ -4,11 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from rewardlab.core.credentials import masked
 from rewardlab.core.turns import arguments_of
 from rewardlab.diagnosis.associations import Habit
 from rewardlab.steps.behaviours import BEHAVIOURS, Event, gist_of
-from rewardlab.steps.differences import Difference, Leaf
+from rewardlab.steps.differences import Difference
 from rewardlab.steps.step import Step
 
 _LASTING = ("unfinished", "never_recovered")
@@ -18,7 +17,7 @@ _CALL = 170
 
 
 def call(step: Step) -> str:
-    arguments = masked(arguments_of(step.call))
+    arguments = arguments_of(step.call)
     if step.commands:
         return f"`{_short(next(str(value) for value in arguments.values() if value), _CALL)}`"
     listed = ", ".join(f"{name}={_value(value)}" for name, value in arguments.items())
@@ -37,7 +36,7 @@ def difference(differing: Sequence[Difference], steps: Sequence[Step], basis: st
     other = "the expected call" if is_expected else "the passing attempt"
     if first.kind == "wrong argument":
         leaf, *rest = first.leaves
-        got, expected = _apart(*_shown(leaf))
+        got, expected = _apart(leaf.got, leaf.expected)
         has = f"has no `{leaf.name}`" if leaf.got is None else f"has `{leaf.name}` {got}"
         reason = f"`{first.name}` {has}; {other} has {'none' if leaf.expected is None else expected}"
         if rest:
@@ -69,7 +68,7 @@ def difference(differing: Sequence[Difference], steps: Sequence[Step], basis: st
 def values(differing: Difference) -> tuple[str, str]:
     """What the attempt had, and what was expected."""
     if differing.leaves:
-        got, expected = map(_as_cell, _shown(differing.leaves[0]))
+        got, expected = map(_as_cell, (differing.leaves[0].got, differing.leaves[0].expected))
     else:
         got, expected = (
             call(step).strip("`") if step else "" for step in (differing.step, differing.reference)
@@ -120,11 +119,6 @@ def not_known(last_write: Step | None, faults: Sequence[Event], turn_numbers: Se
         sentence = BEHAVIOURS[event.behaviour].sentence(event.subject)
         parts.append(sentence if event.turn is None else f"{sentence} (turn {turn_numbers[event.turn]})")
     return ". ".join(parts)
-
-
-def _shown(leaf: Leaf) -> tuple[Any, Any]:
-    name = leaf.keys[-1] if leaf.keys else ""
-    return masked(leaf.got, name=name), masked(leaf.expected, name=name)
 
 
 def _apart(got: Any, expected: Any) -> tuple[str, str]:

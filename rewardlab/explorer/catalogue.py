@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.analysis import rankings
-from rewardlab.core.credentials import masked, masked_rollout
 from rewardlab.core.labels import label_of
 from rewardlab.core.returns import Floats
 from rewardlab.core.slots import flat_text, goal_domains
@@ -69,13 +68,11 @@ class Catalogue:
             "tool": sorted({call.name for call in calls}),
             "failed call": sorted({call.name for call in calls if call.failed}),
         }
-        tags = {
-            name if name not in facets else f"tag {name}": [tag] for name, tag in masked(rollout.tags).items()
-        }
+        tags = {name if name not in facets else f"tag {name}": [tag] for name, tag in rollout.tags.items()}
         return {
             "task": rollout.dialogue_id,
             "title": title_of(rollout),
-            "request": " ".join(masked(request).split())[:_REQUEST],
+            "request": " ".join(request.split())[:_REQUEST],
             "passed": self.passed.get(rollout.key),
             "total": round(self.totals[index], 4) if self.viewer.has_rewards else None,
             "probability": self.scores.pass_probability.get(rollout.key),
@@ -84,7 +81,7 @@ class Catalogue:
 
     def text(self, index: int) -> str:
         """What a search looks in. It skips the lines of a prompt that most tasks share."""
-        rollout = masked_rollout(self.rollouts[index])
+        rollout = self.rollouts[index]
         goal = [line for line in flat_text(rollout.goal).splitlines() if line not in self._shared_lines]
         turns = (text for turn in rollout.turns for text in (turn.user, turn.response, turn.reasoning))
         return "\n".join(

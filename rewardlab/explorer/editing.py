@@ -3,13 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.credentials import MASK, masked_rollout
+from rewardlab.core.masking import Mask
 from rewardlab.core.scorers import Scorer
-from rewardlab.core.turns import Call
+from rewardlab.core.turns import Call, arguments_of
 from rewardlab.errors import InputError
 from rewardlab.formats.failures import has_failed
 from rewardlab.plots.view import Column
@@ -24,24 +25,32 @@ _NEGLIGIBLE = 0.005
 class Editor:
     """Holds each rollout's changes, the latest last."""
 
-    def __init__(self, scorer: Scorer, name: str, probes: Callable[[], Mapping[str, Probe]]) -> None:
+    def __init__(
+        self, scorer: Scorer, name: str, probes: Callable[[], Mapping[str, Probe]], mask: Mask
+    ) -> None:
+        self._mask = mask
         self._scorer = scorer
         self._name = name
         self._make_probes = probes
-        self.changes: dict[tuple[str, str], list[Column]] = defaultdict(list)
+        self._changes: dict[tuple[str, str], list[Column]] = defaultdict(list)
 
     @cached_property
     def _probes(self) -> Mapping[str, Probe]:
         return self._make_probes()
 
     def current(self, rollout: Rollout) -> Rollout:
-        changes = self.changes[rollout.key]
+        changes = self._changes[rollout.key]
         return changes[-1].rollout if changes else rollout
+
+    def shown(self, rollout: Rollout) -> Column | None:
+        """The latest change, masked. The model reads the rollout as it was logged."""
+        changes = self._changes[rollout.key]
+        return replace(changes[-1], rollout=self._mask.rollout(changes[-1].rollout)) if changes else None
 
     def form(self, rollout: Rollout, index: int) -> dict[str, Any]:
         """A turn's text and calls as they can be edited, and the probes that apply to its rollout."""
         current = self.current(rollout)
-        turn = masked_rollout(current).turns[index]
+        turn = self._mask.rollout(current).turns[index]
         return {
             "text": turn.text,
             "calls": list(map(_as_fields, turn.calls)),
@@ -52,7 +61,7 @@ class Editor:
         """`calls` are as `form` gives them. Each says in `was` which of the turn's calls it stands for."""
         current = self.current(rollout)
         old = current.turns[index]
-        shown = masked_rollout(current).turns[index]
+        shown = self._mask.rollout(current).turns[index]
         made = []
         for fields in calls:
             was = fields.get("was")
@@ -69,13 +78,13 @@ class Editor:
         self._push(changed, f"with {name}")
 
     def undo(self, rollout: Rollout) -> None:
-        del self.changes[rollout.key][-1:]
+        del self._changes[rollout.key][-1:]
 
     def why(self, rollout: Rollout, index: int) -> list[tuple[str, float]]:
         """The named parts of a turn's reward, or what each word of its text adds."""
         current = self.current(rollout)
         if not (isinstance(self._scorer, RewardModel) and self._scorer.kind == "trace"):
-            return word_effects(self._scorer, masked_rollout(current), index)
+            return word_effects(self._scorer, self._mask.rollout(current), index)
         parts = self._scorer.reasons(current)
         parts = parts[(parts["turn"] == current.turn_numbers[index]) & (parts["amount"].abs() >= _NEGLIGIBLE)]
         return list(zip(parts["reason"], parts["amount"].tolist(), strict=True))
@@ -84,7 +93,7 @@ class Editor:
         column = Column(
             changed, {self._name: self._scorer.rewards([changed])[0]}, "no outcome", change=change
         )
-        self.changes[changed.key].append(column)
+        self._changes[changed.key].append(column)
 
 
 def _as_fields(call: Call) -> dict[str, Any]:
@@ -113,8 +122,9 @@ def _changed(fields: Mapping[str, Any], old: Call, shown: Call) -> Call:
     new = _as_call({**fields, "arguments": "{}"} if is_same["arguments"] else fields)
     arguments = old.arguments if is_same["arguments"] else new.arguments
     if isinstance(arguments, Mapping) and isinstance(old.arguments, Mapping):
+        untouched = {key for key, value in arguments_of(shown).items() if arguments.get(key) == value}
         arguments = {
-            key: old.arguments.get(key) if value == MASK else value for key, value in arguments.items()
+            key: old.arguments.get(key) if key in untouched else value for key, value in arguments.items()
         }
     answer = old if is_same["result"] else new
     return Call(new.name, arguments, answer.result, answer.failed)

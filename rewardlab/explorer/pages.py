@@ -12,7 +12,6 @@ from markupsafe import Markup, escape
 from tqdm import tqdm
 
 from rewardlab.analysis.verdicts import DISTRUST, Verdict, can_be_judged, verdict
-from rewardlab.core.credentials import masked_call, masked_rollout
 from rewardlab.core.html import macros, render
 from rewardlab.core.scores import Scores
 from rewardlab.core.slots import describe_goal
@@ -53,7 +52,7 @@ class Page:
         self.viewer = Viewer(scorers, behaviours)
         self.catalogue = Catalogue(self.viewer)
         self.scores = scorers[0]
-        self.rollouts = self.scores.corpus.rollouts
+        self.rollouts = self.viewer.scores.corpus.rollouts  # masked
         self.index_of = {rollout.key: index for index, rollout in enumerate(self.rollouts)}
         self.order = order
         self.labels = labels
@@ -68,7 +67,7 @@ class Page:
         }
         return {
             "headline": self.headline,
-            "notes": [*self.notes, *self.scores.corpus.notes],
+            "notes": [*self.notes, *self.viewer.scores.corpus.notes],
             "runs": entries,
             "orders": {
                 name: [i for i in order if i in entries] for name, order in self.catalogue.orders.items()
@@ -146,7 +145,7 @@ class Page:
     def run(self, index: int, column: Column | None = None) -> Json:
         """One run's column, with markup for each of its turns. `column` is a changed copy of it."""
         column = column or self.viewer.column(self.rollouts[index])
-        rollout = masked_rollout(column.rollout)
+        rollout = column.rollout
         parts = self._macros
         scales = self.viewer.scales if self.viewer.has_rewards else {}
         rewards = {name: values.tolist() for name, values in column.rewards.items() if name in scales}
@@ -201,7 +200,7 @@ class Page:
             layout["differing"] = [str(leaf.path[0]) for leaf in difference.leaves]
             if difference.reference and (difference.step is None or blamed.basis == "expected actions"):
                 title = "Missing write" if difference.step is None else "Expected"
-                outline = self._macros.outline(title, masked_call(difference.reference.call))
+                outline = self._macros.outline(title, difference.reference.call)
                 layout["outline"] = {"row": view.row_of_difference(), "html": outline}
         return layout
 
@@ -224,7 +223,7 @@ class Page:
                 "first": None if index is None else self.shown(self.view(index)),
             }
         rollout = self.rollouts[index]
-        if Description in self.scores.whole.corpus.cache:
+        if Description in self.viewer.blame.attempts.corpus.cache:
             view = self.view(index)
         else:
             beside = [

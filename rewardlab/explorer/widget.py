@@ -14,6 +14,7 @@ import traitlets
 from rewardlab.analysis import verdicts
 from rewardlab.analysis.probes import probe
 from rewardlab.core.corpus import Corpus
+from rewardlab.core.masking import mask_of
 from rewardlab.core.scorers import ScorerLike, as_scorer, score
 from rewardlab.core.scores import Scores
 from rewardlab.diagnosis.questions import Questions
@@ -95,12 +96,18 @@ class Explorer:
     def __init__(self, page: Page, model: ScorerLike | None, probes: Mapping[str, Probe]) -> None:
         self.page = page
         self._model = model
+        self._logged = page.scores.corpus.rollouts  # unmasked, for the model and for the hashes of labels
         self._has_probed = page.judged is not None
         self.editor = None
         if model is not None:
             name = next(iter(page.viewer.scorers))
             corpus = page.scores.corpus
-            self.editor = Editor(as_scorer(model), name, lambda: {**standard_probes(corpus), **probes})
+            self.editor = Editor(
+                as_scorer(model),
+                name,
+                lambda: {**standard_probes(corpus), **probes},
+                mask_of(page.scores.whole.corpus),
+            )
         self.widget = _Widget(state={"run": next(iter(page.catalogue.orders[page.order]), None)})
         self.widget.on_msg(lambda _, message, __: self.widget.send(self.answer(message)))
 
@@ -174,8 +181,7 @@ class Explorer:
         return {"id": message.get("id"), "result": json.dumps(result)}
 
     def _changed(self, run: int) -> Column | None:
-        changes = self.editor.changes[self.page.rollouts[run].key] if self.editor else []
-        return changes[-1] if changes else None
+        return self.editor.shown(self._logged[run]) if self.editor else None
 
     def _on_overview(self) -> Json:
         return self.page.overview()
@@ -191,7 +197,7 @@ class Explorer:
 
     def _on_label(self, run: int, turn: int, label: float) -> Json:
         assert self.page.labels
-        self.page.labels.toggle(self.page.rollouts[run], turn, label)
+        self.page.labels.toggle(self._logged[run], turn, label)
         total = sum(
             label is not None for given in self.page.labels.labels.values() for label in given.values()
         )
@@ -201,19 +207,19 @@ class Explorer:
         }
 
     def _on_form(self, run: int, turn: int) -> Json:
-        return cast(Editor, self.editor).form(self.page.rollouts[run], turn)
+        return cast(Editor, self.editor).form(self._logged[run], turn)
 
     def _on_edit(self, run: int, turn: int, text: str, calls: list[Json]) -> None:
-        cast(Editor, self.editor).edit(self.page.rollouts[run], turn, text, calls)
+        cast(Editor, self.editor).edit(self._logged[run], turn, text, calls)
 
     def _on_probe(self, run: int, name: str) -> None:
-        cast(Editor, self.editor).probe(self.page.rollouts[run], name)
+        cast(Editor, self.editor).probe(self._logged[run], name)
 
     def _on_undo(self, run: int) -> None:
-        cast(Editor, self.editor).undo(self.page.rollouts[run])
+        cast(Editor, self.editor).undo(self._logged[run])
 
     def _on_why(self, run: int, turn: int) -> list[tuple[str, float]]:
-        parts = cast(Editor, self.editor).why(self.page.rollouts[run], turn)
+        parts = cast(Editor, self.editor).why(self._logged[run], turn)
         return [(with_code(reason), amount) for reason, amount in parts]
 
     def _on_save(self, suffix: str) -> str:

@@ -76,7 +76,7 @@ def normalize(entries: Iterable[Any], notes: Notes, labels: Mapping[int, Any] | 
     for index, entry in enumerate(entries):
         read = [entry] if isinstance(entry, Message) else read_entry(entry, notes)
         if read is None:
-            notes.add("Entries left out, which are in no known form", as_text(entry)[:60])
+            notes.add("Entries left out, which are in no known form", f"entry {index}")
         if labels and index in labels:
             if replies := [message for message in read or () if message.role == "assistant"]:
                 replies[-1].extras["label"] = labels[index]

@@ -49,7 +49,7 @@ def as_one_answer(entries: list[Any], notes: Notes) -> list[Message]:
         elif message.calls or not answer[-1].text:
             answer[-1].extend(message)
         else:
-            notes.add("Further choices of a model left out", message.text[:40])
+            notes.add("Further choices of a model left out", f"choice {len(answer) + 1}")
     return answer
 
 

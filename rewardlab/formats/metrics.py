@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.core.corpus import Notes
-from rewardlab.core.credentials import is_secret_name, masked
+from rewardlab.core.credentials import is_secret_name
 from rewardlab.core.labels import RANK_METRIC, is_outcome
 from rewardlab.errors import InputError
 from rewardlab.formats.fields import FIELDS, METRIC_NAMES, Fields
@@ -101,7 +101,7 @@ def read_metrics(
             if name == "rank" and number < 1:
                 raise InputError(f"{records[i].place}: rank is {value!r}. Ranks start at 1, the best.")
             by_record[i][0][stored] = 1 / number if name == "rank" else number
-    return [(metrics, masked(tags)) for metrics, tags in by_record]
+    return by_record
 
 
 def _is_short(value: object) -> bool:

@@ -24,7 +24,7 @@ _MAX_ROLLOUTS = 40
 def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = None) -> pd.DataFrame:
     """The turns of some rollouts: by default the best and the worst."""
     viewer = Viewer([scores])
-    known = {rollout.rollout_id: rollout for rollout in scores.corpus[dialogue_id].rollouts}
+    known = {rollout.rollout_id: rollout for rollout in viewer.scores.corpus[dialogue_id].rollouts}
     for name in set(rollouts or ()) - set(known):
         raise unknown("rollout", name, known)
     chosen = [known[name] for name in rollouts] if rollouts else viewer.pair(dialogue_id)

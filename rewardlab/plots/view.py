@@ -10,7 +10,6 @@ import pandas as pd
 from rewardlab.analysis.comparison import main_metrics
 from rewardlab.analysis.judging import named_apart
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.credentials import masked_rollout
 from rewardlab.core.labels import label_of, pass_metric
 from rewardlab.core.returns import Floats, discounted_returns
 from rewardlab.core.scores import Scores
@@ -55,7 +54,7 @@ class Column:
 
     def cells(self, gamma: float) -> list[Cell]:
         returns = {name: discounted_returns(rewards, gamma) for name, rewards in self.rewards.items()}
-        numbered = enumerate(zip(self.rollout.turn_numbers, masked_rollout(self.rollout).turns, strict=True))
+        numbered = enumerate(zip(self.rollout.turn_numbers, self.rollout.turns, strict=True))
         blamed = self.blamed.index if self.blamed else None
         return [
             Cell(
@@ -85,7 +84,7 @@ class View:
 
     @property
     def goal(self) -> str:
-        return describe_goal(masked_rollout(self.columns[0].rollout).goal)
+        return describe_goal(self.columns[0].rollout.goal)
 
     @property
     def quantity(self) -> str:
@@ -153,7 +152,7 @@ class View:
                 "outcome": column.outcome,
                 "total": next(iter(column.rewards.values())).sum(),
                 "reason": column.blamed.reason if column.blamed else "",
-                "closing": masked_rollout(column.rollout).closing_text,
+                "closing": column.rollout.closing_text,
             }
             for y, cell in ((y, cell) for y, row in enumerate(self.rows) if (cell := row[x])):
                 response = "\n".join(filter(None, [cell.turn.text, *map(_call_text, cell.turn.calls)]))
@@ -175,7 +174,7 @@ class Viewer:
 
     def __init__(self, scorers: Sequence[Scores], behaviours: Questions = None) -> None:
         self.scorers = named_apart(scorers)
-        self.scores = scorers[0]
+        self.scores = scorers[0].masked
         self.blame = Blame(self.scores, behaviours)
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
         self._scales: dict[float, dict[str, Scale]] = {}

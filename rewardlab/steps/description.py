@@ -11,7 +11,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.credentials import masked
+from rewardlab.core.masking import masked
 from rewardlab.core.scores import Scores
 from rewardlab.core.tasks import first_request
 from rewardlab.core.turns import Call
@@ -156,12 +156,12 @@ def step_table(data: Corpus | Scores) -> pd.DataFrame:
     ['rm', 'write', 'ok']
     """
     corpus = data.corpus if isinstance(data, Scores) else data
-    steps = describe(data.whole.corpus if isinstance(data, Scores) else data).steps
+    steps = describe(masked(data.whole.corpus if isinstance(data, Scores) else data)).steps
     rows = []
     for rollout in corpus.rollouts:
         numbers = rollout.turn_numbers
         rows += [
-            (*rollout.key, numbers[s.turn], s.tool, masked(s.command), s.effect, s.status, s.is_repeat)
+            (*rollout.key, numbers[s.turn], s.tool, s.command, s.effect, s.status, s.is_repeat)
             for s in steps[rollout.key]
         ]
     columns = ["dialogue_id", "rollout_id", "turn", "tool", "command", "effect", "status", "repeat"]

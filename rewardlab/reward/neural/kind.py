@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,8 +13,8 @@ import safetensors.torch
 import torch
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.credentials import MASK, masked, secrets_of
 from rewardlab.core.labels import label_of, pass_rule, successful
+from rewardlab.core.masking import mask_of
 from rewardlab.core.slots import PLACEHOLDER
 from rewardlab.errors import InputError
 from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
@@ -42,6 +43,7 @@ from rewardlab.training.weights import (
 # Max_epochs=None aims at this many steps, within these epochs.
 _STEPS = 600
 _EPOCHS = (2, 12)
+_WORD = re.compile(r"[^\W_]+")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -150,8 +152,8 @@ def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
     style = Style.of(corpus, config.input, config.action)
     texts = [list(turn_texts(rollout, style, features)) for rollout in corpus.rollouts]
     pieces = {piece: None for turns in texts for t in turns for piece in (t.state, t.user, t.action, t.goal)}
-    secrets = secrets_of(corpus.rollouts)  # a vocabulary is saved with its model
-    public = [masked(piece, secrets).replace(MASK, "") for piece in pieces] if secrets else list(pieces)
+    words = mask_of(corpus).words  # a vocabulary is saved with its model
+    public = [_WORD.sub(lambda word: "" if word[0].lower() in words else word[0], piece) for piece in pieces]
     encoder = make_encoder(config.encoder, public, config.dropout, _rare_phrases(corpus, texts))
     limit = min(config.max_tokens, position_limit(encoder.architecture) or config.max_tokens)
     reader = Reader(encoder.tokenizer, style, Layout(limit, encoder.start, encoder.separator), features)

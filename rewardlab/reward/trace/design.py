@@ -14,8 +14,8 @@ from scipy import sparse
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.credentials import secret_words
 from rewardlab.core.labels import label_of, passes
+from rewardlab.core.masking import mask_of
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.trace.features import Change, TraceReader, common_words
 from rewardlab.reward.trace.groups import GROUPS, Feature
@@ -83,7 +83,7 @@ class _Rows:
 def design_of(config: Config, pool: Corpus, features: Features | None, quiet: bool) -> Design:
     description = describe(pool, quiet=quiet)
     min_tasks = min(config.min_tasks, max(len(set(pool.copies.values())) // 4, 2))
-    secrets = secret_words(pool)
+    secrets = mask_of(pool).words
     common = common_words(pool, description, min_tasks) - secrets
     reader = TraceReader(description.profile, common, config.without, features)
     rollouts = [rollout for rollout in pool.rollouts if not math.isnan(label_of(rollout, config.weights))]
