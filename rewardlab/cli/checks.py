@@ -3,7 +3,7 @@
 import argparse
 import math
 import operator
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.storage.reading import read_json
 from rewardlab.storage.writing import own_output
 
+MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
 _BOUNDS = {"min": (operator.ge, "at least"), "max": (operator.le, "at most")}
 
 
@@ -24,21 +25,25 @@ class _Row(NamedTuple):
 
 def check(options: argparse.Namespace) -> int:
     """Prints a Markdown table. A figure that is undefined misses its bound."""
+    bounds = {(kind, name): bound for kind in _BOUNDS for name, bound in map(_parsed, getattr(options, kind))}
     rows: list[_Row] = []
     remarks = []
-    if options.min or options.max or not options.against:
-        verdict = _verdict_of(options.run)
-        rows += _bounded(options, verdict["figures"])
-        remarks.append(verdict["scope"])
-        if not rows:
-            figures = ", ".join(verdict["figures"])
-            raise InputError(
-                f"Give a bound, such as --min ranking=0.8, or --against RUN. The figures are: {figures}."
-            )
+    figures: dict[str, float | None] = {}
     if options.against:
-        row, summary = _against(options.against, options.run)
+        row, figures, summary = _against(options.against, options.run, options.pass_at)
         rows.append(row)
         remarks.append(summary)
+        bounds = {("min", name): MIN_COVERAGE for name in ("compared", "graded")} | bounds
+    if not bounds or any(name not in figures for _, name in bounds):
+        verdict = _verdict_of(options.run)
+        figures = verdict["figures"] | figures
+        remarks.append(verdict["scope"])
+    if not bounds:
+        raise InputError(
+            "Give a bound, such as --min ranking=0.8, or --against RUN. The figures are: "
+            f"{', '.join(figures)}."
+        )
+    rows += [_bounded(kind, name, bound, figures) for (kind, name), bound in bounds.items()]
     lines = [
         f"| {figure} | {value} | {bound} | {'pass' if passes else '**FAIL**'} |"
         for figure, value, bound, passes in rows
@@ -58,33 +63,35 @@ def _verdict_of(run: Path) -> Any:
     return read_json(path)
 
 
-def _bounded(options: argparse.Namespace, figures: dict[str, float | None]) -> Iterator[_Row]:
-    for kind, (holds, words) in _BOUNDS.items():
-        for text in getattr(options, kind):
-            name, _, written = text.rpartition("=")
-            try:
-                bound = float(written)
-            except ValueError:
-                bound = math.nan
-            if not name or not math.isfinite(bound):
-                raise InputError(f"--{kind} takes NAME=VALUE, such as ranking=0.8, not {text!r}.")
-            if name not in figures:
-                raise unknown("figure", name, figures)
-            value = figures[name]
-            shown = "undefined" if value is None else f"{value:.4g}"
-            yield _Row(
-                name.replace("|", "\\|"),
-                shown,
-                f"{words} {bound:g}",
-                value is not None and holds(value, bound),
-            )
+def _parsed(text: str) -> tuple[str, float]:
+    name, _, written = text.rpartition("=")
+    try:
+        bound = float(written)
+    except ValueError:
+        bound = math.nan
+    if not name or not math.isfinite(bound):
+        raise InputError(f"--min and --max take NAME=VALUE, such as ranking=0.8, not {text!r}.")
+    return name, bound
 
 
-def _against(earlier: Path, later: Path) -> tuple[_Row, str]:
+def _bounded(kind: str, name: str, bound: float, figures: dict[str, float | None]) -> _Row:
+    if name not in figures:
+        raise unknown("figure", name, figures)
+    holds, words = _BOUNDS[kind]
+    value = figures[name]
+    shown = "undefined" if value is None else f"{value:.4g}"
+    return _Row(
+        name.replace("|", "\\|"), shown, f"{words} {bound:g}", value is not None and holds(value, bound)
+    )
+
+
+def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[_Row, dict[str, float | None], str]:
     """Each may be a run, a folder of scores, or logs. A drop is clear if its whole interval lies below 0."""
     from rewardlab.core.corpus import Corpus
+    from rewardlab.core.labels import passes
     from rewardlab.core.scorers import score
     from rewardlab.core.scores import Scores
+    from rewardlab.core.tasks import repeats_under_own_ids
     from rewardlab.diagnosis.versions import versus
     from rewardlab.formats.load import load_corpus
 
@@ -92,15 +99,33 @@ def _against(earlier: Path, later: Path) -> tuple[_Row, str]:
         is_stored = (path / "scores.json").is_file() or (path / "scores" / "scores.json").is_file()
         return Scores.load(path) if is_stored else score(lambda rollout: 0, load_corpus(path))
 
-    versions = {"the earlier run": opened(earlier), "this run": opened(later)}
-    rollouts = (
+    old, new = versions = opened(earlier), opened(later)
+    names = "the earlier run", "this run"
+    rollouts = [
         replace(rollout, rollout_id=f"{name}/{rollout.rollout_id}", source=name)
-        for name, scores in versions.items()
+        for name, scores in zip(names, versions, strict=True)
         for rollout in scores.corpus.rollouts
+        if not rollout.is_reference
+    ]
+    stated = {"join_tasks": repeats_under_own_ids(rollouts)} | (
+        {} if pass_at is None else {"pass_at": pass_at}
     )
-    now = versions["this run"]
-    both = Corpus.from_rollouts(rollouts, origin=now.corpus.origin)
-    compared = versus(score(lambda rollout: 0, both, label=now.label or None), *versions)
-    change = f"{compared.gain:+.3f} ({compared.low:+.3f} to {compared.high:+.3f})"
-    summary = "\n".join(f"- {name}: {text}" for name, text in compared.summary().items())
-    return _Row("change in pass rate", change, "no clear drop", not compared.high < 0), summary
+    both = Corpus.from_rollouts(rollouts, origin=new.corpus.origin).stating(stated)
+    label = new.label or old.label
+    compared = versus(score(lambda rollout: 0, both, label=label or None), *names)
+
+    passed = passes(both, label)
+    graded = Counter(rollout.source for rollout in rollouts if rollout.key in passed)
+    runs = Counter(rollout.source for rollout in rollouts)
+    runs.update(
+        {name: scores.corpus.origin.get("unstarted", 0) for name, scores in zip(names, versions, strict=True)}
+    )
+    figures: dict[str, float | None] = {
+        "compared": compared.tasks / (compared.tasks + len(compared.missing) + len(compared.ungraded)),
+        "graded": graded[names[1]] / runs[names[1]],
+    }
+    lines = compared.summary() | {
+        "runs graded": "; ".join(f"{graded[name]:,} of {runs[name]:,} in {name}" for name in names)
+    }
+    summary = "\n".join(f"- {name}: {text}" for name, text in lines.items())
+    return _Row("change in pass rate", compared.points, "no clear drop", compared.high >= 0), figures, summary

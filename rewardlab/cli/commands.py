@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--against", type=Path, metavar="RUN", help="an earlier run: fail on a clear drop in passes"
     )
+    check.add_argument("--pass-at", type=float, help="the outcome from which a run counts as passed")
     check.set_defaults(command=checks.check)
 
     run = commands.add_parser("run", help="run notebooks with checked parameters")

@@ -215,6 +215,7 @@ class Associations:
 
     def table(self, columns: Sequence[int], rows: Flags) -> pd.DataFrame:
         sources = pd.Series([rollout.source for rollout in self.rollouts])[rows]
+        widest = np.ptp(self.regression.outcome)  # no difference in outcome can be larger
         table = []
         for column, effect, reach, _, is_within in zip(columns, *self.effects(columns, rows), strict=True):
             habit = self.habits[column]
@@ -224,9 +225,9 @@ class Associations:
                 {
                     "finding": habit.sentence,
                     "tasks": len(set(self.regression.task[shows])),
-                    "effect": effect,
-                    "low": effect - reach,
-                    "high": effect + reach,
+                    "effect": np.clip(effect, -widest, widest),
+                    "low": np.clip(effect - reach, -widest, widest),
+                    "high": np.clip(effect + reach, -widest, widest),
                     "rollouts": int(shows.sum()),
                     "share": (shows & self.failed).sum() / max((rows & self.failed).sum(), 1),
                     "cost": -effect * shows.sum(),

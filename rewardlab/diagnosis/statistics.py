@@ -199,14 +199,3 @@ def share_with_interval(has: Flags, group: Ints, z: float = 1.96) -> tuple[float
     reach = z * np.sqrt(share * (1 - share) / size + (z / (2 * size)) ** 2)
     scale = 1 + z * z / size
     return share, min(max((middle - reach) / scale, 0), share), max(min((middle + reach) / scale, 1), share)
-
-
-def mean_with_interval(values: Floats, group: Ints) -> tuple[float, float, float]:
-    """Of one value for each task, with Student's interval. Equal values do not make it vanish."""
-    mean = float(values.mean())
-    groups = len(set(group))
-    if groups < 2:
-        return mean, np.nan, np.nan
-    error = np.sqrt((np.bincount(group, values - mean) ** 2).sum() * groups / (groups - 1)) / len(values)
-    reach = float(special.stdtrit(groups - 1, 0.975) * (error or abs(mean) / groups))
-    return mean, mean - reach, mean + reach

@@ -1,19 +1,22 @@
 """Is the new version better, and why? Two versions are compared on the tasks that both attempted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.stats import false_discovery_control
 
-from rewardlab.core.corpus import Rollout
 from rewardlab.core.html import render
-from rewardlab.diagnosis.attempts import Data, attempts_of, corpus_of
+from rewardlab.diagnosis.associations import MOST_OF
+from rewardlab.diagnosis.attempts import Data, Key, attempts_of, corpus_of
 from rewardlab.diagnosis.blaming import Blame
+from rewardlab.diagnosis.permutation import Change, Counts, change_between
 from rewardlab.diagnosis.questions import Questions
-from rewardlab.diagnosis.statistics import codes, mean_with_interval
 from rewardlab.errors import InputError, listing, unknown
 
+FALSE_DISCOVERIES = 0.05  # among the causes and habits that are said to have moved
 _SHOWN = 5  # causes and habits in a summary
 
 
@@ -22,13 +25,16 @@ class Versus:
     """`gain` is the second version's pass rate less the first's, from `low` to `high` at 95%.
 
     A task is `fixed` if most of its attempts failed and now most pass, and `broken` the other way round.
-    `causes` and `habits` have the share of each version's runs, `before` and `after`, and its `change`.
+    `causes` and `habits` have the share of each version's runs, `before` and `after`, its `change`, and
+    whether that is `clear`.
     """
 
     first: str
     second: str
     tasks: int
-    unpaired: int  # tasks that only one of them attempted, which are left out
+    unpaired: int  # tasks on which only one of them was graded, which are left out
+    missing: list[str]  # of those, the ones that the second did not attempt
+    ungraded: list[str]  # and those that it attempted without an outcome
     before: float
     after: float
     gain: float
@@ -45,19 +51,25 @@ class Versus:
             answer = "better than"
         elif self.high < 0:
             answer = "worse than"
-        left_out = f" {self.unpaired:,} that only one attempted are left out." if self.unpaired else ""
+        added = self.unpaired - len(self.missing) - len(self.ungraded)
         lines = {
             "answer": f"{self.second} is {answer} {self.first}.",
-            "pass rate": f"{self.before:.1%} to {self.after:.1%}: {self.gain:+.1%} ({self.low:+.1%} to "
-            f"{self.high:+.1%}) on {self.tasks:,} tasks.{left_out}",
+            "pass rate": f"{self.before:.1%} to {self.after:.1%}: {self.points}",
+            "tasks": f"{self.tasks:,} compared; {len(self.missing):,} missing and {len(self.ungraded):,} "
+            f"ungraded in {self.second}; {added:,} graded only there",
             "fixed": f"{len(self.fixed):,} tasks: {listing(self.fixed, 5)}",
             "broken": f"{len(self.broken):,} tasks: {listing(self.broken, 5)}",
         }
         for what, table in (("cause", self.causes), ("habit", self.habits)):
-            moved = table[(table["low"] > 0) | (table["high"] < 0)].head(_SHOWN)
+            moved = table[table["clear"]].head(_SHOWN)
             for number, (name, before, after) in enumerate(moved[[what, "before", "after"]].to_numpy(), 1):
                 lines[f"{what} {number}"] = f"{name}: from {before:.1%} of runs to {after:.1%}"
         return lines
+
+    @property
+    def points(self) -> str:
+        """The gain and its interval, in percentage points."""
+        return f"{100 * self.gain:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}: {text}" for name, text in self.summary().items())
@@ -69,8 +81,7 @@ class Versus:
 def versus(
     data: Data, first: object, second: object, *, by: str = "source", behaviours: Questions = None
 ) -> Versus:
-    """Compare two versions of an agent, task by task.
-
+    """Compare two versions of an agent, task by task, by a permutation test within tasks.
     Parameters
     ----------
     data : A corpus or scores that hold both versions.
@@ -108,60 +119,79 @@ def versus(
             f"{names[0]} and {names[1]} have no task in common, so they cannot be paired. Give both the same "
             f'task ids, or compare their habits with rl.findings(data, by="{by}").'
         )
-    group = codes([corpus.grouping.of[task] for task in tasks])
+    paired = {
+        r.key: (side, place)
+        for side, runs in enumerate((old, new))
+        for place, task in enumerate(tasks)
+        for r in runs[task]
+    }
 
-    def rates(has: Callable[[Rollout], object]) -> tuple[np.ndarray, np.ndarray]:
-        before, after = (
-            np.array([sum(bool(has(r)) for r in version[task]) / len(version[task]) for task in tasks])
-            for version in (old, new)
-        )
-        return before, after
+    def counted(keys: Iterable[Key]) -> np.ndarray:
+        """How many of these runs each version has at each task."""
+        counts = np.zeros((2, len(tasks)), dtype=np.int64)
+        for key in filter(paired.__contains__, keys):
+            counts[paired[key]] += 1
+        return counts
 
-    def moved(what: str, showing: Mapping[str, Sequence[Rollout]]) -> pd.DataFrame:
-        rows = []
-        for name, rollouts in showing.items():
-            keys = {rollout.key for rollout in rollouts}
-            before, after = rates(lambda rollout, keys=keys: rollout.key in keys)  # type: ignore[misc]
-            rows.append((name, before.mean(), after.mean(), *mean_with_interval(after - before, group)))
-        table = pd.DataFrame(rows, columns=[what, "before", "after", "change", "low", "high"])
-        return table.sort_values("change", key=lambda change: -change.abs(), kind="stable", ignore_index=True)
+    sizes = counted(paired)
 
-    blame = Blame(data, behaviours)
-    paired = [rollout for version in (old, new) for task in tasks for rollout in version[task]]
-    before, after = rates(lambda rollout: attempts.passed[rollout.key])
+    def change_in(keys: Iterable[Key]) -> Change:
+        return change_between(*map(Counts, counted(keys), sizes))
+
+    passing = [key for key in paired if attempts.passed[key]]
+    before, after = counted(passing) / sizes
+    rate = change_in(passing)
+    attempted = attempts.by_task(r for r in corpus.rollouts if version_of[r.key] == names[1])
+    causes, habits = _moved(Blame(data, behaviours), paired, change_in)
     return Versus(
         *names,
-        len(tasks),
-        len(old.keys() ^ new.keys()),
-        float(before.mean()),
-        float(after.mean()),
-        *mean_with_interval(after - before, group),
+        tasks=len(tasks),
+        unpaired=len(old.keys() ^ new.keys()),
+        missing=[task for task in old if task not in attempted],
+        ungraded=[task for task in old if task in attempted and task not in new],
+        before=rate.before,
+        after=rate.after,
+        gain=rate.change,
+        low=rate.low,
+        high=rate.high,
         fixed=[task for task, a, b in zip(tasks, before, after, strict=True) if a < 0.5 < b],
         broken=[task for task, a, b in zip(tasks, before, after, strict=True) if b < 0.5 < a],
-        causes=moved("cause", _by_cause(blame, paired)),
-        habits=moved("habit", _by_habit(blame, version_of, names)),
+        causes=causes,
+        habits=habits,
     )
 
 
-def _by_cause(blame: Blame, rollouts: Sequence[Rollout]) -> dict[str, list[Rollout]]:
-    by_cause: dict[str, list[Rollout]] = {}
-    for rollout in rollouts:
-        if blamed := blame.of(rollout):
-            by_cause.setdefault(blamed.cause, []).append(rollout)
-    return by_cause
-
-
-def _by_habit(
-    blame: Blame, version_of: Mapping[tuple[str, str], str], names: Sequence[str]
-) -> dict[str, list[Rollout]]:
-    """The findings, and the faults whose rates differ clearly between the versions."""
+def _moved(
+    blame: Blame, runs: Collection[Key], change_in: Callable[[Iterable[Key]], Change]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The causes; and the findings, with the other faults that moved. All are tested as one family."""
+    causes: dict[str, set[Key]] = defaultdict(set)
+    for key in runs:
+        if blamed := blame.of(blame.attempts.by_key[key]):
+            causes[blamed.cause].add(key)
     associations = blame.associations
     assert associations is not None
-    groups = [
-        np.array([version_of.get(rollout.key) == name for rollout in associations.rollouts]) for name in names
-    ]
-    habits = [
-        associations.habits[column]
-        for column in (*associations.reported, *associations.changed_faults(groups))
-    ]
-    return {habit.sentence: [associations.rollouts[index] for index in habit.turns] for habit in habits}
+    habits = {
+        habit.sentence: {key for index in habit.turns if (key := associations.rollouts[index].key) in runs}
+        for column, habit in enumerate(associations.habits)
+        if habit.is_fault or column in associations.reported
+    }
+    showing = [*causes.items(), *habits.items()]
+    table = pd.DataFrame([change_in(keys) for _, keys in showing], columns=Change._fields, dtype=float)
+    table.insert(0, "name", [name for name, _ in showing])
+    table["clear"] = false_discovery_control(table.pop("p")) < FALSE_DISCOVERIES
+    by_cause, by_habit = (
+        part.sort_values("change", key=lambda change: -change.abs(), kind="stable")
+        for part in (table[: len(causes)], table[len(causes) :])
+    )
+    kept = [associations.habits[column].sentence for column in associations.reported]
+    for name in by_habit["name"][by_habit["clear"]]:
+        # The narrower forms of a fault move with it.
+        if all(
+            len(habits[name] & habits[other]) < MOST_OF * len(habits[name] | habits[other]) for other in kept
+        ):
+            kept.append(name)
+    return (
+        by_cause.rename(columns={"name": "cause"}).reset_index(drop=True),
+        by_habit[by_habit["name"].isin(kept)].rename(columns={"name": "habit"}).reset_index(drop=True),
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from rewardlab.diagnosis.statistics import Regression, mean_with_interval, share_with_interval
+from rewardlab.diagnosis.statistics import Regression, share_with_interval
 from tests.helpers import rollout
 
 
@@ -59,9 +59,3 @@ def test_copies_of_a_run_do_not_narrow_a_share():
     has = np.arange(200) < 50
     copied = share_with_interval(np.repeat(has, 5), np.repeat(np.arange(200), 5))
     assert copied == pytest.approx(share_with_interval(has, np.arange(200)))
-
-
-def test_a_mean_has_students_interval():
-    values = np.array([0.5, -0.25, 1, 0, 0.25])
-    student = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean_with_interval(values, np.arange(5)) == pytest.approx((0.3, *student))
