@@ -2,12 +2,16 @@
 
 import shutil
 from collections import Counter
+from random import Random
 
+import pandas as pd
 import pytest
 
 import rewardlab as rl
+from rewardlab.cli.commands import main
 from rewardlab.formats.joins import transcript_hash
-from tests.helpers import ROOT, cross_fitted, logged, refund, refunds, write_lines
+from rewardlab.storage.writing import locked
+from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, write_lines
 
 # Tasks
 
@@ -187,3 +191,105 @@ def test_a_label_that_was_given_to_a_run_up_to_its_grade_still_applies():
     cut = corpus.rollouts[0].until(1)
     row = {"dialogue_id": "t0", "rollout_id": "0", "turn": 1, "label": -1, "transcript": transcript_hash(cut)}
     assert rl.load_corpus([with_last_error(0, False)], labels=[row]).rollouts[0].turns[1].label == -1
+
+
+# Outcomes, judges and stored results
+
+
+def rated(**reading):
+    ratings = [(1, 1)] * 20 + [(2, 2), (5, 4)]
+    return rl.load_corpus(
+        [logged(task, [], rating=one) for task, own in enumerate(ratings) for one in own], **reading
+    )
+
+
+@pytest.mark.parametrize("table", [rl.task_report, rl.blame, rl.causes])
+def test_an_outcome_of_unknown_scale_needs_a_bar(table):
+    with pytest.raises(rl.InputError, match=r"rating goes from 1 to 5.*pass_at"):
+        table(rated())
+
+
+def test_with_a_bar_low_ratings_are_not_solved_and_without_one_no_page_says_so(tmp_path):
+    assert rl.task_report(rated(pass_at=4))["status"].tolist() == ["never solved"] * 21 + ["solved"]
+    assert '"solved"' not in rl.explore(rated()).save_html(tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("form", ["flags", "empty cells", "categories", "function"])
+def test_a_run_that_no_judge_saw_counts_neither_way(form):
+    corpus, coin = rl.load_corpus(refunds(40)), Random(0)
+    flips = {one.key: coin.random() < 0.5 for one in corpus.rollouts if not one.metrics["success"]}
+    table = pd.DataFrame(
+        [(*one.key, flips.get(one.key)) for one in corpus.rollouts], columns=["task_id", "rollout_id", "coin"]
+    )
+    behaviours = {
+        "flags": table.dropna(),
+        "empty cells": table,
+        "categories": table.dropna().assign(
+            category=lambda rows: rows["coin"].map({True: "coin", False: "tails"})
+        ),
+        "function": {"coin": lambda one: flips.get(one.key)},
+    }
+    row = figure(rl.findings(corpus, behaviours=behaviours[form]), finding="coin")
+    assert not row["clear"]
+    assert row["share"] == sum(flips.values()) / 80
+
+
+def test_a_judge_of_half_the_tasks_still_finds_a_real_habit():
+    corpus = rl.load_corpus(refunds(40))
+    rows = [
+        {"task_id": one.dialogue_id, "rollout_id": one.rollout_id, "wrong": not one.metrics["success"]}
+        for one in corpus.rollouts[:80]
+    ]
+    assert figure(rl.findings(corpus, behaviours=rows), finding="wrong")[
+        ["effect", "share", "clear"]
+    ].tolist() == [pytest.approx(-1), 1, True]
+
+
+def test_no_difference_in_pass_rate_lies_beyond_one():
+    found = rl.findings(rl.load_corpus([*refunds(12), refund(0, False, success=True)]))
+    assert found["low"].min() == -1
+
+
+def test_a_new_reading_of_failures_does_not_return_the_old_model(tmp_path):
+    rl.train(rl.load_corpus(refunds()), out=tmp_path, quiet=True)
+    with pytest.raises(rl.InputError, match="other settings or data"):
+        rl.train(rl.load_corpus(refunds(), failed=lambda call: call.name == "get"), out=tmp_path, quiet=True)
+
+
+def test_a_saved_corpus_and_a_run_remember_how_they_were_read(tmp_path):
+    tools = [{"name": "get", "annotations": {"readOnlyHint": False}}]
+    corpus = rl.load_corpus(
+        [one | {"approved": not one["success"], "tools": tools} for one in refunds()], label="approved"
+    )
+    rl.save_corpus(corpus, tmp_path / "saved.jsonl")
+    rl.train(corpus, out=tmp_path / "run", quiet=True)
+    for again in map(rl.load_corpus, (tmp_path / "saved.jsonl", tmp_path / "run")):
+        assert rl.blame(again).equals(rl.blame(corpus))
+        assert set(rl.step_table(again)["effect"]) == {"write", "reply"}
+
+
+def test_a_folder_that_is_being_scored_into_is_refused(trace_model, tmp_path, capsys):
+    trace_model.save(tmp_path / "model")
+    command = [
+        "score",
+        str(tmp_path / "model"),
+        str(write_lines(tmp_path / "a.jsonl", refunds(3))),
+        "--out",
+        str(tmp_path / "out"),
+    ]
+    with locked(tmp_path / "out", "scoring"):
+        assert main(command) == 2
+    assert "Another process" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_learnable", [True, False])
+def test_scoring_leads_with_the_verdict_from_training(is_learnable, tmp_path, capsys):
+    coin = Random(0)
+    records = [one if is_learnable else one | {"success": coin.random() < 0.5} for one in refunds()]
+    rl.train(rl.load_corpus(records), quiet=True).save(tmp_path / "model")
+    logs = write_lines(tmp_path / "new.jsonl", without_outcomes(refunds(5, 100)))
+    assert main(["score", str(tmp_path / "model"), str(logs), "--out", str(tmp_path / "out")]) == 0
+    assert capsys.readouterr().out.startswith(
+        "This model is trusted." if is_learnable else "This model is not trusted."
+    )
+    assert ("is a guess" in (tmp_path / "out" / "report.html").read_text()) != is_learnable

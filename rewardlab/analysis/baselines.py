@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.grades import graders_of, without_grades
 from rewardlab.core.labels import source_means
+from rewardlab.core.ledger import rule_rewards
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Scores
 from rewardlab.core.slots import PLACEHOLDER, goal_domains
-from rewardlab.reward.neural.inputs import rule_rewards
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
 

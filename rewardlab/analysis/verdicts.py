@@ -16,7 +16,7 @@ from rewardlab.analysis.turn_credit import agreement, measure_credit
 from rewardlab.core.calibration import beats_chance, calibration_gap
 from rewardlab.core.grades import Grader, graders_of
 from rewardlab.core.html import render
-from rewardlab.core.labels import describe_label, is_outcome, pass_rule, passes
+from rewardlab.core.labels import describe_label, is_outcome, pass_rule, passes, went_well
 from rewardlab.core.scores import Scores
 from rewardlab.errors import listing
 
@@ -206,7 +206,7 @@ def _agreement(scores: Scores, others: Sequence[Scores], figures: dict[str, floa
 def is_trusted(scores: Scores) -> bool:
     """Whether the verdict trusts the ranking. Without outcomes to judge by, what training found stands."""
     if not can_be_judged(scores):
-        return scores.training.beats_chance
+        return scores.training.trusted
     if _readable_grades(scores):
         return False
     ranking = Ranking(judged([scores.renamed(_OWN)]))
@@ -220,7 +220,7 @@ def is_at_chance(scores: Scores) -> bool:
     if not can_be_judged(scores):
         return bool(scores.training.model_id) and not scores.training.beats_chance
     corpus = scores.corpus
-    passed = passes(scores.corpus, scores.label)
+    passed = went_well(scores.corpus, scores.label)
     rows = [
         (corpus.tasks[rollout.dialogue_id], rewards.sum(), passed[rollout.key])
         for rollout, rewards in scores.items()
@@ -239,7 +239,7 @@ def is_at_chance(scores: Scores) -> bool:
 
 def can_be_judged(scores: Scores) -> bool:
     """Whether enough tasks that training did not see have outcomes, and those differ."""
-    passed = passes(scores.corpus, scores.label) if scores.label else {}
+    passed = went_well(scores.corpus, scores.label) if scores.label else {}
     held = {key: did for key, did in passed.items() if scores.part_of(key[0]) == "test"}
     least = MIN_TASKS if scores.training.model_id else 1
     return len({task for task, _ in held}) >= least and len(set(held.values())) > 1

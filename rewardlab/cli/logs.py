@@ -13,7 +13,7 @@ from rewardlab.errors import InputError, listing
 
 if TYPE_CHECKING:
     from rewardlab.core.corpus import Corpus, Rollout
-
+    from rewardlab.reward.model import RewardModel
 _SHOWN_TURNS = 6
 _SHOWN_TOOLS = 30
 _SHOWN_RUNS = 5
@@ -59,7 +59,9 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
     if label:
         yield (
             "pass_at",
-            f"a pass has {pass_rule(corpus, label) or 'the best outcome of its task, as no bar is known'}",
+            f"a pass has {rule}"
+            if (rule := pass_rule(corpus, label))
+            else "not known; causes and pass rates need it",
         )
     grouping = corpus.grouping
     few = "; they have few wordings" if grouping.has_few_wordings else ""
@@ -79,7 +81,7 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
 
 
 def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
-    from rewardlab.core.labels import passes
+    from rewardlab.core.labels import went_well
     from rewardlab.reward.splits import has_lists, learnable
 
     if has_lists(corpus):
@@ -87,7 +89,7 @@ def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
         what = "tasks have attempts with different outcomes"
         (rough, dependable) = _ENOUGH["within"]
     else:
-        passed = list(passes(corpus, label).values())
+        passed = list(went_well(corpus, label).values())
         count = 2 * min(sum(passed), len(passed) - sum(passed))
         what = "tasks, at one attempt each, would give as many passes as failures"
         (rough, dependable) = _ENOUGH["across"]
@@ -131,6 +133,16 @@ def _transcript(rollout: "Rollout") -> str:
 
 def score(options: argparse.Namespace) -> None:
     from rewardlab import job
+    from rewardlab.storage.writing import locked
+
+    model = job.model_of(options.model, options.features or "")
+    corpus = _load(options)
+    with locked(options.out, "scoring"):
+        _require_free(options.out, model.id, corpus)
+        _score_into(options.out, model, corpus)
+
+
+def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
     from rewardlab.analysis.verdicts import can_be_judged, verdict
     from rewardlab.diagnosis.associations import findings
     from rewardlab.diagnosis.blaming import blame_table
@@ -140,10 +152,6 @@ def score(options: argparse.Namespace) -> None:
     from rewardlab.job.summaries import diagnosis_text
     from rewardlab.storage.writing import protect, write_csv, write_json
 
-    out = options.out
-    model = job.model_of(options.model, options.features or "")
-    corpus = _load(options)
-    _require_free(out, model.id, corpus)
     warnings = [f"Warning: {difference}" for difference in model.differences(corpus)]
     print(*(f"Note: {note}" for note in corpus.notes), *warnings, sep="\n", file=sys.stderr)
     scores = model.score(corpus)
@@ -154,21 +162,24 @@ def score(options: argparse.Namespace) -> None:
         "scope": "These logs have too few outcomes on tasks that training did not see.",
         "figures": {},
     }
-    write_json(out / "verdict.json", judged.as_json() if judged else unjudged)
+    write_json(
+        out / "verdict.json",
+        (judged.as_json() if judged else unjudged) | {"in_training": model.record.verdict},
+    )
 
-    page = Page([scores], judged=judged, notes=warnings)
+    page = Page([scores], judged=judged, notes=[model.standing, *warnings])
     blame = page.viewer.blame
     blamed = blame_table(blame, page.rollouts)
     runs = scores.rollouts.drop(columns=["is_reference", "label", *blamed.columns[2:]], errors="ignore")
     blamed = blamed.merge(runs).sort_values(["pass_probability", "total_reward"], kind="stable")
     page.order = LIKELY_FAILED if LIKELY_FAILED in page.catalogue.orders else WIDEST_GAP
     paths = (
-        write_csv(blamed, out / "blame.csv"),
+        write_csv(blamed.assign(model_trusted=scores.training.trusted), out / "blame.csv"),
         page.save(out / "report.html", page.catalogue.orders[page.order]),
     )
 
     habits = findings(scores) if blame.attempts.judged else None
-    print(scores, diagnosis_text(scores, cause_table(blame, page.rollouts), habits), sep="\n")
+    print(model.standing, scores, diagnosis_text(scores, cause_table(blame, page.rollouts), habits), sep="\n")
     if scores.pass_probability:
         print("The least likely to pass:")
         for row in runs.nsmallest(_SHOWN_RUNS, "pass_probability").itertuples():

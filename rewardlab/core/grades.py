@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.labels import Weights, default_label, label_of, passes
+from rewardlab.core.labels import Weights, default_label, label_of, went_well
 from rewardlab.core.turns import Call
 from rewardlab.storage.reading import digest
 
@@ -102,7 +102,7 @@ def _grades(rollout: Rollout, grader: Grader) -> Iterator[_Message]:
 
 
 def _graders(corpus: Corpus, label: Weights) -> Iterator[Grader]:
-    passed = passes(corpus, label)
+    passed = went_well(corpus, label)
     judged = {rollout.key: rollout for rollout in corpus.rollouts if rollout.key in passed}
     outcomes = {key: label_of(rollout, label) for key, rollout in judged.items()}
     heard = Counter(speaker for rollout in judged.values() for speaker in dict(_messages(rollout)))

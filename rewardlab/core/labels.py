@@ -20,7 +20,6 @@ _OUTCOMES = (
     "solved won win ok accepted label correctness accuracy acc exact_match match rating feedback f1 bleu"
 ).split()
 _ABOVE_HALF = math.nextafter(0.5, 1)
-_MOSTLY = 0.8  # of a metric's values must lie within ±1 for it to be read as a share
 _QUALIFIERS = re.compile(r"^((is|was|task|tests?|all|final|overall|total|eval|judge|user|logged|episode)_?)+")
 
 
@@ -137,21 +136,31 @@ def pass_rule(corpus: Corpus, weights: Weights) -> PassRule | None:
         sign = math.copysign(1, weights.get(metric, 1))
         if values and set(values) <= {0, 1}:
             return PassRule(metric, sign, max(sign, 0))
-        is_share = sum(abs(value) <= 1 for value in values) > _MOSTLY * len(values)
+        is_share = bool(values) and all(abs(value) <= 1 for value in values)
         if is_share and sign > 0 and (is_outcome(metric) or metric in corpus.origin.get("outcomes", ())):
             return PassRule(metric, sign, _ABOVE_HALF)
     return None
 
 
 def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
-    """Whether each rollout with an outcome went well.
+    """Whether each rollout with an outcome passed.
 
-    Without a `pass_rule`, the best attempts at each task did, or with one attempt at each, those above the
-    middle of the range. A score of 0 is then never a pass, unless scores can be lower.
+    Empty without a `pass_rule`: 2 of 5 stars may be the best.
     """
-    if rule := pass_rule(corpus, weights):
-        judged = (rollout for rollout in corpus.rollouts if rule.metric in rollout.metrics)
-        return {r.key: rule.sign * r.metrics[rule.metric] >= rule.least for r in judged}
+    if not (rule := pass_rule(corpus, weights)):
+        return {}
+    judged = (rollout for rollout in corpus.rollouts if rule.metric in rollout.metrics)
+    return {r.key: rule.sign * r.metrics[rule.metric] >= rule.least for r in judged}
+
+
+def went_well(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+    """The passes, for uses that only need better and worse runs, and call none a pass.
+
+    Without a `pass_rule`, the best attempts at each task went well, or with one attempt at each, those above
+    the middle of the range. A score of 0 then never did, unless scores can be lower.
+    """
+    if passed := passes(corpus, weights):
+        return passed
     labels = {r.key: label for r in corpus.rollouts if not math.isnan(label := label_of(r, weights))}
     lowest = min(labels.values(), default=0)
     highest = max(labels.values(), default=0)
@@ -164,7 +173,7 @@ def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
 
 
 def successful(corpus: Corpus, weights: Weights) -> list[Rollout]:
-    passed = passes(corpus, weights)
+    passed = went_well(corpus, weights)
     return [rollout for rollout in corpus.rollouts if passed.get(rollout.key)]
 
 

@@ -33,6 +33,7 @@ class Provenance:
     fold_source_means: Sequence[Mapping[str, float]] = ()  # each without that fold's tasks
     difficulty: Mapping[str, float] = field(default_factory=dict)  # task id: what its request alone predicts
     beats_chance: bool = False  # whether the model told passes from failures on tasks that it did not see
+    trusted: bool = False  # by the verdict on the tasks that training held out
     hidden: Sequence[str] = ()  # the speakers whose grades the scorer did not read
 
 

@@ -69,7 +69,7 @@ class Associations:
         self.attempts = attempts
         self.own = users_own
         self.rollouts = attempts.judged
-        self.failed = np.array([not attempts.passed[rollout.key] for rollout in self.rollouts])
+        self.failed = np.array([not attempts.went_well[rollout.key] for rollout in self.rollouts])
         self.every = np.ones(len(self.rollouts), dtype=bool)
         tasks = [attempts.task_of[rollout.dialogue_id] for rollout in self.rollouts]
         groups = [attempts.corpus.grouping.of[rollout.dialogue_id] for rollout in self.rollouts]
@@ -130,11 +130,30 @@ class Associations:
         shows[list(self.habits[column].turns)] = True
         return shows
 
+    def judged(self, column: int) -> Flags:
+        """The rollouts of which a habit is known. A judge may have been asked about only some."""
+        keys = self.habits[column].behaviour.judged
+        return self.every if keys is None else np.array([rollout.key in keys for rollout in self.rollouts])
+
     def effects(self, columns: Sequence[int], rows: Flags, *, beyond_length: bool = False) -> Effects:
-        is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
-        return self.regression.effects(
-            self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
-        )
+        def measured(columns: Sequence[int], rows: Flags) -> Effects:
+            is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
+            return self.regression.effects(
+                self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
+            )
+
+        effects = measured(columns, rows)
+        for place, column in enumerate(columns):
+            if self.habits[column].behaviour.judged is not None:
+                known = rows & self.judged(column)
+                alone = (
+                    [values[0] for values in measured([column], known)]
+                    if known.any()
+                    else [np.nan, np.nan, 0, False]
+                )
+                for values, value in zip(effects, alone, strict=True):
+                    values[place] = value
+        return effects
 
     @cached_property
     def overall(self) -> Effects:
@@ -229,7 +248,8 @@ class Associations:
                     "low": np.clip(effect - reach, -widest, widest),
                     "high": np.clip(effect + reach, -widest, widest),
                     "rollouts": int(shows.sum()),
-                    "share": (shows & self.failed).sum() / max((rows & self.failed).sum(), 1),
+                    "share": (shows & self.failed).sum()
+                    / max((rows & self.judged(column) & self.failed).sum(), 1),
                     "cost": -effect * shows.sum(),
                     "basis": WITHIN if is_within else ACROSS,
                     "clear": column in self.clear,
@@ -254,10 +274,7 @@ class Associations:
         columns = [*self.reported, *self.changed_faults(list(groups.values()))]
         tables = []
         for value, rows in groups.items():
-            rates = [
-                share_with_interval(self.showing(column)[rows], self.regression.group[rows])
-                for column in columns
-            ]
+            rates = [self._rate(column, rows & self.judged(column)) for column in columns]
             rates_table = pd.DataFrame(rates, columns=["rate", "rate_low", "rate_high"])
             table = self.table(columns, rows)
             group = pd.DataFrame(
@@ -265,6 +282,11 @@ class Associations:
             )
             tables.append(pd.concat([group, rates_table, table.drop(columns="finding")], axis=1))
         return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
+
+    def _rate(self, column: int, rows: Flags) -> tuple[float, float, float]:
+        if not rows.any():
+            return np.nan, np.nan, np.nan
+        return share_with_interval(self.showing(column)[rows], self.regression.group[rows])
 
     def changed_faults(self, groups: Sequence[Flags]) -> list[int]:
         """Faults whose rates differ clearly between groups, even if they do not yet go with failure."""

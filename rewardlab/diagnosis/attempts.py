@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.grades import Grader, graders_of, ungraded
-from rewardlab.core.labels import Weights, default_label, passes
+from rewardlab.core.labels import Weights, default_label, main_metric, passes, went_well
 from rewardlab.core.masking import masked
 from rewardlab.core.scores import Scores
 from rewardlab.errors import InputError
@@ -27,6 +27,7 @@ class Attempts:
         self.task_of = corpus.tasks
         self.label = label
         self.passed = passes(corpus, label) if label else {}
+        self.went_well = went_well(corpus, label) if label else {}
         self.cache: dict[object, object] = {}
 
     @cached_property
@@ -40,7 +41,7 @@ class Attempts:
     @cached_property
     def judged(self) -> list[Rollout]:
         """The system's own attempts that have an outcome."""
-        return [r for r in self.corpus.rollouts if r.key in self.passed and not r.is_reference]
+        return [r for r in self.corpus.rollouts if r.key in self.went_well and not r.is_reference]
 
     def by_task(self, rollouts: Iterable[Rollout]) -> dict[str, list[Rollout]]:
         tasks: dict[str, list[Rollout]] = defaultdict(list)
@@ -86,6 +87,17 @@ class Attempts:
     def require_outcomes(self, what: str) -> None:
         if not self.judged:
             raise InputError(f"{what} need outcomes, and no rollout has one. Pass outcomes= to load_corpus.")
+
+    def require_bar(self) -> None:
+        """Whatever calls a run passed or failed needs to know the outcome's scale."""
+        if self.judged and not self.passed:
+            metric = main_metric(self.label)
+            values = [rollout.metrics[metric] for rollout in self.judged]
+            raise InputError(
+                f"{metric} goes from {min(values):g} to {max(values):g}, so it is not known which "
+                "runs passed. Give load_corpus the value from which they did: pass_at=NUMBER (in a "
+                f"command, --pass-at NUMBER, or -p reading '{{pass_at: NUMBER}}')."
+            )
 
 
 def corpus_of(data: Data) -> Corpus:

@@ -262,6 +262,7 @@ def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     >>> rl.blame(rl.Corpus.from_rollouts([attempt(25), attempt(52)])).loc[0, "reason"]
     '`refund` has `amount` 52; the passing attempt has 25'
     """
+    attempts_of(data).require_bar()
     return blame_table(Blame(data, behaviours), corpus_of(data).rollouts)
 
 

@@ -1,7 +1,7 @@
 """The user's own behaviours: a function of a rollout, or a table such as a language-model judge writes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,13 +13,15 @@ from rewardlab.core.functions import function, function_name
 from rewardlab.errors import InputError, listing
 from rewardlab.formats.fields import standardize
 from rewardlab.formats.joins import RolloutIndex, read_table
-from rewardlab.formats.records import SUFFIXES
-from rewardlab.formats.values import as_number, as_text, is_empty, is_number
+from rewardlab.formats.records import SUFFIXES, Record
+from rewardlab.formats.values import as_number, as_text
 from rewardlab.steps.behaviours import Behaviour, Sighting, Subject
 from rewardlab.steps.profile import Profile
 from rewardlab.steps.step import Step
 
 Questions = Any  # a function, a table or its path; or a list of those; or a mapping of names to those
+
+Key = tuple[str, str]
 
 _CATEGORY_COLUMNS = ("behaviour", "behavior", "category", "finding", "label", "name")
 _ID_COLUMNS = ("dialogue_id", "rollout_id", "id", "turn", "step")
@@ -40,7 +42,9 @@ def own_behaviours(questions: Questions, corpus: Corpus) -> list[Behaviour]:
         if isinstance(question, str) and ":" in question and not question.lower().endswith(SUFFIXES):
             question = function(question)
         if callable(question):
-            behaviours.append(_of_function(name or function_name(question).replace("_", " "), question))
+            behaviours.append(
+                _of_function(name or function_name(question).replace("_", " "), question, corpus)
+            )
         elif isinstance(question, str | PathLike | pd.DataFrame | list):
             behaviours += _of_table(name, question, corpus)
         else:
@@ -50,37 +54,49 @@ def own_behaviours(questions: Questions, corpus: Corpus) -> list[Behaviour]:
     return behaviours
 
 
-def _behaviour(name: str, find: Callable[[Rollout], list[Sighting]]) -> Behaviour:
-    def look(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> list[Sighting]:
-        return find(rollout)
+def _behaviour(name: str, answers: Mapping[Key, Sequence[Sighting]], is_complete: bool) -> Behaviour:
+    """Unless the answers are complete, a rollout without one was not judged, and counts neither way."""
+
+    def look(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Sequence[Sighting]:
+        return answers.get(rollout.key, ())
 
     sentence = name.replace("{", "{{").replace("}", "}}")
-    return Behaviour(f"own: {name}", (f"{sentence}: {{value}}", sentence), look, is_fault=True, is_own=True)
+    judged = None if is_complete else frozenset(answers)
+    return Behaviour(f"own: {name}", (f"{sentence}: {{value}}", sentence), look, True, True, judged)
 
 
-def _of_function(name: str, question: Callable[[Rollout], Any]) -> Behaviour:
-    """It answers for the rollout or, in a list, for each turn: True, False, None or a category."""
+def _of_function(name: str, question: Callable[[Rollout], Any], corpus: Corpus) -> Behaviour:
+    """It answers for the rollout or, in a list, for each turn: True, False, None or a category.
 
-    def find(rollout: Rollout) -> list[Sighting]:
+    None means "not judged" if it ever says False, and otherwise no.
+    """
+    answered: dict[Key, list[Sighting]] = {}
+    says_no = False
+    for rollout in corpus.rollouts:
         answer = question(rollout)
         answers: dict[int | None, Any] = {None: answer}
         if isinstance(answer, list | tuple | np.ndarray) and len(answer) == len(rollout.turns):
             answers = dict(enumerate(answer))
+        given = {
+            turn: value
+            for turn, value in answers.items()
+            if value is not None and not (isinstance(value, float) and np.isnan(value))
+        }
         if not all(
-            isinstance(value, str | None) or (np.isscalar(value) and value in (0, 1))
-            for value in answers.values()
+            isinstance(value, str) or (np.isscalar(value) and value in (0, 1)) for value in given.values()
         ):
             raise InputError(
                 f"The behaviour {name!r} gave {answer!r:.80} for {rollout.key}. Return True, False or a "
                 f"category, or a list of those for its {len(rollout.turns)} turns."
             )
-        return [
-            (Subject(value=value if isinstance(value, str) else ""), turn)
-            for turn, value in answers.items()
-            if value
-        ]
-
-    return _behaviour(name, find)
+        says_no |= not all(given.values())
+        if given:
+            answered[rollout.key] = [
+                (Subject(value=value if isinstance(value, str) else ""), turn)
+                for turn, value in given.items()
+                if value
+            ]
+    return _behaviour(name, answered, is_complete=not says_no)
 
 
 def _of_table(name: str, table: Any, corpus: Corpus) -> Iterator[Behaviour]:
@@ -97,35 +113,45 @@ def _of_table(name: str, table: Any, corpus: Corpus) -> Iterator[Behaviour]:
         raise InputError(
             f"{source} needs a column called category, or columns of yes and no. It has: {listing(columns)}."
         )
-    seen: dict[str, dict[tuple[str, str], list[Sighting]]] = defaultdict(lambda: defaultdict(list))
-    matched = 0
-    for place, values in rows:
-        if (rollout := index.find(values, place)) is None:
-            continue
-        matched += 1
-        if category:
-            titles = (
-                [": ".join(filter(None, (name, text)))]
-                if (text := as_text(values.get(category)).strip())
-                else []
-            )
-        elif flags:
-            titles = [
-                name if name and len(flags) == 1 else key
-                for key in flags
-                if as_number(values.get(key), key, place)
-            ]
-        else:
-            titles = [name]
-        for title in titles:
-            seen[title][rollout.key].append((Subject(), index.turn(rollout, values, place)))
-    if rows and not matched:
+    named = [(rollout, row) for row in rows if (rollout := index.find(row.values, row.place))]
+    if rows and not named:
         raise InputError(
             f"No row of {source} names a rollout of these logs. Check dialogue_id and rollout_id."
         )
-    for title, sightings in seen.items():
-        yield _behaviour(title, lambda rollout, shown=sightings: shown.get(rollout.key, []))  # type: ignore[misc]
+
+    def answers(answer: Callable[[Record], object]) -> dict[Key, list[Sighting]]:
+        given: dict[Key, list[Sighting]] = {}
+        for rollout, row in named:
+            if (shows := answer(row)) is not None:
+                sightings = given.setdefault(rollout.key, [])
+                sightings += [(Subject(), index.turn(rollout, row.values, row.place))] if shows else []
+        return given
+
+    if flags and not category:
+        for flag in flags:
+            yield _behaviour(name if name and len(flags) == 1 else flag, answers(partial(_flag, flag)), False)
+        return
+    categories = dict.fromkeys(_category(category, row) for _, row in named)
+    for text in filter(None, categories) if category else [""]:
+        # With one category alone, the table is a list of where that occurs.
+        shown = answers(partial(_has_category, category, text))
+        yield _behaviour(": ".join(filter(None, (name, text))), shown, is_complete=len(categories) == 1)
+
+
+def _flag(column: str, row: Record) -> float | None:
+    return as_number(row.values.get(column), column, row.place)
+
+
+def _category(column: str | None, row: Record) -> str:
+    return as_text(row.values.get(column or "")).strip()
+
+
+def _has_category(column: str | None, text: str, row: Record) -> bool:
+    return _category(column, row) == text
 
 
 def _is_flag(value: Any) -> bool:
-    return is_empty(value) or (is_number(value) and as_number(value, "", "", decimal_comma=True) in (0, 1))
+    try:
+        return as_number(value, "", "", decimal_comma=True) in (0, 1, None)
+    except InputError:
+        return False

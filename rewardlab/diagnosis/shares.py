@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.diagnosis.attempts import Data, corpus_of
+from rewardlab.diagnosis.attempts import Data, attempts_of, corpus_of
 from rewardlab.diagnosis.blaming import Blame, Blamed
 from rewardlab.diagnosis.questions import Questions
 from rewardlab.diagnosis.statistics import codes, share_with_interval
@@ -37,6 +37,7 @@ def causes(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     >>> rl.causes(rl.Corpus.from_rollouts([failure]))[["cause", "share"]].values.tolist()
     [['`cancel` is an extra write', 1.0], ['unexplained', 0.0]]
     """
+    attempts_of(data).require_bar()
     return cause_table(Blame(data, behaviours), corpus_of(data).rollouts)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.core.corpus import Rollout
-from rewardlab.core.labels import pass_rule
 from rewardlab.core.scores import Scores
 from rewardlab.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
 from rewardlab.steps.alignment import action_of
@@ -42,6 +41,7 @@ def task_report(data: Data) -> pd.DataFrame:
     """
     attempts = attempts_of(data)
     attempts.require_outcomes("Reports on tasks")
+    attempts.require_bar()
     rows = []
     for task, rollouts in attempts.by_task(attempts.judged).items():
         passes = sum(attempts.passed[rollout.key] for rollout in rollouts)
@@ -88,36 +88,33 @@ def _pass_k(repeats: Sequence[Sequence[bool]]) -> dict[int, float]:
 
 
 def pass_rate_sentence(data: Data) -> str:
-    """How many runs passed; and of those without an outcome, how many are expected to have failed."""
+    """How many runs passed; and of those without an outcome, how many a model expects to have failed."""
     corpus = corpus_of(data)
-    passed = attempts_of(whole(data)).passed
+    attempts = attempts_of(whole(data))
     runs = [rollout.key for rollout in corpus.rollouts if not rollout.is_reference]
-    known = [passed[key] for key in runs if key in passed]
-    if not known:
-        sentence = f"{len(runs):,} runs of {len(corpus.by_task):,} tasks, without outcomes."
-    elif pass_rule(corpus, attempts_of(whole(data)).label):
-        sentence = f"{np.mean(known):.0%} of {len(known):,} runs passed, on {len(corpus.by_task):,} tasks."
-        sentence += f" {known.count(False):,} failed."
-    else:
+    known = [attempts.passed[key] for key in runs if key in attempts.passed]
+    tasks = f"{len(corpus.by_task):,} tasks"
+    if known:
         sentence = (
-            f"{len(known):,} runs of {len(corpus.by_task):,} tasks. "
-            f"{known.count(False):,} fell short of the others."
+            f"{np.mean(known):.0%} of {len(known):,} runs passed, on {tasks}. {known.count(False):,} failed."
         )
-    if not isinstance(data, Scores) or len(known) == len(runs) or not data.training.model_id:
+    elif attempts.judged:
+        return f"{len(runs):,} runs of {tasks}. To count passes and failures, give load_corpus pass_at=."
+    else:
+        sentence = f"{len(runs):,} runs of {tasks}, without outcomes."
+    ungraded = [key for key in runs if key not in attempts.passed]
+    if known and ungraded:
+        sentence += f" {len(ungraded):,} more have no outcome."
+    if not isinstance(data, Scores):
         return sentence
-    chances = [
-        data.pass_probability[key] for key in runs if key not in passed and key in data.pass_probability
-    ]
-    if not chances:
-        return (
-            f"{sentence} This model gives no probability of passing; train it again on pass-or-fail outcomes."
-        )
-    failures = len(chances) - sum(chances)
-    sentence += f" Of the {len(chances):,} without an outcome, about {failures:,.0f} are expected to have "
-    sentence += "failed."
-    if not data.training.beats_chance:
-        sentence += " The model is not trusted: on tasks that it had not seen, it did no better than chance."
-    return sentence
+    if not (chances := [data.pass_probability[key] for key in ungraded if key in data.pass_probability]):
+        return sentence
+    sentence += f" The model expects about {len(chances) - sum(chances):,.0f} of those to have failed."
+    return (
+        sentence
+        if data.training.trusted
+        else f"The model is not trusted, so what it flags is a guess. {sentence}"
+    )
 
 
 def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:

@@ -108,6 +108,7 @@ def versus(
     attempts = attempts_of(data)
     corpus = corpus_of(data)
     attempts.require_outcomes("Comparisons of versions")
+    attempts.require_bar()
     version_of = dict(zip(attempts.by_key, corpus.values_of(by), strict=True))
     names = str(first), str(second)
     for name in set(names) - set(version_of.values()):
@@ -174,7 +175,7 @@ def _moved(
     habits = {
         habit.sentence: {key for index in habit.turns if (key := associations.rollouts[index].key) in runs}
         for column, habit in enumerate(associations.habits)
-        if habit.is_fault or column in associations.reported
+        if (habit.is_fault or column in associations.reported) and associations.judged(column).all()
     }
     showing = [*causes.items(), *habits.items()]
     table = pd.DataFrame([change_in(keys) for _, keys in showing], columns=Change._fields, dtype=float)

@@ -121,7 +121,8 @@ class Catalogue:
     @cached_property
     def _statuses(self) -> dict[str, str]:
         attempts = self.viewer.blame.attempts
-        return {task: task_status(attempts, runs) for task, runs in attempts.by_task(attempts.judged).items()}
+        graded = attempts.by_task(rollout for rollout in attempts.judged if rollout.key in self.passed)
+        return {task: task_status(attempts, runs) for task, runs in graded.items()}
 
     @cached_property
     def _shared_lines(self) -> set[str]:

@@ -20,8 +20,9 @@ from rewardlab.storage.writing import write_json_lines
 COUNT = "_rollouts"
 OUTCOMES = "_outcomes"
 STATED = "_stated"
+DECLARED = "_declared_writes"
 # Those of load_corpus that still matter once it has read the data.
-KEPT_OPTIONS = ("writes", "pass_at", "group_by", "join_tasks", "keep_grades")
+KEPT_OPTIONS = ("label", "writes", "pass_at", "group_by", "join_tasks", "keep_grades")
 _TURN_FIELDS = "user state act domains number kind label pivotal calls reasoning speaker messages".split()
 _DEFAULTS: dict[type, dict[str, Any]] = {
     Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
@@ -46,7 +47,11 @@ def save_corpus(corpus: Corpus, path: PathLike) -> None:
     >>> len(rl.load_corpus(path))
     2
     """
-    about = {OUTCOMES: corpus.origin.get("outcomes"), STATED: kept_options(corpus)}
+    about = {
+        OUTCOMES: corpus.origin.get("outcomes"),
+        STATED: kept_options(corpus),
+        DECLARED: corpus.origin.get("declared_writes"),
+    }
     header = {COUNT: len(corpus.rollouts)} | {name: value for name, value in about.items() if value}
     write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
 

@@ -30,6 +30,8 @@ from rewardlab.formats.jobs import Jobs
 from rewardlab.formats.logs import chat_rollout, own_id
 from rewardlab.formats.metrics import Reading, read_metrics, without_outage
 from rewardlab.formats.native import (
+    DECLARED,
+    KEPT_OPTIONS,
     OUTCOMES,
     STATED,
     check_whole,
@@ -143,7 +145,7 @@ def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, readin
             for place, values in raw
         ]
     check_whole(raw, name)
-    _read_header(raw[0], reading)
+    _read_header(raw[0], file, reading)
     records = standardize(raw, reading.fields, name)
     is_whole = any(
         isinstance(r.values.get(key), list) for r in records[:_LOOKED_AT] for key in ("turns", "messages")
@@ -164,10 +166,17 @@ def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, readin
     ]
 
 
-def _read_header(first: Record, reading: Reading) -> None:
-    """A corpus that rewardlab saved says on its first line how it was read."""
+def _read_header(first: Record, file: Path | None, reading: Reading) -> None:
+    """A corpus that rewardlab saved says on its first line how it was read, and a run's in its manifest."""
     reading.outcomes.update(map(str, as_list(first.values.get(OUTCOMES))))
     reading.stated.update(first.values.get(STATED) or {})
+    reading.writes.update(first.values.get(DECLARED) or {})
+    if file and file.name == "corpus.jsonl" and (manifest := file.with_name("run.json")).is_file():
+        settings = at(read_json(manifest), "settings") or {}
+        reading.stated.update(
+            {name: settings[name] for name in KEPT_OPTIONS if settings.get(name) is not None}
+        )
+        reading.writes.update(settings.get("declared_writes") or {})
 
 
 def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Iterator[tuple[str, Rollout]]:

@@ -10,6 +10,7 @@ from rewardlab import plots
 from rewardlab.analysis.comparison import main_metrics
 from rewardlab.analysis.judging import judged
 from rewardlab.analysis.turn_credit import credit
+from rewardlab.core.labels import pass_rule
 from rewardlab.core.scores import Scores
 from rewardlab.diagnosis.associations import findings
 from rewardlab.diagnosis.shares import causes
@@ -65,7 +66,9 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     pair = tables.dialogue(scores, dialogue_id)
     words = ["task", "goal", "user", "response", "reason", "closing", "total"]
     by_name = {
-        "causes": causes(scores).drop(columns="examples") if has_calls else pd.DataFrame(),
+        "causes": causes(scores).drop(columns="examples")
+        if has_calls and pass_rule(scores.corpus, scores.label)
+        else pd.DataFrame(),
         "findings": findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
         "transcript": pair,
         "turn_rewards": pair.drop(columns=words),

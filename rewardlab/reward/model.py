@@ -18,7 +18,7 @@ from rewardlab.core.calibration import Logistic, beats_chance, fit_platt
 from rewardlab.core.corpus import Corpus, Rollout
 from rewardlab.core.functions import is_same_function
 from rewardlab.core.grades import Grader, ungraded
-from rewardlab.core.labels import describe_label, pass_rule, passes, with_metric
+from rewardlab.core.labels import describe_label, passes, with_metric
 from rewardlab.core.returns import Floats
 from rewardlab.core.scores import Provenance, Scores, label_for
 from rewardlab.core.settings import checked
@@ -61,6 +61,7 @@ class TrainingRecord:
     calibrations: Sequence[Logistic] = ()  # from each member's score to its probability of passing
     beats_chance: bool = False  # at telling passes from failures, on tasks that it was not fitted on
     pass_at: float | None = None
+    verdict: Mapping[str, Any] | None = None  # on the tasks that training held out, if it had any
     graders: Sequence[Grader] = ()  # whose grades it never reads
 
     def role(self, rollouts: Sequence[Rollout]) -> Role:
@@ -89,7 +90,7 @@ class RewardModel:
     ----------
     kind : "trace" or "neural".
     history : A row for each validation.
-
+    standing : Whether the verdict trusted it on the tasks that training held out.
     Examples
     --------
     >>> import rewardlab as rl
@@ -122,11 +123,25 @@ class RewardModel:
         return pd.DataFrame(self.record.history)
 
     @property
+    def _is_trusted(self) -> bool:
+        return bool(self.record.verdict and self.record.verdict["figures"]["trusted"])
+
+    @property
+    def standing(self) -> str:
+        """What the verdict said when the model was trained."""
+        if not self.record.verdict:
+            return "This model is not trusted: training judged it on no held-out tasks. Train it with folds."
+        return (
+            f"This model is {'trusted' if self._is_trusted else 'not trusted'}. "
+            f"{self.record.verdict['headline']}"
+        )
+
+    @property
     def reader(self) -> Any:
         """`model.reader.texts(rollout)` shows what the model reads of each turn."""
         return self.members[0].reader
 
-    def score(self, corpus: Corpus) -> Scores:
+    def score(self, corpus: Corpus, *, quiet: bool = False) -> Scores:
         """Give every turn of a corpus its reward, and every rollout its probability of passing.
 
         Under `torchrun` every process must call this, and those with the same corpus share the work.
@@ -139,7 +154,7 @@ class RewardModel:
             corpus = corpus.stating({"pass_at": self.record.pass_at})
         roles = self._roles(corpus)
         results, cuts = self._shared(
-            _blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts])
+            _blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts]), quiet
         )
         by_key = dict(zip((rollout.key for rollout in corpus.rollouts), results, strict=True))
         training = Provenance(
@@ -156,6 +171,7 @@ class RewardModel:
                 if rewarded.difficulty is not None
             },
             beats_chance=self.record.beats_chance,
+            trusted=self._is_trusted,
             hidden=[grader.speaker for grader in self.record.graders],
         )
         cut_notes = (f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items())
@@ -240,21 +256,25 @@ class RewardModel:
     def _members_for(self, role: Role) -> Sequence[Member]:
         return [self.members[role]] if isinstance(role, int) else self._ensemble
 
-    def _shared(self, blocks: Sequence[_Block]) -> tuple[list[Rewarded], Counter[str]]:
+    def _shared(self, blocks: Sequence[_Block], quiet: bool) -> tuple[list[Rewarded], Counter[str]]:
         count = processes.count()
         if count == 1 or not processes.all_agree((self.id, digest(list(map(repr, blocks))))):
-            scored = self._scored(blocks)
+            scored = self._scored(blocks, quiet)
         else:
-            shares = processes.gathered(self._scored(blocks[processes.rank() :: count]))
+            shares = processes.gathered(self._scored(blocks[processes.rank() :: count], quiet))
             scored = [shares[i % count][i // count] for i in range(len(blocks))]
         return [rewarded for results, _ in scored for rewarded in results], sum(
             (cuts for _, cuts in scored), Counter[str]()
         )
 
-    def _scored(self, blocks: Sequence[_Block]) -> list[tuple[list[Rewarded], Counter[str]]]:
+    def _scored(
+        self, blocks: Sequence[_Block], quiet: bool = False
+    ) -> list[tuple[list[Rewarded], Counter[str]]]:
         scored = []
         total = sum(len(block.rollouts) for block in blocks)
-        with tqdm(total=total, desc="Scoring", unit="rollout", delay=2, disable=processes.rank() > 0) as bar:
+        with tqdm(
+            total=total, desc="Scoring", unit="rollout", delay=2, disable=quiet or processes.rank() > 0
+        ) as bar:
             for rollouts, roles in blocks:
                 seen = [ungraded(rollout, self.record.graders) for rollout in rollouts]
                 answers: list[list[Rewarded]] = [[] for _ in rollouts]
@@ -383,7 +403,7 @@ def _calibrated_by_run(record: TrainingRecord, members: int, run: Path) -> Train
     if not (run / "run.json").is_file() or not (run / "scores" / "scores.json").is_file():
         return record
     scores = Scores.load(run / "scores")
-    passed = passes(scores.corpus, scores.label) if pass_rule(scores.corpus, scores.label) else {}
+    passed = passes(scores.corpus, scores.label)
     keys = [key for key in passed if scores.part_of(key[0]) != "train"]
     if not keys:
         return record

@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from rewardlab.analysis.verdicts import can_be_judged, verdict
 from rewardlab.core.calibration import beats_chance, fit_platt
 from rewardlab.core.corpus import Corpus
 from rewardlab.core.grades import graders_of, without_grades
@@ -49,7 +50,7 @@ def train(
     train : The tasks to learn from.
     valid : The tasks that choose among the fits; by default a fifth of `train`. Given neither this nor
         `test`, the trace kind cross-fits in 3 folds, so that every task is scored by a fit without it.
-    test : Tasks that are only recorded in the run.
+    test : Tasks on which the verdict that is stored with the model is reached. With folds, all tasks are.
     out : A folder to store the run in. A second call reuses or resumes it.
     kind : "trace" for logs of tool calls, "neural" for dialogue, or "auto".
     preset : A published recipe for the neural kind.
@@ -102,7 +103,7 @@ def train(
     if run and is_finished:
         loaded = RewardModel.load(run.folder, features=functions.get("features"), device=device)
         return replace(loaded, metric=functions.get("label"))
-    return _fitted(kind, config, functions, pool, splits, run, device, quiet)
+    return _fitted(kind, config, functions, pool, parts["test"], splits, run, device, quiet)
 
 
 def _plan(kind: str, config: Any, pool: Corpus, parts: Mapping[str, Corpus]) -> tuple[Any, list[Split]]:
@@ -120,7 +121,8 @@ def _plan(kind: str, config: Any, pool: Corpus, parts: Mapping[str, Corpus]) -> 
 def _settings(kind: str, config: Any, pool: Corpus) -> dict[str, Any]:
     """All that decides the result, but for the data."""
     effective = {name: value for name, value in asdict(config).items() if name not in _NO_EFFECT}
-    return {"kind": kind} | effective | {name: pool.stated(name) for name in KEPT_OPTIONS}
+    stated = {name: pool.stated(name) for name in KEPT_OPTIONS}
+    return {"kind": kind, "declared_writes": pool.origin.get("declared_writes") or None} | stated | effective
 
 
 def _fitted(
@@ -128,6 +130,7 @@ def _fitted(
     config: Any,
     functions: Functions,
     pool: Corpus,
+    test: Corpus,
     splits: Sequence[Split],
     run: Run | None,
     device: str | None,
@@ -171,9 +174,17 @@ def _fitted(
         rows = [row for of_fold in history.values() for row in of_fold]
         record = replace(_record(pool, splits, fits, config.weights, rows), graders=graders)
         model = RewardModel(kind, config, [fit.member for fit in fits], record, functions.get("label"))
+        model = _with_verdict(model, pool if len(splits) > 1 else test, quiet)
         if run:
             processes.on_main(lambda: model.save(run.folder / "model"))
     return model
+
+
+def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardModel:
+    """So that whoever scores logs without outcomes learns whether to believe the model."""
+    if not len(held_out) or not can_be_judged(scores := model.score(held_out, quiet=quiet)):
+        return model
+    return replace(model, record=replace(model.record, verdict=verdict(scores).as_json()))
 
 
 def _check_parts(parts: Mapping[str, Corpus]) -> None:

@@ -50,6 +50,7 @@ class Behaviour:
     find: Callable[[Rollout, Sequence[Step], Profile], Iterable[Sighting]]
     is_fault: bool = False  # in itself, whatever the outcome
     is_own: bool = False  # the user's
+    judged: frozenset[tuple[str, str]] | None = None  # the rollouts that it is known of, if not all
 
     @cached_property
     def _forms(self) -> dict[tuple[bool, ...], str]:

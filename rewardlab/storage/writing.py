@@ -5,13 +5,13 @@ import os
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from rewardlab.errors import InputError
 from rewardlab.storage.reading import PathLike, checksum, read_json
@@ -88,6 +88,17 @@ def write_together(files: Mapping[Path, Content]) -> list[Path]:
 def cannot_write(path: Path, error: OSError) -> InputError:
     reason = os.strerror(error.errno) if error.errno else error
     return InputError(f"Cannot write {path}: {reason}. Make room there, or choose another place.")
+
+
+def locked(folder: Path, doing: str) -> AbstractContextManager[object]:
+    """Hold a folder for this process alone."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is {doing} into {folder}. Wait, or choose another out.") from None
+    except OSError as error:
+        raise cannot_write(folder, error) from None
 
 
 def own_output(run: Path, name: str) -> Path | None:

@@ -11,15 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from rewardlab.core.corpus import Corpus
 from rewardlab.errors import InputError
 from rewardlab.formats.load import load_corpus
 from rewardlab.formats.native import as_record
 from rewardlab.storage.manifests import opened, save_folder
 from rewardlab.storage.reading import read_text
-from rewardlab.storage.writing import cannot_write, write_json_lines, write_text
+from rewardlab.storage.writing import locked, write_json_lines, write_text
 
 RUN_FORMAT = 2
 _WRITTEN = ("history.jsonl", "predictions.json", "scores", "checkpoint")
@@ -72,16 +70,7 @@ class Run:
         A block that ends well has stored its result, so the checkpoint goes.
         """
         folder = self.folder
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another process is training into {folder}. Wait, or choose another out."
-            ) from None
-        except OSError as error:
-            raise cannot_write(folder, error) from None
-        with lock:
+        with locked(folder, "training"):
             self.is_finished()  # someone may have started a run here since the first look
             if not (folder / "run.json").exists():
                 for name, text in self.files.items():
@@ -134,7 +123,7 @@ def stored_settings(folder: Path) -> dict[str, Any] | None:
 
 
 def same_rollouts(first: Corpus, second: Corpus, metrics: Iterable[str], *, labels: bool = False) -> bool:
-    """Whether training would read the same in both. Tags and other metrics may differ."""
+    """Whether training would read the same in both. Other tags and metrics may differ."""
 
     def read(corpus: Corpus) -> dict[tuple[str, str], object]:
         return {
@@ -142,7 +131,10 @@ def same_rollouts(first: Corpus, second: Corpus, metrics: Iterable[str], *, labe
                 rollout.goal,
                 [rollout.metrics.get(name) for name in metrics],
                 [(t.user, t.response, t.state, t.act, labels and t.label) for t in rollout.turns],
-                [call.result for call in rollout.calls],
+                [(call.result, call.failed) for call in rollout.calls],
+                rollout.source,
+                rollout.is_reference,
+                rollout.tags.get(first.stated("group_by") or "template"),
             )
             for rollout in corpus.rollouts
         }

@@ -12,28 +12,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.core.ledger import OFFERS, Beliefs, Comparison, beliefs_of, compare_with_goal
 from rewardlab.core.slots import (
-    NO_VALUE,
     PLACEHOLDER,
     flat_text,
     goal_domains,
     placeholders,
     requested,
     slot_kind,
-    state_slot,
 )
 from rewardlab.core.turns import CALL, Turn, as_response
 from rewardlab.reward.kinds import Features, user_features
 from rewardlab.storage.reading import digest
 
 INPUT_VERSION = 2
-_OFFERS = frozenset(("name", "trainid"))
 _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer
 _WORD = re.compile(r"[^][\s,.!?]+")
 _DISTINCTIVE_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
-
-Beliefs = dict[str, str]  # the system's own state in one domain
-Comparison = list[tuple[str, str]]  # how the state stands against the goal: ("lacks", "area")
 
 
 class TurnText(NamedTuple):
@@ -114,8 +109,8 @@ def turn_texts(rollout: Rollout, style: Style, features: Features | None = None)
         for domain in (parts or [""]) if turn.domains is None else turn.domains:
             memory = memories.setdefault(domain, _Memory())
             part = parts.get(domain, {})
-            believed = _believed(turn, domain)
-            compared = _compare_with_goal(believed, part) if part and isinstance(turn.state, Mapping) else []
+            believed = beliefs_of(turn, domain)
+            compared = compare_with_goal(believed, part) if part and isinstance(turn.state, Mapping) else []
             before = [f"{domain} [unasked]" if parts and not part else domain]
             before += [f"[{how}] {slot}" for how, slot in compared] + _open_and_offered(memory, part)
             silence += before
@@ -123,15 +118,13 @@ def turn_texts(rollout: Rollout, style: Style, features: Features | None = None)
             if style.input == "ledger":
                 # From version 2, a slot that nobody asked for is only words, and words can only cost.
                 counted = [
-                    k
-                    for k in given
-                    if style.version == 1 or not parts or k in _OFFERS or k in requested(part)
+                    k for k in given if style.version == 1 or not parts or k in OFFERS or k in requested(part)
                 ]
                 state += _slots_given(memory, part, counted, believed) + _values_named(
                     said, domain, part, style
                 )
             memory.said |= dict.fromkeys(given, believed)
-            if _OFFERS.intersection(given):
+            if OFFERS.intersection(given):
                 memory.offer = compared
         summary = " ".join(filter(None, [*state, *names]))
         if not parts:
@@ -182,31 +175,6 @@ def _values_named(said: str, domain: str, part: Mapping[str, Any], style: Style)
     return claims
 
 
-def _believed(turn: Turn, domain: str) -> Beliefs:
-    slots = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
-    return _filled(slots) if isinstance(slots, Mapping) else {}
-
-
-def _compare_with_goal(believed: Beliefs, part: Mapping[str, Any]) -> Comparison:
-    """The system's own state against the goal's constraints, by comparing their words."""
-    wanted = _filled(part.get("info", {}))
-    book = part["book"] if isinstance(part.get("book"), Mapping) else {}
-    booking = {slot: value for slot, value in _filled(book).items() if "invalid" not in slot}
-    compared = [
-        ("lacks" if slot not in believed else "agrees" if believed[slot] == value else "differs", slot)
-        for slot, value in sorted(wanted.items())
-    ]
-    compared += [("extra", slot) for slot in sorted(believed) if slot not in wanted and slot not in booking]
-    if booking and booking.keys() <= believed.keys():
-        compared.append(("agrees" if booking.items() <= believed.items() else "differs", "book"))
-    return compared
-
-
-def _filled(slots: Mapping[str, Any]) -> dict[str, str]:
-    named = {state_slot(slot): str(value).lower() for slot, value in slots.items()}
-    return {slot: value for slot, value in named.items() if value not in NO_VALUE}
-
-
 def _act_slots(act: str) -> list[str]:
     """An act names its slots as bare words, `[hotel] [inform] name phone`; a request gives none."""
     given = re.sub(r"\[request\][^[]*", " ", act)
@@ -222,27 +190,3 @@ def _slot_names(state: str | Mapping[str, Any]) -> str:
         for name, slots in state.items()
         if slots
     )
-
-
-def rule_rewards(rollout: Rollout) -> list[float]:
-    """An untrained rule over the ledger: +1 for each [answers], +1 while the latest offer lacks and differs
-    in nothing.
-    """
-    parts = goal_domains(rollout.goal)
-    rewards = []
-    answered: set[tuple[str, str]] = set()
-    offer_fits: dict[str, bool] = {}
-    for turn in rollout.turns:
-        before = len(answered) + sum(offer_fits.values())
-        given = placeholders(turn.response)
-        for domain in parts.keys() & (parts if turn.domains is None else turn.domains):
-            answered |= {(domain, kind) for kind in given if kind in requested(parts[domain])}
-            if _OFFERS.intersection(given):
-                compared = (
-                    _compare_with_goal(_believed(turn, domain), parts[domain])
-                    if isinstance(turn.state, Mapping)
-                    else []
-                )
-                offer_fits[domain] = not any(how in ("lacks", "differs") for how, _ in compared)
-        rewards.append(float(len(answered) + sum(offer_fits.values()) - before))
-    return rewards

@@ -14,7 +14,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.labels import label_of, passes
+from rewardlab.core.labels import label_of, went_well
 from rewardlab.core.masking import mask_of
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.trace.features import Change, TraceReader, common_words
@@ -87,7 +87,7 @@ def design_of(config: Config, pool: Corpus, features: Features | None, quiet: bo
     common = common_words(pool, description, min_tasks) - secrets
     reader = TraceReader(description.profile, common, config.without, features)
     rollouts = [rollout for rollout in pool.rollouts if not math.isnan(label_of(rollout, config.weights))]
-    passed = passes(pool, config.weights)
+    passed = went_well(pool, config.weights)
 
     columns: dict[Feature, int] = defaultdict(count().__next__)
     turn_rows = _Rows(columns)
