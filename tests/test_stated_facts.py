@@ -293,3 +293,17 @@ def test_scoring_leads_with_the_verdict_from_training(is_learnable, tmp_path, ca
         "This model is trusted." if is_learnable else "This model is not trusted."
     )
     assert ("is a guess" in (tmp_path / "out" / "report.html").read_text()) != is_learnable
+
+
+def test_neither_a_memorized_nor_a_guessed_outcome_biases_an_advantage():
+    corpus = rl.load_corpus([*refunds(), refund(0, True) | {"success": None}])
+    train, valid, _ = corpus.split(valid=0.2, test=0.2)
+    scores = rl.train(train, valid, quiet=True).score(corpus).select([*train.ids, "t0"])
+    with pytest.warns(UserWarning, match="outcome"):
+        table = rl.advantages(scores).query("rollout_id != '4'")
+    assert table.query("dialogue_id != 't0'")["advantage"].abs().tolist() == pytest.approx(
+        [2 / 3] * 12 * len(set(train.ids) - {"t0"})
+    )
+    assert table.query("dialogue_id == 't0' and turn == 0")["advantage"].abs().tolist() == pytest.approx(
+        [2 / 3] * 4
+    )

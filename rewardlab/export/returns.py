@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.core.corpus import Rollout
+from rewardlab.core.labels import label_of
 from rewardlab.core.returns import (
     Floats,
     check_shares,
@@ -72,11 +73,15 @@ def _paying(scores: Scores, moved: RewardsOf | None) -> Scores:
 def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> list[Floats]:
     """Against the other samples of the rollout's task, or if it has none, those of every task."""
 
+    def counts(rollout: Rollout) -> bool:
+        """A guessed outcome is in nobody's baseline."""
+        return not (rollout.is_reference or (moved and np.isnan(label_of(rollout, scores.label))))
+
     def compared(paid: Scores, group: Sequence[Rollout]) -> dict[tuple[str, str], Floats]:
-        is_sample = [not rollout.is_reference for rollout in group]
+        is_sample = list(map(counts, group))
         gains = leave_one_out([discounted_returns(paid[r.key], gamma) for r in group], is_sample)
         samples = sum(is_sample)
-        return {r.key: gain for r, gain in zip(group, gains, strict=True) if samples > (not r.is_reference)}
+        return {r.key: gain for r, gain in zip(group, gains, strict=True) if samples > counts(r)}
 
     by_key = {
         key: gain

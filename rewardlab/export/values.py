@@ -40,7 +40,12 @@ def redistribution(scores: Scores, keep_outcome: bool | None) -> RewardsOf | Non
         return int(_FOLDS * hashed_fraction(f"values:{whole.corpus.copies[rollout.dialogue_id]}", 0))
 
     def rows_of(rollout: Rollout) -> Floats:
-        return prefixes(whole.evidence.get(rollout.key, whole[rollout.key]))
+        increments = whole.evidence.get(rollout.key, whole[rollout.key])
+        # A model that trained on this rollout knows its outcome, which would bias its advantages.
+        is_known = whole.part_of(rollout.dialogue_id) != "test" and not np.isnan(
+            label_of(rollout, whole.label)
+        )
+        return prefixes(0 * increments if is_known else increments)
 
     @cache
     def value_without(part: int) -> Callable[[Floats], Floats]:
@@ -69,8 +74,8 @@ def _check(scores: Scores, needs_every_outcome: bool | None) -> None:
         )
     if any(scores.part_of(name) != "test" for name in scores.corpus.ids):
         warnings.warn(
-            "The model was trained on some of these tasks. If it saw these very rollouts, it knows their "
-            "outcomes, and the advantages are biased. Score new rollouts, or train with folds.",
+            "The model was trained on some of these tasks, so their advantages use the outcome alone. "
+            "To move credit there too, train with folds.",
             stacklevel=4,
         )
 
