@@ -14,7 +14,7 @@ import pandas as pd
 
 import rewardlab as rl
 from benchmarks.common import DATA, FIGURES, WORK, save_tables
-from rewardlab.analysis.methods import curves_table
+from rewardlab.evaluation.methods import curves_table
 from rewardlab.plots.figures import save_figures
 
 SETS = ("workbench", "sql", "mint")

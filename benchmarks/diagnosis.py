@@ -18,7 +18,7 @@ import pandas as pd
 
 import rewardlab as rl
 from benchmarks.common import DATA, pairwise_accuracy, save_tables
-from rewardlab.analysis.baselines import strengths
+from rewardlab.evaluation.baselines import strengths
 
 TAU = {
     "tau-bench": DATA / "tau-bench" / "gpt-4o-airline.json",

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 import torch
 
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.turns import Turn
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Turn
 from rewardlab.policy.decoding import (
     Context,
     Policy,
@@ -27,9 +28,8 @@ from rewardlab.replies.convolution import new_classifier
 from rewardlab.replies.rewards import classified
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import tuning_plan
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.devices import best_device
-from rewardlab.training.loop import Measures, Plan, train
+from rewardlab.runs.devices import best_device
+from rewardlab.runs.loop import Measures, Plan, train
 
 
 @dataclass(frozen=True, kw_only=True)

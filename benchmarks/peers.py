@@ -14,7 +14,7 @@ from rewardlab.reward.neural.fitting import make_optimizer
 from rewardlab.reward.neural.inputs import turn_texts
 from rewardlab.reward.neural.kind import prepare
 from rewardlab.reward.neural.settings import DEFAULT_ENCODER, make_config
-from rewardlab.training.devices import uses_bf16
+from rewardlab.runs.devices import uses_bf16
 
 TURNS, TOKENS = 20, 150  # to which the published code pads every rollout
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import rewardlab as rl
 from benchmarks.common import FIGURES, WORK
+from rewardlab.agents.examples import tool_use_logs
 from rewardlab.plots.figures import figure_tables, save_figures
-from rewardlab.simulator.tool_use import tool_use_logs
-from tests.explorer.lab import command, notebook_page
 from tests.helpers import ROOT
+from tests.plots.explorer.lab import command, notebook_page
 
 RUN = WORK / "agent demo"
 CELL = f"""

@@ -8,7 +8,7 @@ import sys
 
 import rewardlab as rl
 from benchmarks.common import FIGURES, SPLIT, WORK, multiwoz, wide
-from rewardlab.analysis.methods import curves_table
+from rewardlab.evaluation.methods import curves_table
 from rewardlab.plots.figures import save_figures
 from rewardlab.reward.neural.settings import DEFAULT_ENCODER, PRESETS
 

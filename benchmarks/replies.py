@@ -13,7 +13,7 @@ import torch
 from benchmarks.common import FIGURES, WORK, wide
 from benchmarks.oracle import oracle_test
 from rewardlab import replies
-from rewardlab.analysis.methods import methods_table
+from rewardlab.evaluation.methods import methods_table
 from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from rewardlab.policy.decoding import draw, generate, sampling_logits, up_to_end

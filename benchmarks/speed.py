@@ -15,8 +15,8 @@ import rewardlab as rl
 from benchmarks import agents
 from benchmarks.common import MULTIWOZ, multiwoz, seconds, untrained
 from benchmarks.peers import padding, pipeline, products
-from rewardlab.simulator.tool_use import tool_use_logs
-from tests.explorer.lab import notebook_page
+from rewardlab.agents.examples import tool_use_logs
+from tests.plots.explorer.lab import notebook_page
 
 WORKBENCH = agents.IN_FOLDS["workbench"]
 

@@ -13,21 +13,21 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.analysis.bootstrap import Estimate
-from rewardlab.analysis.comparison import ACCURACIES, Ranking
-from rewardlab.analysis.judging import judged
-from rewardlab.analysis.methods import methods_table
-from rewardlab.core.functions import function, function_id
-from rewardlab.core.labels import outcome_metrics
-from rewardlab.core.scores import Scores
+from rewardlab.data.files.reading import PathLike, digest, fingerprint, read_json, without_folders
+from rewardlab.data.files.writing import write_text
+from rewardlab.data.formats.load import load_corpus
+from rewardlab.data.labels import outcome_metrics
+from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.formats.load import load_corpus
+from rewardlab.evaluation.bootstrap import Estimate
+from rewardlab.evaluation.comparison import ACCURACIES, Ranking
+from rewardlab.evaluation.judging import judged
+from rewardlab.evaluation.methods import methods_table
 from rewardlab.plots.tables import headline
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.options import configure, kind_by_keywords
-from rewardlab.storage.reading import PathLike, digest, fingerprint, read_json, without_folders
-from rewardlab.storage.writing import write_text
-from rewardlab.training.runs import stored_settings
+from rewardlab.runs.folder import stored_settings
+from rewardlab.runs.functions import function, function_id
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import rewardlab as rl
-from rewardlab.simulator.tool_use import tool_use_logs
+from rewardlab.agents.examples import tool_use_logs
 
 plt.switch_backend("agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -61,7 +61,8 @@ def agent_scores(trace_model, agent_logs):
 
 SLOW = (
     "cli/test_notebooks cli/test_policy_notebooks cli/test_released_notebooks test_release test_examples "
-    "multiwoz/test_evaluator managers/test_learners policy/test_methods replies/ storage/ plots/ "
+    "data/multiwoz/test_evaluator managers/test_learners policy/test_methods replies/ runs/ "
+    "plots/test_figures "
     "reward/test_demo_learns reward/test_no_network"
 ).split()
 

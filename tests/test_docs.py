@@ -8,11 +8,11 @@ import pytest
 
 import rewardlab as rl
 from rewardlab import policy, replies
+from rewardlab.agents.trace import settings as trace
 from rewardlab.cli.execution import NOTEBOOKS
 from rewardlab.cli.parameters import defaults_of
 from rewardlab.managers.learning import Recipe
 from rewardlab.reward.neural.settings import Config
-from rewardlab.reward.trace import settings as trace
 from tests.helpers import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")

@@ -13,11 +13,11 @@ import transformers as hf
 
 import rewardlab as rl
 from rewardlab import policy, replies
+from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli import commands as cli
-from rewardlab.formats import download
-from rewardlab.simulator.tool_use import tool_use_logs
+from rewardlab.cli import download
+from tests.data.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.export.test_trainers import TEMPLATE, WORDS
-from tests.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.helpers import ROOT, tiny_tokenizer, write_lines
 from tests.replies.toys import word_classifier
 from tests.test_docs import PAGES

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import rewardlab as rl
-from rewardlab.simulator.tool_use import tool_use_logs
+from rewardlab.agents.examples import tool_use_logs
 from tests.helpers import ROOT, write_lines
 
 # The dependencies and the build backend are already here, so nothing is fetched.

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.analysis.verdicts import TRUST
 from rewardlab.cli.commands import main
-from rewardlab.explorer.labelling import LabelFile
-from rewardlab.storage.writing import protect, write_text
+from rewardlab.data.files.writing import protect, write_text
+from rewardlab.evaluation.verdicts import TRUST
+from rewardlab.plots.explorer.labelling import LabelFile
 from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, rollout, texts_of, write_lines
 
 QUICK = {"encoder": "scratch", "max_epochs": 1}

@@ -9,8 +9,8 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.cli.commands import main
-from rewardlab.formats.joins import transcript_hash
-from rewardlab.storage.writing import locked
+from rewardlab.data.files.writing import locked
+from rewardlab.data.formats.joins import transcript_hash
 from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, write_lines
 
 # Tasks
@@ -106,7 +106,7 @@ def test_a_run_that_crashed_before_its_first_reply_is_a_failure(messages, tmp_pa
 
 
 def test_a_harbor_trial_without_a_trajectory_counts(tmp_path):
-    job = shutil.copytree(ROOT / "tests/formats/logs/harbor-job", tmp_path / "job")
+    job = shutil.copytree(ROOT / "tests/data/formats/logs/harbor-job", tmp_path / "job")
     shutil.rmtree(job / "refund-order__b1" / "agent")
     assert rl.task_report(rl.load_corpus(job)).loc[0, ["attempts", "passes"]].tolist() == [2, 1]
 

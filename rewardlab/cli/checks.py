@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.files.writing import own_output
 from rewardlab.errors import InputError, unknown
-from rewardlab.storage.reading import read_json
-from rewardlab.storage.writing import own_output
 
 MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
 _BOUNDS = {"min": (operator.ge, "at least"), "max": (operator.le, "at most")}
@@ -87,13 +87,13 @@ def _bounded(kind: str, name: str, bound: float, figures: dict[str, float | None
 
 def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[_Row, dict[str, float | None], str]:
     """Each may be a run, a folder of scores, or logs. A drop is clear if its whole interval lies below 0."""
-    from rewardlab.core.corpus import Corpus
-    from rewardlab.core.labels import passes
-    from rewardlab.core.scorers import score
-    from rewardlab.core.scores import Scores
-    from rewardlab.core.tasks import repeats_under_own_ids
-    from rewardlab.diagnosis.versions import versus
-    from rewardlab.formats.load import load_corpus
+    from rewardlab.agents.diagnosis.versions import versus
+    from rewardlab.data.corpus import Corpus
+    from rewardlab.data.formats.load import load_corpus
+    from rewardlab.data.labels import passes
+    from rewardlab.data.scorers import score
+    from rewardlab.data.scores import Scores
+    from rewardlab.data.tasks import repeats_under_own_ids
 
     def opened(path: Path) -> Scores:
         is_stored = (path / "scores.json").is_file() or (path / "scores" / "scores.json").is_file()

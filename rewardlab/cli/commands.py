@@ -11,8 +11,8 @@ from rewardlab import __version__
 from rewardlab.cli import checks, logs
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS, NotebookError, execute, find_notebook
 from rewardlab.cli.parameters import defaults_of, typed
+from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
-from rewardlab.storage.writing import write_json, write_text
 
 _PATHS = ("data", "split", "outcomes", "labels", "behaviours", "others", "methods", "reward_model")
 
@@ -171,7 +171,7 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _download(options: argparse.Namespace) -> None:
-    from rewardlab.formats.download import DATASETS, GITHUB, download
+    from rewardlab.cli.download import DATASETS, GITHUB, download
 
     folder = download(options.name, options.to, mirror=options.mirror or GITHUB)
     about = DATASETS[options.name]

@@ -12,7 +12,8 @@ from rewardlab.cli.parameters import typed
 from rewardlab.errors import InputError, listing
 
 if TYPE_CHECKING:
-    from rewardlab.core.corpus import Corpus, Rollout
+    from rewardlab.data.corpus import Corpus
+    from rewardlab.data.rollouts import Rollout
     from rewardlab.reward.model import RewardModel
 _SHOWN_TURNS = 6
 _SHOWN_TOOLS = 30
@@ -33,8 +34,8 @@ def _load(options: argparse.Namespace) -> "Corpus":
 
 
 def inspect(options: argparse.Namespace) -> None:
-    from rewardlab.core.labels import describe_label, resolve_label
-    from rewardlab.core.masking import masked
+    from rewardlab.data.labels import describe_label, resolve_label
+    from rewardlab.data.privacy.masking import masked
 
     corpus = masked(_load(options))
     lines = {"format": corpus.origin.get("format", "MultiWOZ")} | corpus.summary()
@@ -52,9 +53,9 @@ def inspect(options: argparse.Namespace) -> None:
 
 
 def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, str]]:
-    from rewardlab.core.labels import pass_rule
-    from rewardlab.steps.behaviours import message_of
-    from rewardlab.steps.description import describe
+    from rewardlab.agents.steps.behaviours import message_of
+    from rewardlab.agents.steps.description import describe
+    from rewardlab.data.labels import pass_rule
 
     if label:
         yield (
@@ -81,7 +82,7 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
 
 
 def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
-    from rewardlab.core.labels import went_well
+    from rewardlab.data.labels import went_well
     from rewardlab.reward.splits import has_lists, learnable
 
     if has_lists(corpus):
@@ -133,7 +134,7 @@ def _transcript(rollout: "Rollout") -> str:
 
 def score(options: argparse.Namespace) -> None:
     from rewardlab import job
-    from rewardlab.storage.writing import locked
+    from rewardlab.data.files.writing import locked
 
     model = job.model_of(options.model, options.features or "")
     corpus = _load(options)
@@ -143,14 +144,14 @@ def score(options: argparse.Namespace) -> None:
 
 
 def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
-    from rewardlab.analysis.verdicts import can_be_judged, verdict
-    from rewardlab.diagnosis.associations import findings
-    from rewardlab.diagnosis.blaming import blame_table
-    from rewardlab.diagnosis.shares import cause_table
-    from rewardlab.explorer.catalogue import LIKELY_FAILED, WIDEST_GAP
-    from rewardlab.explorer.pages import Page
+    from rewardlab.agents.diagnosis.associations import findings
+    from rewardlab.agents.diagnosis.blaming import blame_table
+    from rewardlab.agents.diagnosis.shares import cause_table
+    from rewardlab.data.files.writing import protect, write_csv, write_json
+    from rewardlab.evaluation.verdicts import can_be_judged, verdict
     from rewardlab.job.summaries import diagnosis_text
-    from rewardlab.storage.writing import protect, write_csv, write_json
+    from rewardlab.plots.explorer.catalogue import LIKELY_FAILED, WIDEST_GAP
+    from rewardlab.plots.explorer.pages import Page
 
     warnings = [f"Warning: {difference}" for difference in model.differences(corpus)]
     print(*(f"Note: {note}" for note in corpus.notes), *warnings, sep="\n", file=sys.stderr)
@@ -189,8 +190,8 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
 
 def _require_free(out: Path, model_id: str, corpus: "Corpus") -> None:
     """Only the same model's scores of the same logs may be replaced."""
-    from rewardlab.formats.values import at
-    from rewardlab.storage.reading import read_json
+    from rewardlab.data.files.reading import read_json
+    from rewardlab.data.formats.values import at
 
     if (out / "scores.json").exists():
         stored = read_json(out / "scores.json")

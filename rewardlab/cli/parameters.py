@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
+from rewardlab.data.files.reading import read_json
 from rewardlab.errors import InputError, unknown
-from rewardlab.storage.reading import read_json
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.labels import label_of
-from rewardlab.core.returns import (
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write, write_csv, write_json, write_json_lines
+from rewardlab.data.labels import label_of
+from rewardlab.data.returns import (
     Floats,
     check_shares,
     discounted_returns,
     leave_one_out,
     positive_returns,
 )
-from rewardlab.core.scores import Scores, turn_table
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores, turn_table
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.export.values import RewardsOf, redistribution
-from rewardlab.storage.reading import PathLike
-from rewardlab.storage.writing import write, write_csv, write_json, write_json_lines
 
 FORMATS = ("parquet", "csv", "jsonl", "caspi")
 

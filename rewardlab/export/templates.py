@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rewardlab.core.turns import Turn
+from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 
 Message = Mapping[str, Any]

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.scores import Scores
+from rewardlab.data.formats.chat import as_conversation
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.returns import advantages
 from rewardlab.export.templates import ChatTemplate
-from rewardlab.formats.chat import as_conversation
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from rewardlab.core.corpus import Notes, Rollout
-from rewardlab.core.returns import Floats
-from rewardlab.core.scorers import Scorer, ScorerLike, as_scorer
-from rewardlab.core.turns import Turn
+from rewardlab.data.formats.chat import as_messages, joined_goal, read_chat
+from rewardlab.data.formats.dialects import normalize
+from rewardlab.data.formats.values import as_structure
+from rewardlab.data.notes import Notes
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
+from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
-from rewardlab.formats.chat import as_messages, joined_goal, read_chat
-from rewardlab.formats.dialects import normalize
-from rewardlab.formats.values import as_structure
 from rewardlab.reward.model import RewardModel
 
 Messages = str | Sequence[Mapping[str, Any]]

@@ -6,12 +6,13 @@ from functools import cache
 
 import numpy as np
 
-from rewardlab.core.calibration import fit_logistic
-from rewardlab.core.corpus import Rollout, hashed_fraction
-from rewardlab.core.labels import label_of
-from rewardlab.core.returns import Floats
-from rewardlab.core.scores import Scores
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.labels import label_of
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing
+from rewardlab.evaluation.calibration import fit_logistic
 
 RewardsOf = Callable[[Rollout], Floats]
 

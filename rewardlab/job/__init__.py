@@ -1,6 +1,5 @@
 """What the notebooks share. Copied notebooks import these names, so they stay supported."""
 
-from rewardlab.core.functions import function
 from rewardlab.job.outputs import (
     draw,
     draw_figures,
@@ -23,6 +22,7 @@ from rewardlab.job.parameters import (
     training_options,
 )
 from rewardlab.plots.markup import as_text, by_method, rates, side_by_side, with_intervals
+from rewardlab.runs.functions import function
 
 __all__ = [
     "as_text",

@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rewardlab.analysis.methods import by_data_set, compare_methods, differing_settings
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.scores import Scores
-from rewardlab.diagnosis.attempts import corpus_of
-from rewardlab.diagnosis.blaming import Blame, blame_table
-from rewardlab.diagnosis.shares import cause_table
+from rewardlab.agents.diagnosis.attempts import corpus_of
+from rewardlab.agents.diagnosis.blaming import Blame, blame_table
+from rewardlab.agents.diagnosis.shares import cause_table
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.writing import (
+    CHECKSUMS,
+    own_output,
+    write_csv,
+    write_json,
+    write_text,
+)
+from rewardlab.data.scores import Scores
+from rewardlab.evaluation.methods import by_data_set, compare_methods, differing_settings
 from rewardlab.job.parameters import located
 from rewardlab.job.summaries import diagnosis_text
 from rewardlab.plots.markup import (
@@ -21,16 +28,9 @@ from rewardlab.plots.markup import (
     to_markdown,
     with_intervals,
 )
-from rewardlab.storage.writing import (
-    CHECKSUMS,
-    own_output,
-    write_csv,
-    write_json,
-    write_text,
-)
 
 if TYPE_CHECKING:
-    from rewardlab.analysis.verdicts import Verdict
+    from rewardlab.evaluation.verdicts import Verdict
 
 
 def keep(run: Path, **tables: pd.DataFrame) -> None:
@@ -47,7 +47,7 @@ def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behavio
     """Save the findings, the causes, and the blame for each failure. Returns the findings for display."""
     from IPython.display import HTML
 
-    from rewardlab.explorer.pages import findings_html
+    from rewardlab.plots.explorer.pages import findings_html
 
     blame = Blame(data, behaviours)
     rollouts = corpus_of(data).rollouts

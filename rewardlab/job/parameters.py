@@ -6,24 +6,24 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.analysis.methods import by_data_set
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.functions import function, function_name, is_function_name
-from rewardlab.core.labels import with_metric
-from rewardlab.core.returns import discounted_returns
-from rewardlab.core.scores import Scores
+from rewardlab.agents.examples import tool_use_logs
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.files.writing import CHECKSUMS, protect, write_json_lines
+from rewardlab.data.formats.joins import with_labels
+from rewardlab.data.formats.load import data_fingerprint, load_corpus
+from rewardlab.data.formats.values import at
+from rewardlab.data.labels import with_metric
+from rewardlab.data.returns import discounted_returns
+from rewardlab.data.scores import Scores
+from rewardlab.data.simulator.restaurants import demo_corpus
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.evaluation.methods import by_data_set
 from rewardlab.export.returns import FORMATS
-from rewardlab.formats.joins import with_labels
-from rewardlab.formats.load import data_fingerprint, load_corpus
-from rewardlab.formats.values import at
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.simulator.restaurants import demo_corpus
-from rewardlab.simulator.tool_use import tool_use_logs
-from rewardlab.storage.reading import read_json
-from rewardlab.storage.writing import CHECKSUMS, protect, write_json_lines
-from rewardlab.training.runs import same_rollouts
+from rewardlab.runs.folder import same_rollouts
+from rewardlab.runs.functions import function, function_name, is_function_name
 
 Data = str | Sequence[str]
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.scores import Scores
-from rewardlab.diagnosis.tasks import pass_rate_sentence
-from rewardlab.plots.view import number
-from rewardlab.storage.reading import read_text
-from rewardlab.storage.writing import own_output
+from rewardlab.agents.diagnosis.tasks import pass_rate_sentence
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import read_text
+from rewardlab.data.files.writing import own_output
+from rewardlab.data.scores import Scores
+from rewardlab.display import number
 
 _PRINTED = 8  # causes, and findings
 

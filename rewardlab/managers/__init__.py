@@ -1,5 +1,6 @@
 """A simulated user, and dialogue managers that learn against it. `docs/simulator.md` is the manual."""
 
+from rewardlab.data.simulator.agents import exploring, hand_written, random_agent
 from rewardlab.managers.credit import true_credit
 from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.learned import LearnedReward, collect
@@ -7,7 +8,6 @@ from rewardlab.managers.learning import evaluate, train_manager
 from rewardlab.managers.network import load_manager
 from rewardlab.managers.study import Study
 from rewardlab.managers.venues import load_domain
-from rewardlab.simulator.agents import exploring, hand_written, random_agent
 
 __all__ = [
     "DialogueEnv",

@@ -6,13 +6,13 @@ from random import Random
 import numpy as np
 from tqdm import trange
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.returns import Floats
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.returns import Floats
+from rewardlab.data.simulator.agents import Agent, finish
+from rewardlab.data.simulator.conversation import Conversation, setting_of
+from rewardlab.data.simulator.domain import Domain
+from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
-from rewardlab.simulator.agents import Agent, finish
-from rewardlab.simulator.conversation import Conversation, setting_of
-from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.transcripts import as_rollout
 
 
 def play_with_credit(talk: Conversation, agent: Agent, continuations: int, seed: int = 0) -> Floats:

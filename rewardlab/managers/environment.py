@@ -7,14 +7,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardlab.core.corpus import Rollout
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.simulator.actions import Mask, action_names, full_act
+from rewardlab.data.simulator.acts import Act
+from rewardlab.data.simulator.belief import Belief
+from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Conversation, setting_of
+from rewardlab.data.simulator.domain import Domain, generated_domain
+from rewardlab.data.simulator.transcripts import as_rollout, as_text
 from rewardlab.errors import InputError, unknown
-from rewardlab.simulator.actions import Mask, action_names, full_act
-from rewardlab.simulator.acts import Act
-from rewardlab.simulator.belief import Belief
-from rewardlab.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Conversation, setting_of
-from rewardlab.simulator.domain import Domain, generated_domain
-from rewardlab.simulator.transcripts import as_rollout, as_text
 
 Observation = NDArray[np.float32]
 Info = dict[str, Any]

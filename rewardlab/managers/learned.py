@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.returns import Floats, discounted_returns
-from rewardlab.core.scorers import ScorerLike, as_scorer
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.scorers import ScorerLike, as_scorer
+from rewardlab.data.simulator.agents import Agent, exploring, hand_written, played
+from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
+from rewardlab.data.simulator.domain import Domain
+from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.export.values import PREFIX_COLUMNS, fit_value, prefixes
 from rewardlab.managers.environment import DialogueEnv, Info, Observation
-from rewardlab.simulator.agents import Agent, exploring, hand_written, played
-from rewardlab.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
-from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.transcripts import as_rollout
 
 # The environment's own return, over its reward for success.
 LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
-from rewardlab.core.settings import Count, Positive, Seed, Several, Share, checked, settings_class
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.scorers import ScorerLike, as_scorer, name_of
+from rewardlab.data.simulator.agents import Agent, played
+from rewardlab.data.simulator.conversation import SUCCESS_REWARD
+from rewardlab.data.simulator.domain import Domain
+from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
 from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.experience import Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss
 from rewardlab.managers.learned import LearnedReward, Redistribution
 from rewardlab.managers.network import Manager, manager_store
-from rewardlab.simulator.agents import Agent, played
-from rewardlab.simulator.conversation import SUCCESS_REWARD
-from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.transcripts import as_rollout
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.loop import Measures, Plan, TrainedPolicy, adam, train
+from rewardlab.runs.loop import Measures, Plan, TrainedPolicy, adam, train
+from rewardlab.runs.settings import Count, Positive, Seed, Several, Share, checked, settings_class
 
 
 @settings_class

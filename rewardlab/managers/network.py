@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.simulator.actions import Mask, action_names
+from rewardlab.data.simulator.belief import Belief
+from rewardlab.data.simulator.domain import Domain
 from rewardlab.errors import InputError
-from rewardlab.simulator.actions import Mask, action_names
-from rewardlab.simulator.belief import Belief
-from rewardlab.simulator.domain import Domain
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.weights import Store
+from rewardlab.runs.weights import Store
 
 
 class Manager(nn.Module):

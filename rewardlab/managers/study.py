@@ -7,20 +7,20 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.analysis.methods import curves_table, methods_table, within_percent
-from rewardlab.core.corpus import Corpus
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.simulator.agents import exploring, hand_written, played, random_agent
+from rewardlab.data.simulator.conversation import setting_of
+from rewardlab.data.simulator.domain import Domain
+from rewardlab.data.simulator.transcripts import as_text
 from rewardlab.errors import InputError
+from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
 from rewardlab.managers.credit import true_credit
 from rewardlab.managers.learned import LABEL, collect, scale_of
 from rewardlab.managers.learning import Recipe, evaluate, make_recipe, train_manager
 from rewardlab.managers.network import Manager
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.train import train
-from rewardlab.simulator.agents import exploring, hand_written, played, random_agent
-from rewardlab.simulator.conversation import setting_of
-from rewardlab.simulator.domain import Domain
-from rewardlab.simulator.transcripts import as_text
-from rewardlab.training.loop import TrainedPolicy
+from rewardlab.runs.loop import TrainedPolicy
 
 Runs = Mapping[str, Sequence[TrainedPolicy[Manager]]]  # by name, a run for each seed
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.core.corpus import Notes
+from rewardlab.data.files.reading import PathLike, read_zipped_json
+from rewardlab.data.formats.records import Record, frame_records, read_records
+from rewardlab.data.formats.values import as_text
+from rewardlab.data.notes import Notes
+from rewardlab.data.simulator.domain import Domain, generated_domain
 from rewardlab.errors import InputError, fixed_shape, listing, unknown
-from rewardlab.formats.records import Record, frame_records, read_records
-from rewardlab.formats.values import as_text
-from rewardlab.simulator.domain import Domain, generated_domain
-from rewardlab.storage.reading import PathLike, read_zipped_json
 
 _MISSING = {"", "-", "?", "n/a", "#n/a", "nan", "null", "unknown"}
 _NAMES = ("name", "venue", "restaurant", "hotel", "title")

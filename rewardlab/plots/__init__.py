@@ -6,7 +6,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "curves": ["data_size", "learning_curve", "progress", "success_vs_bleu", "sweep"],
-        "diagnosis": ["causes", "findings"],
+        "failures": ["causes", "findings"],
         "rewards": [
             *("agreement", "by_kind", "by_position", "credit", "heatmap", "methods", "probes"),
             *("system_ranking", "total_vs_metric", "turn_rewards"),

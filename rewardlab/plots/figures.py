@@ -2,25 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 from tqdm import tqdm
 
 from rewardlab import plots
-from rewardlab.analysis.comparison import main_metrics
-from rewardlab.analysis.judging import judged
-from rewardlab.analysis.turn_credit import credit
-from rewardlab.core.labels import pass_rule
-from rewardlab.core.scores import Scores
-from rewardlab.diagnosis.associations import findings
-from rewardlab.diagnosis.shares import causes
+from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data.files.writing import write_csv, write_text
+from rewardlab.data.labels import pass_rule
+from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
+from rewardlab.evaluation.comparison import main_metrics
+from rewardlab.evaluation.judging import judged
+from rewardlab.evaluation.turn_credit import credit
+from rewardlab.parts import part
 from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
 from rewardlab.plots.view import Viewer
-from rewardlab.storage.reading import PathLike, digest
-from rewardlab.storage.writing import write_csv, write_text
 
 _TEXT_COLUMNS = (
     "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
@@ -65,11 +65,12 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
     pair = tables.dialogue(scores, dialogue_id)
     words = ["task", "goal", "user", "response", "reason", "closing", "total"]
+    diagnosis = part("summary of failures")
     by_name = {
-        "causes": causes(scores).drop(columns="examples")
+        "causes": diagnosis.causes(scores).drop(columns="examples")
         if has_calls and pass_rule(scores.corpus, scores.label)
         else pd.DataFrame(),
-        "findings": findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
+        "findings": diagnosis.findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
         "transcript": pair,
         "turn_rewards": pair.drop(columns=words),
         "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns=words),
@@ -110,28 +111,34 @@ def read_table(path: PathLike) -> pd.DataFrame:
 
 
 def _draw_all(paths: Mapping[Path, Path], width: Width | None) -> list[Path]:
-    """`paths` gives the name of each figure, and the file that holds its table."""
+    """`paths` gives the name of each figure, and the file that holds its table. Returns the pictures."""
     pictures = []
     for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
         kind = path.stem.partition("-")[0]
         table = read_table(paths[path])
-        if kind in ("findings", "causes"):  # a paper's table needs no ids
-            table = table.drop(columns=["behaviour", "tool", "argument", "value"], errors="ignore")
-            table = table.assign(**{table.columns[0]: table.iloc[:, 0].str.replace("`", "")})
-        if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
-            table = table.astype(object).fillna("–").infer_objects()
-        for suffix, marked_up in (
-            {".tex": to_latex, ".md": to_markdown}.items() if kind in _ALSO_AS_TABLES else ()
-        ):
-            write_text(
-                path.with_suffix(suffix),
-                marked_up(methods_by_measures(table) if kind == "methods" else table),
-            )
-        if kind == "table":
-            continue
-        if kind not in plots.__all__ or kind == "save":
-            raise InputError(f"{path} is named after no plot. Rename it, or move it out of this folder.")
-        ax = getattr(plots, kind)(table, **({"width": width} if width else {}))
-        plots.save(ax, path.with_suffix(".pdf"))
-        pictures.append(plots.save(ax, path.with_suffix(".png")))
+        if kind in _ALSO_AS_TABLES:
+            printed = _for_a_paper(kind, table)
+            write_text(path.with_suffix(".tex"), to_latex(printed))
+            write_text(path.with_suffix(".md"), to_markdown(printed))
+        if kind != "table":
+            pictures.append(_draw(kind, table, path, width))
     return pictures
+
+
+def _for_a_paper(kind: str, table: pd.DataFrame) -> pd.DataFrame:
+    if kind == "methods":
+        return methods_by_measures(table)
+    if kind in ("findings", "causes"):
+        without_ids = table.drop(columns=["behaviour", "tool", "argument", "value"], errors="ignore")
+        return without_ids.assign(**{table.columns[0]: table.iloc[:, 0].str.replace("`", "")})
+    if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
+        return table.astype(object).fillna("–").infer_objects()
+    return table
+
+
+def _draw(kind: str, table: pd.DataFrame, path: Path, width: Width | None) -> Path:
+    if kind not in plots.__all__ or kind in ("save", "to_latex"):
+        raise InputError(f"{path} is named after no plot. Rename it, or move it out of this folder.")
+    ax = getattr(plots, kind)(table, **({"width": width} if width else {}))
+    plots.save(ax, path.with_suffix(".pdf"))
+    return cast(Path, plots.save(ax, path.with_suffix(".png")))

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rewardlab.analysis import turn_credit
-from rewardlab.analysis.probes import Probed
-from rewardlab.core.scores import Scores
+from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
+from rewardlab.evaluation import turn_credit
+from rewardlab.evaluation.probes import Probed
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH, Scale

@@ -18,12 +18,12 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 
-from rewardlab.analysis.baselines import BASELINES
-from rewardlab.analysis.methods import BEST_BASELINE
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write
 from rewardlab.errors import unknown
+from rewardlab.evaluation.baselines import BASELINES
+from rewardlab.evaluation.methods import BEST_BASELINE
 from rewardlab.plots.colours import GREY, HIGH, LOW
-from rewardlab.storage.reading import PathLike
-from rewardlab.storage.writing import write
 
 Width = Literal["single", "double"]
 

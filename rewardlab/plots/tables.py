@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from rewardlab.analysis.bootstrap import ratio, task_resamples
-from rewardlab.analysis.comparison import ACCURACIES, compare, main_metrics, systems
-from rewardlab.analysis.judging import judged
-from rewardlab.core.labels import is_outcome, pass_metric, passes
-from rewardlab.core.scores import Scores
-from rewardlab.core.slots import placeholders
-from rewardlab.core.turns import Turn
+from rewardlab.data.labels import is_outcome, pass_metric, passes
+from rewardlab.data.multiwoz.slots import placeholders
+from rewardlab.data.scores import Scores
+from rewardlab.data.turns import Turn
 from rewardlab.errors import unknown
+from rewardlab.evaluation.bootstrap import ratio, task_resamples
+from rewardlab.evaluation.comparison import ACCURACIES, compare, main_metrics, systems
+from rewardlab.evaluation.judging import judged
 from rewardlab.plots.view import View, Viewer
 
 _MAX_POSITIONS = 30

@@ -9,7 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from rewardlab.core.scores import Scores
+from rewardlab.data.scores import Scores
+from rewardlab.display import number
 from rewardlab.plots import tables
 from rewardlab.plots.colours import STRONGEST, Scale
 from rewardlab.plots.style import (
@@ -21,7 +22,6 @@ from rewardlab.plots.style import (
     shortened,
     wrapped,
 )
-from rewardlab.plots.view import number
 
 # Of the text in points, and of a line in inches.
 _SIZE = 6.5

@@ -3,23 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from rewardlab.analysis.comparison import main_metrics
-from rewardlab.analysis.judging import named_apart
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.labels import label_of, pass_metric
-from rewardlab.core.returns import Floats, discounted_returns
-from rewardlab.core.scores import Scores
-from rewardlab.core.slots import describe_goal
-from rewardlab.core.turns import Call, Turn
-from rewardlab.diagnosis.blaming import Blame, Blamed
-from rewardlab.diagnosis.questions import Questions
+from rewardlab.data.alignment import align, signature_of
+from rewardlab.data.labels import label_of, pass_metric, passes
+from rewardlab.data.multiwoz.slots import describe_goal
+from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
+from rewardlab.data.turns import Call, Turn
+from rewardlab.display import number
+from rewardlab.evaluation.blamed import Blamed
+from rewardlab.evaluation.comparison import main_metrics
+from rewardlab.evaluation.judging import named_apart
+from rewardlab.evaluation.low_reward import LowReward
+from rewardlab.parts import part
 from rewardlab.plots.colours import Scale
-from rewardlab.steps.alignment import align
-from rewardlab.steps.step import signature_of
 
 _GOAL = 300  # characters in a figure
 PREVIEW = 240  # characters of a long result that show while it is folded
@@ -172,14 +174,34 @@ def _call_text(call: Call) -> str:
 class Viewer:
     """Makes views of some scorers' rollouts, with one colour scale and one definition of blame for all."""
 
-    def __init__(self, scorers: Sequence[Scores], behaviours: Questions = None) -> None:
+    def __init__(self, scorers: Sequence[Scores], behaviours: Any = None) -> None:
         self.scorers = named_apart(scorers)
         self.scores = scorers[0].masked
-        self.blame = Blame(self.scores, behaviours)
+        self.passed = passes(self.scores.whole.corpus, self.scores.label)
+        self._behaviours = behaviours
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
         self._scales: dict[float, dict[str, Scale]] = {}
         self._metrics = main_metrics(self.scores)[:3]
         self._passing = pass_metric(self.scores.corpus, self.scores.label)
+
+    @cached_property
+    def blame(self) -> Any:
+        return part("blame")(self.scores, self._behaviours)
+
+    def blamed(self, rollout: Rollout) -> Blamed | None:
+        """A figure of a dialogue needs nothing of the part for agents."""
+        if self._low_turns is None:
+            return cast("Blamed | None", self.blame.of(rollout))
+        return self._low_turns.blamed(rollout)
+
+    @cached_property
+    def _low_turns(self) -> LowReward | None:
+        has_calls = any(rollout.calls or rollout.expected for rollout in self.scores.whole.corpus.rollouts)
+        return (
+            None
+            if has_calls or self._behaviours is not None or not self.has_rewards
+            else LowReward(self.scores.whole)
+        )
 
     @property
     def scales(self) -> Mapping[str, Scale]:
@@ -196,7 +218,7 @@ class Viewer:
             if name != self._passing or value not in (0, 1)
         ]
         if self._passing in rollout.metrics:
-            words.insert(0, "failed" if self.blame.has_failed(rollout) else "passed")
+            words.insert(0, "passed" if self.passed.get(rollout.key) else "failed")
         return ", ".join(words) or "no outcome"
 
     def total(self, column: Column) -> str:
@@ -210,13 +232,15 @@ class Viewer:
         rewards = {
             name: scores[rollout.key] for name, scores in self.scorers.items() if rollout.key in scores
         }
-        return Column(rollout, rewards, self.outcome(rollout), self.blame.of(rollout) if with_blame else None)
+        return Column(rollout, rewards, self.outcome(rollout), self.blamed(rollout) if with_blame else None)
 
     def partner(self, rollout: Rollout) -> Rollout | None:
         """The attempt that blame compared a run with, or else one with another outcome."""
-        blamed = self.blame.of(rollout)
+        blamed = self.blamed(rollout)
         if blamed and blamed.reference and blamed.reference in self.scores:
-            return self.blame.attempts.by_key[blamed.reference]
+            return next(
+                r for r in self.scores.corpus[blamed.reference[0]].rollouts if r.key == blamed.reference
+            )
         other = next(
             (attempt for attempt in self.pair(rollout.dialogue_id, rollout) if attempt.key != rollout.key),
             None,
@@ -257,8 +281,3 @@ class Viewer:
             for task, attempts in self.scores.corpus.by_task.items()
         }
         return {name: max(of_task, default=0) - min(of_task, default=0) for name, of_task in labels.items()}
-
-
-def number(value: float) -> str:
-    """Two decimals, with a true minus sign, and no sign on a zero."""
-    return "0.00" if abs(value) < 0.005 else f"{value:+.2f}".replace("-", "−")

@@ -12,16 +12,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.returns import discounted_returns
-from rewardlab.core.scorers import score
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.formats.load import load_corpus
+from rewardlab.data.returns import discounted_returns
+from rewardlab.data.scorers import score
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.tokens import token_advantages
-from rewardlab.formats.load import load_corpus
+from rewardlab.policy.packing import TOOLS, WORDS, Order
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.train import train
-from rewardlab.simulator.packing import TOOLS, WORDS, Order
-from rewardlab.training.devices import own_random_state
+from rewardlab.runs.devices import own_random_state
 
 OUTCOME_ONLY, CRITIC, REWARD_ALONE, REDISTRIBUTED, TRUE_VALUE = ARMS = (
     "outcome-only GRPO",

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.analysis.methods import curves_table, methods_table, within_percent
+from rewardlab.data.files.reading import digest
+from rewardlab.data.files.writing import write_csv
 from rewardlab.errors import InputError
+from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
 from rewardlab.policy.closed_loop import (
     ARMS,
     CRITIC,
@@ -21,8 +23,6 @@ from rewardlab.policy.closed_loop import (
     Arm,
     run_arm,
 )
-from rewardlab.storage.reading import digest
-from rewardlab.storage.writing import write_csv
 
 LEARNING_RATES = (1e-3, 3e-3)  # at twice that, every arm collapses with some seeds
 TRADE_OFFS = {

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.returns import Floats, discounted_returns
-from rewardlab.core.scorers import Scorer
+from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scorers import Scorer
 from rewardlab.policy.decoding import Policy, Sampling, draw, generate, sampled_log_probs
 from rewardlab.policy.likelihood import force, likelihood_loss, mean_length
 from rewardlab.policy.objectives import reinforce, token_returns
@@ -17,7 +17,7 @@ from rewardlab.policy.recurrent import LatentPolicy
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.supervised import validation
 from rewardlab.policy.tasks import Task, answered
-from rewardlab.training.loop import Plan
+from rewardlab.runs.loop import Plan
 
 WARM_UP = 20  # episodes that only feed the statistics
 _WORD_EPISODES_PER_BATCH = 4

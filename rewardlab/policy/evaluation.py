@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rewardlab.analysis.bootstrap import Estimate, ratio
-from rewardlab.core.corpus import Rollout
-from rewardlab.core.returns import Floats
-from rewardlab.multiwoz.text import bleu_counts, bleu_of
+from rewardlab.data.multiwoz.text import bleu_counts, bleu_of
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.evaluation.bootstrap import Estimate, ratio
 from rewardlab.policy.tasks import Judge
 
 _WORD = re.compile(r"\[[^][]+\]|\w+(?:'\w+)?")

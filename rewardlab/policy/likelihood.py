@@ -23,7 +23,7 @@ from rewardlab.policy.objectives import weighted_likelihood
 from rewardlab.policy.settings import StartSettings
 from rewardlab.policy.storage import new_policy
 from rewardlab.reward.neural.encoders import SCRATCH_WORDS
-from rewardlab.training.loop import Measures, Plan, adam
+from rewardlab.runs.loop import Measures, Plan, adam
 
 _POOL = 16  # batches whose replies are sorted by length together
 

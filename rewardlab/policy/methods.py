@@ -8,11 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.analysis.bootstrap import task_resamples
-from rewardlab.analysis.methods import curves_table, methods_table
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.scorers import ScorerLike, as_scorer, name_of
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike, read_json
+from rewardlab.data.files.writing import write_json
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.errors import InputError, unknown
+from rewardlab.evaluation.bootstrap import task_resamples
+from rewardlab.evaluation.methods import curves_table, methods_table
 from rewardlab.policy import tuning
 from rewardlab.policy.decoding import Policy
 from rewardlab.policy.episodes import episodes_plan
@@ -23,9 +26,7 @@ from rewardlab.policy.supervised import responses, supervised_plan, supervised_r
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.train import train as train_reward
-from rewardlab.storage.reading import PathLike, read_json
-from rewardlab.storage.writing import write_json
-from rewardlab.training.loop import Plan, train
+from rewardlab.runs.loop import Plan, train
 
 SUPERVISED = "supervised"
 LATENT_SUPERVISED = "latent-supervised"

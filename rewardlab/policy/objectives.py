@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.core.returns import Floats, discounted_returns, leave_one_out, positive_returns
+from rewardlab.data.returns import Floats, discounted_returns, leave_one_out, positive_returns
 
 
 def weighted_likelihood(log_probs: Tensor, weights: Tensor, tokens: float) -> Tensor:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from rewardlab.core.corpus import Corpus, Rollout
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.storage.reading import PathLike
-from rewardlab.storage.writing import write
 
 _METRICS = ("soft", "hard")
 

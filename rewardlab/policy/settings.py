@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from rewardlab.core.settings import (
+from rewardlab.policy.storage import LATENT
+from rewardlab.reward.neural.settings import SCRATCH
+from rewardlab.runs.settings import (
     Count,
     CountOrZero,
     Dropout,
@@ -15,8 +17,6 @@ from rewardlab.core.settings import (
     names_of,
     settings_class,
 )
-from rewardlab.policy.storage import LATENT
-from rewardlab.reward.neural.settings import SCRATCH
 
 
 @settings_class

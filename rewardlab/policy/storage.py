@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 
+from rewardlab.data.files.reading import PathLike
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
 from rewardlab.policy.pretrained import PretrainedPolicy
 from rewardlab.policy.recurrent import LanguageModel, LatentPolicy, WordPolicy, word_vocabulary
 from rewardlab.reward.neural.encoders import SCRATCH_WORDS, plain_text_tokenizer
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.devices import best_device
-from rewardlab.training.weights import Store, Tensors, stored_tokenizer
+from rewardlab.runs.devices import best_device
+from rewardlab.runs.weights import Store, Tensors, stored_tokenizer
 
 LATENT = "latent"
 _RARE = 2  # a word seen no more often than this is unknown, unless the corpus is tiny

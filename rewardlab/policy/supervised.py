@@ -6,10 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
-from rewardlab.core.tasks import copies_of
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike, read_json
+from rewardlab.data.files.writing import write_json
+from rewardlab.data.formats.native import save_corpus
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.tasks import copies_of
 from rewardlab.errors import InputError
-from rewardlab.formats.native import save_corpus
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.policy.evaluation import measures
 from rewardlab.policy.likelihood import measure_fit, start_plan
@@ -17,9 +21,7 @@ from rewardlab.policy.reports import report_metrics, write_reports
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.tasks import Task, answered
-from rewardlab.storage.reading import PathLike, read_json
-from rewardlab.storage.writing import write_json
-from rewardlab.training.loop import Measures, Plan, train
+from rewardlab.runs.loop import Measures, Plan, train
 
 
 def supervised_request(task: Task, settings: Settings) -> dict[str, Any]:

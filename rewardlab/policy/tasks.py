@@ -7,22 +7,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rewardlab.core.corpus import Corpus, Dialogue, Rollout, hashed_fraction
-from rewardlab.core.labels import label_of
-from rewardlab.core.scores import label_for
-from rewardlab.core.slots import flat_text
-from rewardlab.core.turns import Turn
+from rewardlab.data.corpus import Corpus, Dialogue
+from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data.formats.load import load_corpus
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.labels import label_of
+from rewardlab.data.multiwoz.database import DATABASE_DOMAINS, Database
+from rewardlab.data.multiwoz.dialogues import PART_FILES, read_part
+from rewardlab.data.multiwoz.rollouts import is_root
+from rewardlab.data.multiwoz.slots import flat_text
+from rewardlab.data.multiwoz.success import task_metrics
+from rewardlab.data.multiwoz.text import bleu
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import label_for
+from rewardlab.data.simulator import restaurants
+from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
-from rewardlab.formats.load import load_corpus
-from rewardlab.multiwoz.database import DATABASE_DOMAINS, Database
-from rewardlab.multiwoz.dialogues import PART_FILES, read_part
-from rewardlab.multiwoz.rollouts import is_root
-from rewardlab.multiwoz.success import task_metrics
-from rewardlab.multiwoz.text import bleu
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
-from rewardlab.simulator import restaurants
-from rewardlab.storage.reading import PathLike, digest
 
 Judge = Callable[[Rollout], Mapping[str, float]]
 Facts = Callable[[Rollout, int], Sequence[str]]

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.labels import label_of, resolve_label
-from rewardlab.core.returns import Floats, discounted_returns
-from rewardlab.core.scorers import Scorer
-from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.labels import label_of, resolve_label
+from rewardlab.data.multiwoz.slots import PLACEHOLDER
+from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.scorers import Scorer
 from rewardlab.errors import InputError
 from rewardlab.policy.decoding import Policy, Sampling, Vocabulary, generate, sampled_log_probs
 from rewardlab.policy.likelihood import Forced, force, likelihood_loss, mean_length
@@ -27,7 +27,7 @@ from rewardlab.policy.supervised import validation
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.soft import require_soft_input, same_tokens
-from rewardlab.training.loop import Plan, adam
+from rewardlab.runs.loop import Plan, adam
 
 Term = Callable[[Sequence[int], Forced, Random], Tensor]  # what a method adds to the likelihood's loss
 

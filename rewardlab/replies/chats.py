@@ -9,14 +9,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from rewardlab.core.corpus import Corpus, Rollout, hashed_fraction
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data.formats.load import load_corpus
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
-from rewardlab.formats.dailydialog import load_dailydialog
-from rewardlab.formats.load import load_corpus
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
-from rewardlab.simulator.small_talk import small_talk
-from rewardlab.storage.reading import PathLike, digest
+from rewardlab.replies.dailydialog import load_dailydialog
+from rewardlab.replies.small_talk import small_talk
 
 Prompts = Sequence[Rollout]
 

@@ -11,12 +11,12 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.core.returns import Floats
+from rewardlab.data.returns import Floats
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
-from rewardlab.training.devices import best_device
-from rewardlab.training.loop import Measures, Plan, adam, train
-from rewardlab.training.weights import Store, stored_tokenizer
+from rewardlab.runs.devices import best_device
+from rewardlab.runs.loop import Measures, Plan, adam, train
+from rewardlab.runs.weights import Store, stored_tokenizer
 
 _WIDTH = 48
 _WINDOWS = (1, 2, 3)

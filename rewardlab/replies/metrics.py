@@ -9,8 +9,8 @@ from sacrebleu import BLEU
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.analysis.bootstrap import Estimate, ratio
-from rewardlab.core.returns import Floats
+from rewardlab.data.returns import Floats
+from rewardlab.evaluation.bootstrap import Estimate, ratio
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.replies.chats import Prompts, reference
 from rewardlab.replies.rewards import heard

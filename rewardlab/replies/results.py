@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rewardlab.analysis.bootstrap import Estimate, draw_resamples
-from rewardlab.analysis.methods import curves_table, methods_table
-from rewardlab.core.html import render
-from rewardlab.core.tasks import copies_of
+from rewardlab.data.tasks import copies_of
+from rewardlab.display import render
+from rewardlab.evaluation.bootstrap import Estimate, draw_resamples
+from rewardlab.evaluation.methods import curves_table, methods_table
 from rewardlab.plots.colours import Scale
 from rewardlab.policy.decoding import Policy
 from rewardlab.replies import estimators
@@ -18,8 +18,8 @@ from rewardlab.replies.chats import context_of, reference
 from rewardlab.replies.metrics import reply_estimates
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.study import Study
-from rewardlab.training.devices import own_random_state
-from rewardlab.training.loop import TrainedPolicy
+from rewardlab.runs.devices import own_random_state
+from rewardlab.runs.loop import TrainedPolicy
 
 LIKELIHOOD = "likelihood"
 

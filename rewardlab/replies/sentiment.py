@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from rewardlab.core.returns import Floats
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.returns import Floats
 from rewardlab.errors import InputError, listing
 from rewardlab.reward.classifier import load_classifier
 from rewardlab.reward.neural.encoders import position_limit
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.devices import uses_bf16
+from rewardlab.runs.devices import uses_bf16
 
 _BATCH = 32
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from rewardlab.core.settings import (
+from rewardlab.policy.decoding import Sampling
+from rewardlab.policy.settings import StartSettings
+from rewardlab.runs.settings import (
     Count,
     CountOrZero,
     Dropout,
@@ -12,8 +14,6 @@ from rewardlab.core.settings import (
     checked,
     settings_class,
 )
-from rewardlab.policy.decoding import Sampling
-from rewardlab.policy.settings import StartSettings
 
 _COLDEST = 0.2
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rewardlab.core.scorers import ScorerLike, name_of
+from rewardlab.data.scorers import ScorerLike, name_of
 from rewardlab.errors import InputError, unknown
 from rewardlab.policy.decoding import Policy, reply_to
 from rewardlab.policy.evaluation import distinct_ngrams
@@ -22,8 +22,8 @@ from rewardlab.replies.rewards import SequenceReward, UserModel
 from rewardlab.replies.sentiment import PretrainedSentiment, Sentiment
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
-from rewardlab.training.devices import own_random_state
-from rewardlab.training.loop import Measures, Plan, TrainedPolicy, train
+from rewardlab.runs.devices import own_random_state
+from rewardlab.runs.loop import Measures, Plan, TrainedPolicy, train
 
 REWARDS = (
     "current",

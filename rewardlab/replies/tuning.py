@@ -17,7 +17,7 @@ from rewardlab.replies.monte_carlo import follow
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.sentiment import Sentiment
 from rewardlab.replies.settings import Settings
-from rewardlab.training.loop import Measures, Plan, adam
+from rewardlab.runs.loop import Measures, Plan, adam
 
 # Each with its λ, the weight of the reward against likelihood, unless `rl_weight` gives another.
 ESTIMATORS = {

@@ -1,1 +1,1 @@
-"""Reward models: how a turn becomes input, the network, training and probes."""
+"""Reward models: training, splits, the model and the network."""

@@ -9,16 +9,18 @@ import torch
 from tqdm import tqdm
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardlab.core.corpus import Corpus, Notes, Rollout
-from rewardlab.core.returns import Floats
-from rewardlab.core.scores import Scores, label_for
-from rewardlab.core.turns import as_response
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.formats.chat import as_conversation
+from rewardlab.data.formats.dialects import normalize
+from rewardlab.data.notes import Notes
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores, label_for
+from rewardlab.data.turns import as_response
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.formats.chat import as_conversation
-from rewardlab.formats.dialects import normalize
 from rewardlab.reward.neural.encoders import loading, position_limit
-from rewardlab.storage.reading import PathLike
-from rewardlab.training.devices import best_device
+from rewardlab.runs.devices import best_device
 
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.returns import Floats
-from rewardlab.core.settings import Seed, Several, settings_class
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
+from rewardlab.runs.settings import Seed, Several, settings_class
 
 Features = Callable[[Rollout], Sequence[Sequence[str]]]  # names for each turn
 History = list[dict[str, Any]]

@@ -14,23 +14,24 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from rewardlab.core.calibration import Logistic, beats_chance, fit_platt
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.functions import is_same_function
-from rewardlab.core.grades import Grader, ungraded
-from rewardlab.core.labels import describe_label, passes, with_metric
-from rewardlab.core.returns import Floats
-from rewardlab.core.scores import Provenance, Scores, label_for
-from rewardlab.core.settings import checked
-from rewardlab.core.slots import goal_domains
-from rewardlab.core.tasks import possible_hashes
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.manifests import opened, save_folder, within_run
+from rewardlab.data.files.reading import PathLike, digest, without_folders
+from rewardlab.data.grades import Grader, ungraded
+from rewardlab.data.labels import describe_label, passes, with_metric
+from rewardlab.data.multiwoz.slots import goal_domains
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Provenance, Scores, label_for
+from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
 from rewardlab.reward.kinds import Features, Loading, Member, Rewarded
 from rewardlab.reward.migration import from_format_1
-from rewardlab.reward.options import CONFIGS, kind_named
-from rewardlab.storage import processes
-from rewardlab.storage.manifests import opened, save_folder, within_run
-from rewardlab.storage.reading import PathLike, digest, without_folders
+from rewardlab.reward.options import kind_named, settings_of
+from rewardlab.runs import processes
+from rewardlab.runs.functions import is_same_function
+from rewardlab.runs.settings import checked
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -335,7 +336,7 @@ class RewardModel:
         with opened(folder / "model.json", MODEL_FORMAT) as stored:
             manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
             kind = manifest["kind"]
-            config = checked(CONFIGS[kind], manifest["config"])
+            config = checked(settings_of(kind).Config, manifest["config"])
             if config.features and not (features and is_same_function(features, config.features)):
                 name = config.features.rpartition("@")[0]
                 raise InputError(

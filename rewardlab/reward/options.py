@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.functions import function, function_id, function_name, is_function_name
-from rewardlab.core.settings import names_of
-from rewardlab.core.slots import goal_domains
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.errors import InputError, unknown
+from rewardlab.parts import part
 from rewardlab.reward.kinds import KINDS, CommonSettings, Kind
 from rewardlab.reward.neural import settings as neural_settings
-from rewardlab.reward.trace import settings as trace_settings
+from rewardlab.runs.functions import function, function_id, function_name, is_function_name
+from rewardlab.runs.settings import names_of
 
 Functions = dict[str, Callable[..., Any]]
-CONFIGS: dict[str, Any] = {"neural": neural_settings.Config, "trace": trace_settings.Config}
+
+
+def settings_of(kind: str) -> Any:
+    """The module with the kind's `Config` and `make_config`."""
+    return part("trace settings") if kind == "trace" else neural_settings
 
 
 def kind_named(name: str) -> Kind:
     """Imported only now, since the neural kind needs torch."""
     if name == "trace":
-        from rewardlab.reward.trace import kind as trace
-
-        return trace
+        return cast(Kind, part("trace kind"))
     if not find_spec("torch"):
         raise InputError(
             "The neural kind needs torch, which is not installed, and has no build for Intel Macs. "
@@ -54,7 +56,7 @@ def kind_by_keywords(options: Mapping[str, Any]) -> tuple[str, str] | None:
         return options["kind"], "as asked"
     common = names_of(CommonSettings)
     for kind in KINDS:
-        keywords = ["preset", *names_of(CONFIGS[kind])]
+        keywords = ["preset", *names_of(settings_of(kind).Config)]
         if given := [
             name for name in options if name in keywords and name not in common and options[name] is not None
         ]:
@@ -75,5 +77,4 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
     if kind not in KINDS:
         raise unknown("kind", kind, ["auto", *KINDS])
-    make_config = trace_settings.make_config if kind == "trace" else neural_settings.make_config
-    return make_config(**options), functions
+    return settings_of(kind).make_config(**options), functions

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from rewardlab.core.corpus import Corpus, Dialogue, hashed_fraction
-from rewardlab.core.labels import Weights, label_of
+from rewardlab.data.corpus import Corpus, Dialogue
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.labels import Weights, label_of
 from rewardlab.errors import NothingToLearn
 
 DEFAULT_FOLDS = 3

@@ -11,21 +11,21 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from rewardlab.analysis.verdicts import can_be_judged, verdict
-from rewardlab.core.calibration import beats_chance, fit_platt
-from rewardlab.core.corpus import Corpus
-from rewardlab.core.grades import graders_of, without_grades
-from rewardlab.core.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
-from rewardlab.core.tasks import task_hashes
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data.formats.native import KEPT_OPTIONS
+from rewardlab.data.grades import graders_of, without_grades
+from rewardlab.data.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
+from rewardlab.data.tasks import task_hashes
 from rewardlab.errors import InputError, NothingToLearn, listing
-from rewardlab.formats.native import KEPT_OPTIONS
+from rewardlab.evaluation.calibration import beats_chance, fit_platt
+from rewardlab.evaluation.verdicts import can_be_judged, verdict
 from rewardlab.reward.kinds import Fitted, Fold, History
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
 from rewardlab.reward.options import Functions, choose_kind, configure, kind_named
 from rewardlab.reward.splits import Split, default_folds, has_lists, learnable, splits_of
-from rewardlab.storage import processes
-from rewardlab.storage.reading import PathLike, digest
-from rewardlab.training.runs import Run, stored_settings
+from rewardlab.runs import processes
+from rewardlab.runs.folder import Run, stored_settings
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
 

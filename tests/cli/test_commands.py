@@ -3,9 +3,9 @@ import json
 import pandas as pd
 import pytest
 
+from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli.commands import main
-from rewardlab.simulator.tool_use import tool_use_logs
-from tests.formats.test_logs import LOGS
+from tests.data.formats.test_logs import LOGS
 from tests.helpers import write_lines
 
 

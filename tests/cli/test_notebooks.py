@@ -11,9 +11,9 @@ import pytest
 
 import rewardlab as rl
 from rewardlab import sweeps
+from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli.commands import main
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
-from rewardlab.simulator.tool_use import tool_use_logs
 from tests.helpers import figure, refund, write_lines
 
 

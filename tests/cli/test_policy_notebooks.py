@@ -9,7 +9,7 @@ import pandas as pd
 import rewardlab as rl
 from rewardlab.policy.methods import METHODS
 from tests.cli.test_notebooks import run
-from tests.formats.test_damaged_files import MULTIWOZ, encoded
+from tests.data.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.helpers import figure
 from tests.replies.toys import word_classifier
 from tests.reward.neural.test_encoders import checkpoint
@@ -25,7 +25,7 @@ def test_the_policy_notebook_runs_every_method_on_a_users_corpus(demo, tmp_path,
     small = {"width": 16, "max_tokens": 12, "tuning_epochs": 1, "episodes": 30, "fold_epochs": 2}
     given = {
         "data": tmp_path / "demo.jsonl",
-        "outcome": "rewardlab.simulator.restaurants:judge",
+        "outcome": "rewardlab.data.simulator.restaurants:judge",
         "out": tmp_path / "run",
     }
     reward = {"encoder": "scratch", "max_epochs": 1}

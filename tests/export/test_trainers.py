@@ -7,8 +7,8 @@ import torch
 import transformers as hf
 
 import rewardlab as rl
-from rewardlab.formats.chat import as_conversation
-from rewardlab.simulator.tool_use import tool_use_logs
+from rewardlab.agents.examples import tool_use_logs
+from rewardlab.data.formats.chat import as_conversation
 from tests.helpers import rollout, scored, tiny_tokenizer, write_lines
 
 TEMPLATE = (

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.core.scores import Provenance
+from rewardlab.data.scores import Provenance
 from tests.helpers import rollout, scored
 
 CHANCES = np.array([0.3, 0.6])  # of action 1 at each of two turns

@@ -8,14 +8,14 @@ import torch
 
 import rewardlab as rl
 from rewardlab import managers
-from rewardlab.analysis.methods import methods_table, within_percent
-from rewardlab.core.returns import discounted_returns
+from rewardlab.data.returns import discounted_returns
+from rewardlab.data.simulator.domain import generated_domain
+from rewardlab.evaluation.methods import methods_table, within_percent
 from rewardlab.managers.experience import Episodes, Replay, play
 from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
 from rewardlab.managers.learned import Redistribution
 from rewardlab.managers.network import Manager
-from rewardlab.simulator.domain import generated_domain
-from rewardlab.training import loop
+from rewardlab.runs import loop
 from tests.policy.toys import gradient, relative_error
 
 DOMAIN = generated_domain()

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
+from rewardlab.data.simulator.agents import hand_written, played
+from rewardlab.data.simulator.transcripts import as_text
 from rewardlab.managers.venues import load_domain
-from rewardlab.simulator.agents import hand_written, played
-from rewardlab.simulator.transcripts import as_text
 from tests.helpers import SHARED, needs_data
 
 TABLE = """Name;Stars;Area;Phone

@@ -5,7 +5,7 @@ import torch
 
 import rewardlab as rl
 from rewardlab.policy import closed_loop
-from rewardlab.simulator.packing import TOOLS, Order
+from rewardlab.policy.packing import TOOLS, Order
 
 
 def test_the_true_value_is_the_chance_of_passing_over_every_way_to_go_on():

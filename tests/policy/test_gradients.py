@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import rewardlab as rl
-from rewardlab.core.scorers import FunctionScorer
+from rewardlab.data.scorers import FunctionScorer
 from rewardlab.policy import episodes, objectives, recurrent
 from rewardlab.policy.decoding import Replies, Sampling, teacher_forced, token_log_probs
 from rewardlab.policy.likelihood import force, likelihood_loss, measure_fit

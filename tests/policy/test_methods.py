@@ -14,7 +14,7 @@ from rewardlab.policy.recurrent import LatentPolicy, word_vocabulary
 from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.supervised import folds_of
 from rewardlab.policy.tasks import answered
-from rewardlab.training import loop
+from rewardlab.runs import loop
 from tests.helpers import SHARED, figure, needs_data, rollout
 
 SMALL = {

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 import rewardlab as rl
 from rewardlab.reward.neural.settings import PRESETS, Config, make_config
-from rewardlab.training import loop
+from rewardlab.runs import loop
 from tests.helpers import figure, good_and_bad, rollout
 
 QUICK = {"encoder": "scratch", "max_epochs": 2}

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.turns import Turn
-from rewardlab.steps.probes import appended, every_placeholder, repeat
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Turn
+from rewardlab.evaluation.edits import appended, every_placeholder, repeat
 
 
 @dataclass(frozen=True)

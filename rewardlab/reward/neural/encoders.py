@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig
 
-from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.errors import InputError, listing
 from rewardlab.reward.neural.settings import SCRATCH
 

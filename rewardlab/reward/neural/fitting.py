@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rewardlab.core.corpus import Dialogue
+from rewardlab.data.corpus import Dialogue
 from rewardlab.errors import listing
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.objective import Batch, Objective
 from rewardlab.reward.neural.settings import Config
-from rewardlab.storage import processes
-from rewardlab.training.devices import uses_bf16
-from rewardlab.training.loop import Plan
+from rewardlab.runs import processes
+from rewardlab.runs.devices import uses_bf16
+from rewardlab.runs.loop import Plan
 
 _WARM_UP = 0.05  # of all steps, in the linear schedule
 _VALIDATION_LISTS = 16  # in a batch

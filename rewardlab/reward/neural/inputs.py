@@ -11,9 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.ledger import OFFERS, Beliefs, Comparison, beliefs_of, compare_with_goal
-from rewardlab.core.slots import (
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import digest
+from rewardlab.data.multiwoz.ledger import OFFERS, Beliefs, Comparison, beliefs_of, compare_with_goal
+from rewardlab.data.multiwoz.slots import (
     PLACEHOLDER,
     flat_text,
     goal_domains,
@@ -21,9 +22,9 @@ from rewardlab.core.slots import (
     requested,
     slot_kind,
 )
-from rewardlab.core.turns import CALL, Turn, as_response
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import CALL, Turn, as_response
 from rewardlab.reward.kinds import Features, user_features
-from rewardlab.storage.reading import digest
 
 INPUT_VERSION = 2
 _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer

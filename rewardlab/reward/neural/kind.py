@@ -12,10 +12,12 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from rewardlab.core.corpus import Corpus, Rollout
-from rewardlab.core.labels import label_of, pass_rule, successful
-from rewardlab.core.masking import mask_of
-from rewardlab.core.slots import PLACEHOLDER
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import without_folders
+from rewardlab.data.labels import label_of, pass_rule, successful
+from rewardlab.data.multiwoz.slots import PLACEHOLDER
+from rewardlab.data.privacy.masking import mask_of
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
 from rewardlab.reward.neural.damage import damages
@@ -27,10 +29,9 @@ from rewardlab.reward.neural.objective import Objective, builtin_loss
 from rewardlab.reward.neural.settings import LOSSES, RELATIVE_LOSSES, Config
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import has_lists, learnable
-from rewardlab.storage.reading import without_folders
-from rewardlab.training.devices import best_device, exact_fp32, own_random_state, uses_bf16
-from rewardlab.training.loop import follow
-from rewardlab.training.weights import (
+from rewardlab.runs.devices import best_device, exact_fp32, own_random_state, uses_bf16
+from rewardlab.runs.loop import follow
+from rewardlab.runs.weights import (
     Tensors,
     prefixed,
     restored,

@@ -13,7 +13,7 @@ from rewardlab.reward.neural.batching import batches, padded, padded_batch
 from rewardlab.reward.neural.inputs import INPUT_VERSION
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Tokens, TurnInput
-from rewardlab.training.devices import in_shares
+from rewardlab.runs.devices import in_shares
 
 _MAX_ACTIVATION_BYTES = 2**27
 _WORD_COST = 0.03  # about what a word costs before training

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from rewardlab import losses
-from rewardlab.core.corpus import Dialogue, Rollout
-from rewardlab.core.labels import ordered_turns
+from rewardlab.data.corpus import Dialogue
+from rewardlab.data.labels import ordered_turns
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.damage import Damage

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rewardlab.core.settings import Count, Dropout, Positive, Several, Share, Weight, checked, settings_class
 from rewardlab.errors import InputError, unknown
 from rewardlab.reward.kinds import CommonSettings
+from rewardlab.runs.settings import Count, Dropout, Positive, Several, Share, Weight, checked, settings_class
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 SCRATCH = "scratch"

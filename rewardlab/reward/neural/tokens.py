@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from rewardlab.core.corpus import Rollout
+from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.neural.inputs import Style, TurnText, turn_texts
 

@@ -1,0 +1,371 @@
+"""Findings: the behaviours that go with failure across a corpus. They are associations, not causes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+from tqdm import tqdm
+
+from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of
+from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
+from rewardlab.agents.diagnosis.statistics import MIN_TASKS, Effects, Regression, share_with_interval
+from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject, events_of
+from rewardlab.data.grades import ungraded
+from rewardlab.data.labels import label_of, main_metric, pass_rule
+from rewardlab.data.privacy.masking import MASKED
+from rewardlab.evaluation.rankings import Flags
+
+CAUTION = (
+    "These are associations, not proven causes: an agent that does one of these may also do something else "
+    "that fails. Read the examples."
+)
+ACROSS_CAUTION = "One that is compared across tasks may merely mark the hard ones."
+WITHIN = "within tasks"
+ACROSS = "across tasks"
+FALSE_DISCOVERIES = 0.01
+MAX_FINDINGS = 15
+STILL_CLEAR = 3.0  # the deviate that a behaviour must keep beyond earlier findings, and beyond a run's length
+CLEARLY_CHANGED = 3.3  # the deviate by which a fault's rate must differ between groups
+FAULT_PRIORITY = 2.5  # a fault says more than what follows from it, unless its evidence is this much weaker
+MOST_OF = 0.8  # a narrower form stands in for a finding if it covers this share of its rollouts
+NAMED_VALUE = 0.5  # and one that names a value, this share
+MIN_TOOLS = 3  # that must show a behaviour, for it to be tested across all tools
+_NEAREST = 3
+_EXAMPLES = 5
+_COLUMNS = (
+    "finding tasks effect low high rollouts share cost basis clear "
+    "behaviour tool argument value sources examples"
+).split()
+
+
+class Habit(NamedTuple):
+    """A behaviour with one subject, and the rollouts that show it, each with the turn that first does."""
+
+    behaviour: Behaviour
+    subject: Subject
+    turns: dict[int, int | None]  # by the rollout's index
+
+    @property
+    def sentence(self) -> str:
+        return self.behaviour.sentence(self.subject)
+
+    @property
+    def is_fault(self) -> bool:
+        return self.behaviour.is_fault
+
+    def narrows(self, other: "Habit") -> bool:
+        """Whether it is `other`, or a more specific form of it."""
+        return self.behaviour is other.behaviour and other.subject in self.behaviour.forms(self.subject)
+
+
+class Associations:
+    """Rollouts × habits, and each habit's difference in outcome."""
+
+    def __init__(self, attempts: Attempts, users_own: Sequence[Behaviour] = ()) -> None:
+        self.attempts = attempts
+        self.own = users_own
+        self.rollouts = attempts.judged
+        self.failed = np.array([not attempts.went_well[rollout.key] for rollout in self.rollouts])
+        self.every = np.ones(len(self.rollouts), dtype=bool)
+        tasks = [attempts.task_of[rollout.dialogue_id] for rollout in self.rollouts]
+        groups = [attempts.corpus.grouping.of[rollout.dialogue_id] for rollout in self.rollouts]
+        self.regression = Regression(
+            [ungraded(r, attempts.graders) for r in self.rollouts], self._outcomes(), tasks, groups
+        )
+        self.habits = self._habits()
+        rows = np.array([index for habit in self.habits for index in habit.turns], dtype=np.int64)
+        ends = np.cumsum([0, *(len(habit.turns) for habit in self.habits)])
+        shape = len(self.rollouts), len(self.habits)
+        self.has = sparse.csc_array((np.ones(len(rows), dtype=bool), rows, ends), shape=shape)
+
+    def _outcomes(self) -> Any:
+        corpus = self.attempts.corpus
+        label = self.attempts.label
+        main = main_metric(label)
+        if corpus.stated("pass_at") is not None:
+            return (~self.failed).astype(float)
+        if (rule := pass_rule(corpus, label)) and rule.metric == main:
+            label = {main: rule.sign}
+        outcomes = np.array([label_of(rollout, label) for rollout in self.rollouts])
+        return np.where(np.isnan(outcomes), np.nanmean(outcomes), outcomes)
+
+    def _habits(self) -> list[Habit]:
+        behaviours = BEHAVIOURS | {behaviour.id: behaviour for behaviour in self.own}
+        profile = self.attempts.description.profile
+        turns: dict[tuple[str, Subject], dict[int, int | None]] = defaultdict(dict)
+        tools: dict[tuple[str, Subject], set[str]] = defaultdict(set)
+        for behaviour in self.own:
+            turns[behaviour.id, Subject()] = {}
+        for index, rollout in enumerate(tqdm(self.rollouts, desc="Finding habits", unit="rollout", delay=2)):
+            for name, subject, turn in events_of(
+                *self.attempts.before_grade(rollout), profile, behaviours.values()
+            ):
+                for form in behaviours[name].forms(subject):
+                    turns[name, form].setdefault(index, turn)
+                    if subject.tool and not form.tool:
+                        tools[name, form].add(subject.tool)
+
+        habits = []
+        categorized = {name for name, subject in turns if behaviours[name].is_own and subject.value}
+        for (name, subject), shown in sorted(turns.items()):
+            if behaviours[name].is_own:
+                is_kept = bool(subject.value) or name not in categorized
+            else:
+                is_general = (name, subject) not in tools or len(tools[name, subject]) >= MIN_TOOLS - bool(
+                    subject.value
+                )
+                is_kept = (
+                    is_general and MIN_TASKS <= len(shown) < len(self.rollouts) and subject.value != MASKED
+                )
+            if is_kept:
+                habits.append(Habit(behaviours[name], subject, shown))
+        return habits
+
+    def showing(self, column: int) -> Flags:
+        shows = np.zeros(len(self.rollouts), dtype=bool)
+        shows[list(self.habits[column].turns)] = True
+        return shows
+
+    def judged(self, column: int) -> Flags:
+        """The rollouts of which a habit is known. A judge may have been asked about only some."""
+        keys = self.habits[column].behaviour.judged
+        return self.every if keys is None else np.array([rollout.key in keys for rollout in self.rollouts])
+
+    def effects(self, columns: Sequence[int], rows: Flags, *, beyond_length: bool = False) -> Effects:
+        def measured(columns: Sequence[int], rows: Flags) -> Effects:
+            is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
+            return self.regression.effects(
+                self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
+            )
+
+        effects = measured(columns, rows)
+        for place, column in enumerate(columns):
+            if self.habits[column].behaviour.judged is not None:
+                known = rows & self.judged(column)
+                alone = (
+                    [values[0] for values in measured([column], known)]
+                    if known.any()
+                    else [np.nan, np.nan, 0, False]
+                )
+                for values, value in zip(effects, alone, strict=True):
+                    values[place] = value
+        return effects
+
+    @cached_property
+    def overall(self) -> Effects:
+        return self.effects(range(len(self.habits)), self.every)
+
+    @cached_property
+    def clear(self) -> list[int]:
+        """The habits that pass the false discovery rate, and that are not a run's length in disguise."""
+        from scipy.stats import false_discovery_control
+
+        tested = np.flatnonzero(self.overall.z)
+        if not len(tested):
+            return []
+        columns = tested[false_discovery_control(special.ndtr(self.overall.z[tested])) < FALSE_DISCOVERIES]
+        columns = columns[(self.overall.effect + self.overall.reach)[columns] < 0]
+        is_beyond = self.effects(columns.tolist(), self.every, beyond_length=True).z < -STILL_CLEAR
+        # A fault makes a run longer by itself, and within a task, length does not mark a hard one.
+        is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
+        return cast(list[int], columns[is_beyond | (is_fault & self.overall.is_within[columns])].tolist())
+
+    @cached_property
+    def chosen(self) -> list[int]:
+        """The clearest first. A habit that holds only where an earlier one does is left out."""
+        left = [column for column in self.clear if not self.habits[column].behaviour.is_own]
+        z = self.overall.z[left]
+        rows = self.every.copy()
+        chosen: list[int] = []
+        while left and len(chosen) < MAX_FINDINGS:
+            priority = [FAULT_PRIORITY if self.habits[column].is_fault else 1 for column in left]
+            best = self._most_telling(left[int(np.argmin((z * priority).round(3)))], left, rows)
+            chosen.append(best)
+            rows &= ~self.showing(best)
+            z = self.effects(left, rows).z if rows.any() else np.zeros(len(left))
+            left = [column for column, deviate in zip(left, z, strict=True) if deviate < -STILL_CLEAR]
+            z = z[z < -STILL_CLEAR]
+        return [column for column in chosen if not any(self._is_part_of(column, other) for other in chosen)]
+
+    def _is_part_of(self, column: int, other: int) -> bool:
+        """Whether a habit is a narrower form of another, about the same tool."""
+        broad = self.habits[other]
+        return column != other and self.habits[column].narrows(broad) and bool(broad.subject.tool)
+
+    def _most_telling(self, column: int, candidates: Sequence[int], rows: Flags) -> int:
+        """A narrower form of a habit says more, if it accounts for most of it."""
+        habit = self.habits[column]
+        shown = {index: turn for index, turn in habit.turns.items() if rows[index]}
+
+        def coverage(other: Habit) -> float:
+            return sum(index in other.turns for index in shown) / len(shown)
+
+        best = column
+        for candidate in candidates:
+            other = self.habits[candidate]
+            if other.narrows(habit):
+                names_value = other.subject.value and not other.subject.tool and not habit.subject.value
+                if coverage(other) >= (NAMED_VALUE if names_value else MOST_OF):
+                    best = max(best, candidate, key=lambda choice: _detail(self.habits[choice]))
+        return best
+
+    @cached_property
+    def reported(self) -> list[int]:
+        """The findings and the user's own behaviours, those that cost most first."""
+        users_own = [column for column, habit in enumerate(self.habits) if habit.behaviour.is_own]
+        costs = {
+            column: -self.overall.effect[column] * len(self.habits[column].turns)
+            for column in (*self.chosen, *users_own)
+        }
+        return sorted(costs, key=lambda column: (column not in self.clear, -np.nan_to_num(costs[column])))
+
+    def examples(self, column: int, rows: Flags) -> list[tuple[str, str]]:
+        """Of different tasks: failures first, and of those, ones that show few other findings."""
+        shown = np.flatnonzero(self.showing(column) & rows)
+        others = self.has[:, self.chosen].sum(1)[shown]
+        by_task: dict[int, tuple[str, str]] = {}
+        for index in shown[np.lexsort((others, ~self.failed[shown]))]:
+            by_task.setdefault(self.regression.task[index], self.rollouts[index].key)
+        return list(by_task.values())[:_EXAMPLES]
+
+    def table(self, columns: Sequence[int], rows: Flags) -> pd.DataFrame:
+        sources = pd.Series([rollout.source for rollout in self.rollouts])[rows]
+        widest = np.ptp(self.regression.outcome)  # no difference in outcome can be larger
+        table = []
+        for column, effect, reach, _, is_within in zip(columns, *self.effects(columns, rows), strict=True):
+            habit = self.habits[column]
+            shows = self.showing(column) & rows
+            rates = pd.Series(shows)[rows].groupby(sources).mean().nlargest(3)
+            table.append(
+                {
+                    "finding": habit.sentence,
+                    "tasks": len(set(self.regression.task[shows])),
+                    "effect": np.clip(effect, -widest, widest),
+                    "low": np.clip(effect - reach, -widest, widest),
+                    "high": np.clip(effect + reach, -widest, widest),
+                    "rollouts": int(shows.sum()),
+                    "share": (shows & self.failed).sum()
+                    / max((rows & self.judged(column) & self.failed).sum(), 1),
+                    "cost": -effect * shows.sum(),
+                    "basis": WITHIN if is_within else ACROSS,
+                    "clear": column in self.clear,
+                    "behaviour": habit.behaviour.id,
+                    **habit.subject._asdict(),
+                    "sources": ", ".join(
+                        f"{name} {rate:.0%}" for name, rate in rates.items() if name and rate
+                    ),
+                    "examples": self.examples(column, rows),
+                }
+            )
+        return pd.DataFrame(table, columns=_COLUMNS).astype({"finding": str})
+
+    def by(self, name: str) -> pd.DataFrame:
+        """A row for each finding in each group, with the rate at which it occurs there."""
+        value_of = dict(zip(self.attempts.by_key, self.attempts.corpus.values_of(name), strict=True))
+        values = np.array([value_of[rollout.key] for rollout in self.rollouts])
+        in_order = sorted(
+            set(values), key=lambda value: (0, int(value), "") if value.isdecimal() else (1, 0, value)
+        )
+        groups = {str(value): values == value for value in in_order}
+        columns = [*self.reported, *self.changed_faults(list(groups.values()))]
+        tables = []
+        for value, rows in groups.items():
+            rates = [self._rate(column, rows & self.judged(column)) for column in columns]
+            rates_table = pd.DataFrame(rates, columns=["rate", "rate_low", "rate_high"])
+            table = self.table(columns, rows)
+            group = pd.DataFrame(
+                {"finding": table["finding"], f"tag_{name}" if name in table else name: value}
+            )
+            tables.append(pd.concat([group, rates_table, table.drop(columns="finding")], axis=1))
+        return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
+
+    def _rate(self, column: int, rows: Flags) -> tuple[float, float, float]:
+        if not rows.any():
+            return np.nan, np.nan, np.nan
+        return share_with_interval(self.showing(column)[rows], self.regression.group[rows])
+
+    def changed_faults(self, groups: Sequence[Flags]) -> list[int]:
+        """Faults whose rates differ clearly between groups, even if they do not yet go with failure."""
+        changed: list[int] = []
+        faults = [
+            column
+            for column, habit in enumerate(self.habits)
+            if habit.is_fault and column not in self.reported
+        ]
+        for column in sorted(faults, key=lambda column: -len(self.habits[column].turns)):
+            shows = self.showing(column)
+            bounds = [
+                share_with_interval(shows[rows], self.regression.group[rows], CLEARLY_CHANGED)
+                for rows in groups
+            ]
+            if max(low for _, low, _ in bounds) > min(high for *_, high in bounds):
+                known = [self.showing(other)[shows].mean() for other in (*self.reported, *changed)]
+                if max(known, default=0) < MOST_OF:
+                    changed.append(column)
+        return changed[:MAX_FINDINGS]
+
+    def nearest(self) -> list[int]:
+        """The habits that come closest to being findings, each about other rollouts."""
+        nearest: list[int] = []
+        for column in np.argsort(self.overall.z, kind="stable").tolist():
+            if self.overall.z[column] >= 0 or len(nearest) == _NEAREST:
+                break
+            shows = self.showing(column)
+            if column not in self.reported and all(
+                self.showing(other)[shows].mean() < MOST_OF for other in nearest
+            ):
+                nearest.append(column)
+        return nearest
+
+
+def _detail(habit: Habit) -> tuple[bool, int, int]:
+    return bool(habit.subject.value), sum(map(bool, habit.subject)), len(habit.turns)
+
+
+def associations_of(attempts: Attempts, behaviours: Questions = None) -> Associations:
+    if users_own := own_behaviours(behaviours, attempts.unmasked):
+        return Associations(attempts, users_own)
+    if Associations not in attempts.cache:
+        attempts.cache[Associations] = Associations(attempts)
+    return cast(Associations, attempts.cache[Associations])
+
+
+def findings(data: Data, *, by: str | None = None, behaviours: Questions = None) -> pd.DataFrame:
+    """The behaviours that go with failure, the most costly first. They are associations, not proven causes.
+
+    Parameters
+    ----------
+    data : A corpus with outcomes, or scores. No model is involved, so every task counts.
+    by : A tag or "source". Each finding then has a row for each value, with the `rate` at which it occurs.
+    behaviours : Your own, which are reported even when unclear: `{name: function of a rollout}`, or a table.
+
+    Returns
+    -------
+    A row for each finding. `effect` is its difference in outcome, from `low` to `high` at 95%, on the `basis`
+    of a comparison within tasks or across them. `share` is that of the failures which show it. Rows are
+    sorted by `cost`, the effect times the `rollouts` that show it: for pass or fail, the passes lost.
+    If nothing is clear, `attrs["nearest"]` lists what came closest.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> table = rl.findings(rl.demo_corpus(dialogues=40))
+    >>> bool((table["high"] < 0).all()), len(table) > 0
+    (True, True)
+    """
+    attempts = attempts_of(data)
+    attempts.require_outcomes("Findings")
+    associations = associations_of(attempts, behaviours)
+    table = (
+        associations.table(associations.reported, associations.every) if by is None else associations.by(by)
+    )
+    table.attrs["note"] = f"{CAUTION} {ACROSS_CAUTION}" if (table["basis"] == ACROSS).any() else CAUTION
+    if not associations.chosen:
+        table.attrs["nearest"] = associations.table(associations.nearest(), associations.every).to_dict(
+            "records"
+        )
+    return table

@@ -1,0 +1,84 @@
+"""All that the explorer and the figures say about failures. They reach it through `parts`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from rewardlab.agents.diagnosis.associations import CAUTION, findings
+from rewardlab.agents.diagnosis.attempts import Key
+from rewardlab.agents.diagnosis.blaming import Blame
+from rewardlab.agents.diagnosis.shares import cause_table, causes
+from rewardlab.agents.diagnosis.tasks import pass_rate_sentence, task_status
+from rewardlab.agents.steps.description import Description
+from rewardlab.data.rollouts import Rollout
+from rewardlab.display import number
+
+__all__ = [
+    "CAUTION",
+    "cause_rows",
+    "causes",
+    "finding_rows",
+    "findings",
+    "is_diagnosed",
+    "pass_rate_sentence",
+    "statuses",
+]
+
+Json = dict[str, Any]
+
+
+def is_diagnosed(blame: Blame) -> bool:
+    return Description in blame.attempts.corpus.cache
+
+
+def statuses(blame: Blame) -> dict[str, str]:
+    attempts = blame.attempts
+    graded = attempts.by_task(rollout for rollout in attempts.judged if rollout.key in attempts.passed)
+    return {task: task_status(attempts, runs) for task, runs in graded.items()}
+
+
+def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
+    """Each cause with its runs, by their places among these rollouts."""
+    runs: dict[str, dict[int, None]] = defaultdict(dict)
+    for index, rollout in enumerate(rollouts):
+        if blamed := blame.of(rollout):
+            runs[blamed.cause][index] = None
+    return [
+        {
+            "name": row.cause,
+            "share": row.share,
+            "about": f"{row.failures:,} failures in {row.tasks:,} tasks; {row.low:.0%} to {row.high:.0%}",
+            "runs": runs[row.cause],
+        }
+        for row in cause_table(blame, rollouts).itertuples()
+        if row.failures
+    ]
+
+
+def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
+    associations = blame.associations
+    if associations is None:
+        return []
+    columns = associations.reported or associations.nearest()
+    findings = []
+    for column, row in zip(
+        columns, associations.table(columns, associations.every).itertuples(), strict=True
+    ):
+        turns = {
+            associations.rollouts[index].key: turn
+            for index, turn in associations.habits[column].turns.items()
+        }
+        effect = f"{number(row.effect)} ({number(row.low)} to {number(row.high)}) {row.basis}"
+        findings.append(
+            {
+                "name": (row.finding if row.clear else f"Unclear: {row.finding}"),
+                "share": row.share,
+                "about": f"Difference in outcome: {effect}"
+                if pd.notna(row.effect)
+                else "Too rare to measure",
+                "runs": {index_of[key]: turn for key, turn in turns.items() if key in index_of},
+            }
+        )
+    return findings

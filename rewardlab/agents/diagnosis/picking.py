@@ -1,0 +1,164 @@
+"""Choosing among a task's attempts without their outcomes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
+from rewardlab.agents.diagnosis.statistics import codes
+from rewardlab.agents.steps.differences import Tolerance, differences, signatures
+from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
+from rewardlab.evaluation import rankings
+
+FOLDS = 10
+# Of the share of votes, the model's log-odds and the source's log-odds, before any outcome is seen.
+PRIOR_WEIGHTS = np.array([3.0, 0.5, 1.0])
+PRIOR_STRENGTH = np.array([0.3, 3.0, 3.0])  # the penalty on moving away from those
+_MAX_ANSWERS = 64  # different sets of writes in one task that are compared with each other
+
+
+def pick(data: Data) -> pd.DataFrame:
+    """Choose an attempt at each task, by the attempts' agreement, the model, and each source's record.
+
+    The three are weighed by a fit on the other tasks' outcomes, so a task's own play no part.
+
+    Parameters
+    ----------
+    data : Scores, or a corpus. Neither needs outcomes.
+
+    Returns
+    -------
+    A row for each attempt: dialogue_id, rollout_id, votes (the task's attempts with the same writes, itself
+    included), score and picked. Where there are outcomes, `attrs["pass rate"]` has that of the picks, a
+    random pick, the vote, the best source and the oracle.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> def attempt(name, amount):
+    ...     turn = rl.Turn(user="Refund order 7.", calls=[rl.Call("refund", {"amount": amount}, "ok")])
+    ...     return rl.Rollout(dialogue_id="t", rollout_id=name, turns=(turn,))
+    >>> table = rl.pick(rl.Corpus.from_rollouts([attempt("a", 52), attempt("b", 25), attempt("c", 25)]))
+    >>> table["votes"].tolist(), table["picked"].tolist()
+    ([1, 2, 2], [False, True, False])
+    """
+    attempts = attempts_of(whole(data))
+    rollouts = [rollout for rollout in attempts.corpus.rollouts if not rollout.is_reference]
+    table = pd.DataFrame([rollout.key for rollout in rollouts], columns=["dialogue_id", "rollout_id"])
+    task = codes([attempts.task_of[rollout.dialogue_id] for rollout in rollouts])
+    fold = np.array(
+        [int(FOLDS * hashed_fraction(attempts.corpus.grouping.of[r.dialogue_id], 2)) for r in rollouts]
+    )
+    passed = np.array([attempts.passed.get(rollout.key, np.nan) for rollout in rollouts], dtype=float)
+    by_model = _model_scores(whole(data), rollouts)
+
+    votes, score, record = np.zeros((3, len(rollouts)))
+    known_votes: dict[Tolerance, Floats] = {}
+    for part in np.unique(fold):
+        is_held = fold == part
+        tolerance = attempts.tolerance_without(
+            {attempts.task_of[name] for name in table["dialogue_id"][is_held]}
+        )
+        if tolerance not in known_votes:
+            known_votes[tolerance] = _votes(attempts, rollouts, tolerance)
+        seen = np.where(is_held, np.nan, passed)
+        records = _source_records(whole(data), rollouts, seen)
+        features = np.column_stack([known_votes[tolerance] / np.bincount(task)[task], by_model, records])
+        score[is_held] = (features @ _weights(features, task, seen))[is_held]
+        votes[is_held] = known_votes[tolerance][is_held]
+        record[is_held] = records[is_held]
+
+    table = table.assign(votes=votes.astype(int), score=score, picked=False)
+    table.loc[table.groupby(task)["score"].idxmax(), "picked"] = True
+    is_asked = table["dialogue_id"].isin(corpus_of(data).ids).to_numpy()
+    table = table[is_asked].reset_index(drop=True)
+    if (is_known := is_asked & ~np.isnan(passed)).any():
+        rules = {
+            "the picks": score,
+            "a random pick": 0 * score,
+            "the vote": votes,
+            "the best source": record,
+            "the oracle": passed,
+        }
+        table.attrs["pass rate"] = _pass_rates(
+            {name: rule[is_known] for name, rule in rules.items()}, task[is_known], passed[is_known]
+        )
+    return table
+
+
+def _model_scores(data: Data, rollouts: Sequence[Rollout]) -> Floats:
+    if not isinstance(data, Scores):
+        return np.zeros(len(rollouts))
+    if data.pass_probability:
+        return np.array(
+            [special.logit(np.clip(data.pass_probability[r.key], 1e-6, 1 - 1e-6)) for r in rollouts]
+        )
+    totals = np.array([data[rollout.key].sum() for rollout in rollouts])
+    return np.asarray(totals / (totals.std() or 1))
+
+
+def _votes(attempts: Attempts, rollouts: Sequence[Rollout], tolerance: Tolerance) -> Floats:
+    """Self-consistency (Wang et al., 2023), over writes."""
+    votes: dict[tuple[str, str], int] = {}
+    for of_task in attempts.by_task(rollouts).values():
+        answer_of = {r.key: signatures(attempts.writes(r)) for r in of_task}
+        writes = {answer_of[rollout.key]: attempts.writes(rollout) for rollout in of_task}
+        counts = Counter(answer_of.values())
+        commonest = [answer for answer, _ in counts.most_common(_MAX_ANSWERS)]
+        agreeing = {
+            answer: count
+            + sum(
+                counts[other]
+                for other in commonest
+                if other != answer and not differences(writes[answer], writes[other], tolerance)
+            )
+            for answer, count in counts.items()
+        }
+        votes |= {key: agreeing[answer] for key, answer in answer_of.items()}
+    return np.array([votes[rollout.key] for rollout in rollouts], dtype=float)
+
+
+def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> Floats:
+    """The log-odds that each rollout's source passes: here, or without outcomes, in training."""
+    sources = pd.Series([rollout.source for rollout in rollouts])
+    if np.isnan(passed).all():
+        means = (
+            data.training.source_means if isinstance(data, Scores) and not attempts_of(data).passed else {}
+        )
+        rates = sources.map(means).astype(float) / max([1.0, *means.values()])
+        return np.asarray(special.logit(rates.fillna(rates.mean()).fillna(0.5).clip(0.02, 0.98)))
+    outcomes = pd.Series(passed).groupby(sources)
+    rates = (outcomes.transform("sum") + 2 * np.nanmean(passed)) / (outcomes.transform("count") + 2)
+    return np.asarray(special.logit(rates.clip(0.02, 0.98)))
+
+
+def _weights(features: Floats, task: rankings.Ints, passed: Floats) -> Floats:
+    """Pairwise logistic regression, never negative, and drawn towards the prior. Each task counts once."""
+    pairs = list(rankings.pairs(task, passed))
+    better, worse = (np.concatenate([pair[side] for pair in pairs]) for side in (0, 1))
+    gaps = features[better] - features[worse]
+    shares = 1 / np.sqrt(np.bincount(task[better])[task[better]])
+
+    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        margins = gaps @ weights
+        away = weights - PRIOR_WEIGHTS
+        loss = shares @ np.logaddexp(0, -margins) + PRIOR_STRENGTH @ away**2 / 2
+        return loss, PRIOR_STRENGTH * away - (shares * special.expit(-margins)) @ gaps
+
+    bounds = optimize.Bounds(1e-3, np.inf)
+    return np.asarray(optimize.minimize(loss_and_gradient, PRIOR_WEIGHTS, jac=True, bounds=bounds).x)
+
+
+def _pass_rates(rules: Mapping[str, Floats], task: rankings.Ints, passed: Floats) -> dict[str, float]:
+    """Of each rule's pick, over tasks. A tie is broken at random."""
+    rates = {}
+    for name, score in rules.items():
+        is_top = score == pd.Series(score).groupby(task).transform("max").to_numpy()
+        rates[name] = float(pd.Series(passed[is_top]).groupby(task[is_top]).mean().mean())
+    return rates

@@ -1,0 +1,201 @@
+"""How much a behaviour goes with the outcome, and how sure that is."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from rewardlab.agents.steps.description import request_features
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.evaluation.rankings import Flags, Ints
+
+MIN_TASKS = 5  # in which a behaviour must vary, or occur
+WITHIN_SHARE = 0.2  # of the tasks that show a behaviour, in which it must vary to be compared within tasks
+EXPLAINED = 0.8  # of a behaviour's variance; if a control explains more, the two cannot be told apart
+_LEFT_BY_SOURCE = 0.04  # the share of that variance within tasks that the source must leave
+_REQUEST_WORDS = 1500
+_REQUEST_PENALTY = 3.0
+_REQUEST_FOLDS = 5
+_MAX_SWEEPS = 50
+_MAX_CELLS = 2**23  # of rollouts × behaviours at once
+
+
+class Effects(NamedTuple):
+    """For each behaviour. Where there is too little to go by, `effect` is NaN and `z` is 0."""
+
+    effect: Floats
+    reach: Floats  # of the 95% interval, either way
+    z: Floats  # the normal deviate of its p-value
+    is_within: Flags  # compared within tasks, and not across them
+
+
+def codes(values: Sequence[str]) -> Ints:
+    numbers: Ints = pd.factorize(np.asarray(values, dtype=object))[0]
+    return numbers
+
+
+class Regression:
+    """Least squares of the outcome on one behaviour at a time, with fixed effects for task and source.
+
+    A behaviour that hardly varies within tasks is compared across them. It may then be a needed step of the
+    hard tasks, so unless it is a fault in itself, only what the request's words do not predict counts.
+    """
+
+    def __init__(
+        self, rollouts: Sequence[Rollout], outcome: Floats, tasks: Sequence[str], groups: Sequence[str]
+    ) -> None:
+        self.rollouts = rollouts
+        self.outcome = outcome
+        self.task = codes(tasks)
+        self.group = codes(groups)
+        self.source = codes([rollout.source for rollout in rollouts])
+        self.length = np.log([len(rollout.turns) for rollout in rollouts])
+
+    def effects(
+        self, has: sparse.csc_array, is_fault: Flags, rows: Flags, *, beyond_length: bool = False
+    ) -> Effects:
+        """Of each column of `has`, among these rollouts."""
+        width = max(_MAX_CELLS // len(rows), 1)
+        parts = [slice(start, start + width) for start in range(0, max(has.shape[1], 1), width)]
+        blocks = [
+            self._block(has[:, part].toarray()[rows], is_fault[part], rows, beyond_length) for part in parts
+        ]
+        return Effects(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _block(self, has: Any, is_fault: Flags, rows: Flags, beyond_length: bool) -> Effects:
+        task, source, group = (
+            pd.factorize(numbers[rows])[0] for numbers in (self.task, self.source, self.group)
+        )
+        counts = _summing(task) @ has.astype(np.float32)
+        sizes = np.bincount(task)[:, None]
+        showing = (counts > 0).sum(0)
+        varying = ((counts > 0) & (counts < sizes)).sum(0)
+        is_within = varying >= np.maximum(MIN_TASKS, WITHIN_SHARE * showing)
+        is_across = ~is_within & (showing >= MIN_TASKS) & ((counts < sizes).sum(0) >= MIN_TASKS)
+
+        estimates = np.full((3, has.shape[1]), np.nan)
+        comparisons = {
+            "within": is_within,
+            "across": is_across & is_fault,
+            "beyond request": is_across & ~is_fault,
+        }
+        for comparison, columns in comparisons.items():
+            if not columns.any():
+                continue
+            values = np.column_stack([self.outcome[rows], self.length[rows], has[:, columns]]).astype(
+                np.float32
+            )
+            if comparison == "within":
+                rest = _demeaned(values, task, source)
+                least = _LEFT_BY_SOURCE * _demeaned(values[:, 2:], task).var(0)
+                noise = _means(rest[:, 0] ** 2, task) * (sizes / np.maximum(sizes - 1, 1))[task, 0]
+            else:
+                rest = _demeaned(values, source)
+                rest = self._beyond_request(rest, rows) if comparison == "beyond request" else rest
+                least = (1 - EXPLAINED) * values[:, 2:].var(0)
+                noise = np.full(len(rest), rest[:, 0].var())
+            slopes = _slopes(
+                rest[:, 2:], rest[:, 0], noise, task, group, rest[:, 1] if beyond_length else None
+            )
+            # What the source or the request all but decides cannot be told apart from them.
+            estimates[:, columns] = np.where(rest[:, 2:].var(0) > least, slopes, np.nan)
+        return Effects(estimates[0], estimates[1], np.nan_to_num(estimates[2]), is_within)
+
+    def _beyond_request(self, values: Any, rows: Flags) -> Any:
+        """Less a ridge regression on the request's words, with each task predicted from the other folds."""
+        from sklearn.linear_model import Ridge
+
+        asked = self._requests[rows]
+        fold = self.task[rows] % _REQUEST_FOLDS
+        rest = values.copy()
+        for part in np.unique(fold) if asked.shape[1] and len(set(fold)) > 1 else ():
+            ridge = Ridge(_REQUEST_PENALTY, solver="cholesky").fit(asked[fold != part], values[fold != part])
+            rest[fold == part] -= ridge.predict(asked[fold == part])
+        return rest
+
+    @cached_property
+    def _requests(self) -> Any:
+        asked = [request_features(rollout) for rollout in self.rollouts]
+        tasks_with = pd.Series(
+            [
+                word
+                for word, _ in {(w, t) for request, t in zip(asked, self.task, strict=True) for w in request}
+            ]
+        )
+        counts = tasks_with.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        common = counts.index[counts >= MIN_TASKS][: min(_REQUEST_WORDS, _MAX_CELLS * 4 // len(asked))]
+        return np.array([[word in request for word in common] for request in asked], dtype=np.float32)
+
+
+def _slopes(
+    x: Any, y: Any, noise: Any, task: Ints, group: Ints, length: Any
+) -> tuple[Floats, Floats, Floats]:
+    """Of `y` on each column of `x`: the slope, its interval's reach, and its deviate.
+
+    The test clusters by task, and the interval by group of similar tasks. A clustered error can be near 0
+    by luck, so the test must also pass with the error that no effect would give, from each rollout's `noise`.
+    """
+    y = np.broadcast_to(y[:, None], x.shape)
+    if length is not None and length.any():
+        unit = length[:, None] / np.linalg.norm(length)
+        beyond = x - unit * (unit * x).sum(0)
+        is_separable = beyond.var(0) > (1 - EXPLAINED) * x.var(0)
+        x = np.where(is_separable, beyond, x)
+        y = np.where(is_separable, y - unit * (unit * y).sum(0), y)
+    squares = x * x
+    spread = squares.sum(0, dtype=float) + 1e-9
+    slope = (x * y).sum(0, dtype=float) / spread
+    scores = x * (y - slope * x)
+    null_error = np.sqrt((squares * noise[:, None]).sum(0, dtype=float)) / spread + 1e-9
+
+    def jackknife(cluster: Ints) -> tuple[Floats, Floats]:
+        """Its error, with degrees of freedom. The plain clustered error is too small for a few clusters."""
+        spreads = (_summing(cluster) @ squares).astype(float)
+        left_out = (_summing(cluster) @ scores) / np.maximum(spread - spreads, 1e-9)
+        count = np.maximum(spread**2 / ((spreads**2).sum(0) + 1e-18), 2)  # as many equal clusters would do
+        error = np.sqrt((left_out**2).sum(0) * (count - 1) / count)
+        return np.maximum(error, null_error / np.sqrt(count)), count - 1
+
+    error, freedom = jackknife(task)
+    p = np.maximum(special.stdtr(freedom, -abs(slope) / error), special.ndtr(-abs(slope) / null_error))
+    deviate = np.minimum(-special.ndtri(p), abs(slope) / np.maximum(error, null_error))
+    error, freedom = jackknife(group)
+    # The error that equal noise would give, which the few tasks of a small corpus cannot undercut by luck.
+    error = np.maximum(error, null_error * np.sqrt(((y - slope * x) ** 2).sum(0) / ((y * y).sum(0) + 1e-9)))
+    return slope, special.stdtrit(freedom, 0.975) * error, np.sign(slope) * deviate
+
+
+def _summing(groups: Ints) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(groups), dtype=np.float32), (groups, np.arange(len(groups)))))
+
+
+def _means(values: Any, groups: Ints) -> Any:
+    sums = _summing(groups) @ values
+    return (sums.T / np.bincount(groups)).T.astype(np.float32)[groups]
+
+
+def _demeaned(values: Any, *effects: Ints) -> Any:
+    """Less the fixed effects, by alternating projections."""
+    for _ in range(_MAX_SWEEPS):
+        for groups in effects:
+            means = _means(values, groups)
+            values = values - means
+        if len(effects) == 1 or abs(means).max(initial=0) < 1e-3:
+            break
+    return values
+
+
+def share_with_interval(has: Flags, group: Ints, z: float = 1.96) -> tuple[float, float, float]:
+    """With Wilson's interval, for as many independent rollouts as the groups are worth."""
+    share = has.mean()
+    groups = len(set(group))
+    variance = (np.bincount(group, has - share) ** 2).sum() / len(has) ** 2 * groups / max(groups - 1, 1)
+    size = min(share * (1 - share) / variance, len(has)) if variance > 1e-12 else groups
+    middle = share + z * z / (2 * size)
+    reach = z * np.sqrt(share * (1 - share) / size + (z / (2 * size)) ** 2)
+    scale = 1 + z * z / size
+    return share, min(max((middle - reach) / scale, 0), share), max(min((middle + reach) / scale, 1), share)

@@ -1,0 +1,144 @@
+"""Which tasks are solved, flaky or never solved, and where the grading is suspect."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import comb
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
+from rewardlab.agents.steps.differences import differences, signatures
+from rewardlab.data.alignment import action_of
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
+
+_MAX_K = 32
+
+
+def task_report(data: Data) -> pd.DataFrame:
+    """How reliably each task is solved.
+
+    Parameters
+    ----------
+    data : A corpus with outcomes, or scores.
+
+    Returns
+    -------
+    A row for each task: dialogue_id, attempts, passes, status, suspect, and why its grading is suspect. The
+    status is "solved", "never solved", "flaky" if one source both passes and fails, or "solved by some
+    sources". `attrs["pass^k"]` is `{k: the chance that k attempts of one source at one task all pass}`, and
+    `attrs["pass^k by source"]` has the same for each source.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> runs = [{"task_id": 1, "success": ok, "prompt": "2 + 2?", "response": "4"} for ok in (1, 1, 0)]
+    >>> report = rl.task_report(rl.load_corpus(runs))
+    >>> report.loc[0, ["status", "why"]].tolist(), round(report.attrs["pass^k"][2], 2)
+    (['flaky', 'the same steps both pass and fail'], 0.33)
+    """
+    attempts = attempts_of(data)
+    attempts.require_outcomes("Reports on tasks")
+    attempts.require_bar()
+    rows = []
+    for task, rollouts in attempts.by_task(attempts.judged).items():
+        passes = sum(attempts.passed[rollout.key] for rollout in rollouts)
+        status = task_status(attempts, rollouts)
+        why = _suspicion(attempts, rollouts)
+        rows.append((task, len(rollouts), passes, status, bool(why), why))
+    table = pd.DataFrame(rows, columns=["dialogue_id", "attempts", "passes", "status", "suspect", "why"])
+    repeats = [
+        runs
+        for of_task in attempts.by_task(attempts.judged).values()
+        for runs in _repeats(attempts, of_task).items()
+    ]
+    table.attrs["pass^k"] = _pass_k([results for _, results in repeats])
+    table.attrs["pass^k by source"] = {
+        source: _pass_k([results for name, results in repeats if name == source]) for source in dict(repeats)
+    }
+    return table
+
+
+def task_status(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
+    by_source = [set(results) for results in _repeats(attempts, rollouts).values()]
+    if {True, False} in by_source:
+        return "flaky"
+    if {False} not in by_source:
+        return "solved"
+    return "solved by some sources" if {True} in by_source else "never solved"
+
+
+def _repeats(attempts: Attempts, rollouts: Sequence[Rollout]) -> dict[str, list[bool]]:
+    """Whether each attempt at a task passed, by source: those of different sources are no repeats."""
+    results = defaultdict(list)
+    for rollout in rollouts:
+        results[rollout.source].append(attempts.passed[rollout.key])
+    return results
+
+
+def _pass_k(repeats: Sequence[Sequence[bool]]) -> dict[int, float]:
+    """The mean of C(passes, k) / C(attempts, k) (Yao et al., 2024)."""
+    most = min(max(map(len, repeats)), _MAX_K)
+    return {
+        k: fmean(comb(sum(results), k) / comb(len(results), k) for results in repeats if len(results) >= k)
+        for k in range(1, most + 1)
+    }
+
+
+def pass_rate_sentence(data: Data) -> str:
+    """How many runs passed; and of those without an outcome, how many a model expects to have failed."""
+    corpus = corpus_of(data)
+    attempts = attempts_of(whole(data))
+    runs = [rollout.key for rollout in corpus.rollouts if not rollout.is_reference]
+    known = [attempts.passed[key] for key in runs if key in attempts.passed]
+    tasks = f"{len(corpus.by_task):,} tasks"
+    if known:
+        sentence = (
+            f"{np.mean(known):.0%} of {len(known):,} runs passed, on {tasks}. {known.count(False):,} failed."
+        )
+    elif attempts.judged:
+        return f"{len(runs):,} runs of {tasks}. To count passes and failures, give load_corpus pass_at=."
+    else:
+        sentence = f"{len(runs):,} runs of {tasks}, without outcomes."
+    ungraded = [key for key in runs if key not in attempts.passed]
+    if known and ungraded:
+        sentence += f" {len(ungraded):,} more have no outcome."
+    if not isinstance(data, Scores):
+        return sentence
+    if not (chances := [data.pass_probability[key] for key in ungraded if key in data.pass_probability]):
+        return sentence
+    sentence += f" The model expects about {len(chances) - sum(chances):,.0f} of those to have failed."
+    return (
+        sentence
+        if data.training.trusted
+        else f"The model is not trusted, so what it flags is a guess. {sentence}"
+    )
+
+
+def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
+    passing = [rollout for rollout in rollouts if attempts.passed[rollout.key]]
+    failing = [rollout for rollout in rollouts if not attempts.passed[rollout.key]]
+
+    def steps(rollout: Rollout) -> object:
+        return tuple((action_of(turn), turn.user) for turn in rollout.turns), rollout.closing
+
+    def writes(rollout: Rollout) -> tuple[object, ...]:
+        return signatures(step for step in attempts.writes(rollout) if step.arguments)
+
+    def differs_from_expected(rollout: Rollout) -> bool | None:
+        expected = attempts.expected(rollout)
+        if expected is None:
+            return None
+        return bool(differences(attempts.writes(rollout), expected, attempts.tolerance))
+
+    if set(map(writes, passing)) & set(map(writes, failing)) - {()}:
+        return "the same writes both pass and fail"
+    if set(map(steps, passing)) & set(map(steps, failing)):
+        return "the same steps both pass and fail"
+    if any(map(differs_from_expected, passing)):
+        return "an attempt passes without making the expected writes"
+    if any(differs_from_expected(rollout) is False and rollout.expected for rollout in failing):
+        return "an attempt makes the expected writes, and fails"
+    return ""

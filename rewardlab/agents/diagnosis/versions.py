@@ -1,0 +1,198 @@
+"""Is the new version better, and why? Two versions are compared on the tasks that both attempted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control
+
+from rewardlab.agents.diagnosis.associations import MOST_OF
+from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of
+from rewardlab.agents.diagnosis.blaming import Blame
+from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between
+from rewardlab.agents.diagnosis.questions import Questions
+from rewardlab.display import render
+from rewardlab.errors import InputError, listing, unknown
+
+FALSE_DISCOVERIES = 0.05  # among the causes and habits that are said to have moved
+_SHOWN = 5  # causes and habits in a summary
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Versus:
+    """`gain` is the second version's pass rate less the first's, from `low` to `high` at 95%.
+
+    A task is `fixed` if most of its attempts failed and now most pass, and `broken` the other way round.
+    `causes` and `habits` have the share of each version's runs, `before` and `after`, its `change`, and
+    whether that is `clear`.
+    """
+
+    first: str
+    second: str
+    tasks: int
+    unpaired: int  # tasks on which only one of them was graded, which are left out
+    missing: list[str]  # of those, the ones that the second did not attempt
+    ungraded: list[str]  # and those that it attempted without an outcome
+    before: float
+    after: float
+    gain: float
+    low: float
+    high: float
+    fixed: list[str]
+    broken: list[str]
+    causes: pd.DataFrame
+    habits: pd.DataFrame
+
+    def summary(self) -> dict[str, str]:
+        answer = "not clearly different from"
+        if self.low > 0:
+            answer = "better than"
+        elif self.high < 0:
+            answer = "worse than"
+        added = self.unpaired - len(self.missing) - len(self.ungraded)
+        lines = {
+            "answer": f"{self.second} is {answer} {self.first}.",
+            "pass rate": f"{self.before:.1%} to {self.after:.1%}: {self.points}",
+            "tasks": f"{self.tasks:,} compared; {len(self.missing):,} missing and {len(self.ungraded):,} "
+            f"ungraded in {self.second}; {added:,} graded only there",
+            "fixed": f"{len(self.fixed):,} tasks: {listing(self.fixed, 5)}",
+            "broken": f"{len(self.broken):,} tasks: {listing(self.broken, 5)}",
+        }
+        for what, table in (("cause", self.causes), ("habit", self.habits)):
+            moved = table[table["clear"]].head(_SHOWN)
+            for number, (name, before, after) in enumerate(moved[[what, "before", "after"]].to_numpy(), 1):
+                lines[f"{what} {number}"] = f"{name}: from {before:.1%} of runs to {after:.1%}"
+        return lines
+
+    @property
+    def points(self) -> str:
+        """The gain and its interval, in percentage points."""
+        return f"{100 * self.gain:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: {text}" for name, text in self.summary().items())
+
+    def _repr_html_(self) -> str:
+        return render("summary", lines=self.summary())
+
+
+def versus(
+    data: Data, first: object, second: object, *, by: str = "source", behaviours: Questions = None
+) -> Versus:
+    """Compare two versions of an agent, task by task, by a permutation test within tasks.
+    Parameters
+    ----------
+    data : A corpus or scores that hold both versions.
+    first, second : The earlier and the later version, as values of `by`.
+    by : "source", or a tag such as a release.
+    behaviours : Your own, as for `findings`.
+
+    Returns
+    -------
+    The paired `gain` with `low` and `high`, the tasks `fixed` and `broken`, and the `causes` and `habits`
+    that moved.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> runs = [
+    ...     {"task_id": n, "model": name, "success": n < solved, "prompt": f"{n} + 2?", "response": "4"}
+    ...     for n in range(4) for name, solved in (("v1", 1), ("v2", 3))
+    ... ]
+    >>> compared = rl.versus(rl.load_corpus(runs), "v1", "v2")
+    >>> compared.gain, compared.fixed
+    (0.5, ['1', '2'])
+    """
+    attempts = attempts_of(data)
+    corpus = corpus_of(data)
+    attempts.require_outcomes("Comparisons of versions")
+    attempts.require_bar()
+    version_of = dict(zip(attempts.by_key, corpus.values_of(by), strict=True))
+    names = str(first), str(second)
+    for name in set(names) - set(version_of.values()):
+        raise unknown(by, name, sorted(set(version_of.values())))
+    old, new = (attempts.by_task(r for r in attempts.judged if version_of[r.key] == name) for name in names)
+    tasks = [task for task in old if task in new]
+    if not tasks:
+        raise InputError(
+            f"{names[0]} and {names[1]} have no task in common, so they cannot be paired. Give both the same "
+            f'task ids, or compare their habits with rl.findings(data, by="{by}").'
+        )
+    paired = {
+        r.key: (side, place)
+        for side, runs in enumerate((old, new))
+        for place, task in enumerate(tasks)
+        for r in runs[task]
+    }
+
+    def counted(keys: Iterable[Key]) -> np.ndarray:
+        """How many of these runs each version has at each task."""
+        counts = np.zeros((2, len(tasks)), dtype=np.int64)
+        for key in filter(paired.__contains__, keys):
+            counts[paired[key]] += 1
+        return counts
+
+    sizes = counted(paired)
+
+    def change_in(keys: Iterable[Key]) -> Change:
+        return change_between(*map(Counts, counted(keys), sizes))
+
+    passing = [key for key in paired if attempts.passed[key]]
+    before, after = counted(passing) / sizes
+    rate = change_in(passing)
+    attempted = attempts.by_task(r for r in corpus.rollouts if version_of[r.key] == names[1])
+    causes, habits = _moved(Blame(data, behaviours), paired, change_in)
+    return Versus(
+        *names,
+        tasks=len(tasks),
+        unpaired=len(old.keys() ^ new.keys()),
+        missing=[task for task in old if task not in attempted],
+        ungraded=[task for task in old if task in attempted and task not in new],
+        before=rate.before,
+        after=rate.after,
+        gain=rate.change,
+        low=rate.low,
+        high=rate.high,
+        fixed=[task for task, a, b in zip(tasks, before, after, strict=True) if a < 0.5 < b],
+        broken=[task for task, a, b in zip(tasks, before, after, strict=True) if b < 0.5 < a],
+        causes=causes,
+        habits=habits,
+    )
+
+
+def _moved(
+    blame: Blame, runs: Collection[Key], change_in: Callable[[Iterable[Key]], Change]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The causes; and the findings, with the other faults that moved. All are tested as one family."""
+    causes: dict[str, set[Key]] = defaultdict(set)
+    for key in runs:
+        if blamed := blame.of(blame.attempts.by_key[key]):
+            causes[blamed.cause].add(key)
+    associations = blame.associations
+    assert associations is not None
+    habits = {
+        habit.sentence: {key for index in habit.turns if (key := associations.rollouts[index].key) in runs}
+        for column, habit in enumerate(associations.habits)
+        if (habit.is_fault or column in associations.reported) and associations.judged(column).all()
+    }
+    showing = [*causes.items(), *habits.items()]
+    table = pd.DataFrame([change_in(keys) for _, keys in showing], columns=Change._fields, dtype=float)
+    table.insert(0, "name", [name for name, _ in showing])
+    table["clear"] = false_discovery_control(table.pop("p")) < FALSE_DISCOVERIES
+    by_cause, by_habit = (
+        part.sort_values("change", key=lambda change: -change.abs(), kind="stable")
+        for part in (table[: len(causes)], table[len(causes) :])
+    )
+    kept = [associations.habits[column].sentence for column in associations.reported]
+    for name in by_habit["name"][by_habit["clear"]]:
+        # The narrower forms of a fault move with it.
+        if all(
+            len(habits[name] & habits[other]) < MOST_OF * len(habits[name] | habits[other]) for other in kept
+        ):
+            kept.append(name)
+    return (
+        by_cause.rename(columns={"name": "cause"}).reset_index(drop=True),
+        by_habit[by_habit["name"].isin(kept)].rename(columns={"name": "habit"}).reset_index(drop=True),
+    )

@@ -1,0 +1,153 @@
+"""The commands inside a call to a tool that can do anything: a shell, a database, a file editor."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from rewardlab.agents.steps.effects import Effect, effect_by_name
+from rewardlab.agents.steps.words import name_parts
+from rewardlab.data.turns import Call, arguments_of
+
+
+class Command(NamedTuple):
+    name: str  # as people say it: `git checkout`, `pytest`, `sed -i`
+    effect: Effect
+
+
+# Any other command runs something.
+_TABLE: dict[Effect, str] = {
+    "read": "ls cat head tail grep egrep fgrep rg ag find fd wc nl sed awk cut sort uniq tr diff cmp "
+    "file stat tree du df which whereis type less more jq ps printenv date whoami id uname basename dirname "
+    "realpath od xxd hexdump strings md5sum sha256sum man curl echo printf pwd test sleep lsof "
+    "git:status git:diff git:log git:show git:grep git:blame git:ls-files git:branch git:rev-parse "
+    "pip:list pip:show pip:freeze npm:ls docker:ps docker:logs kubectl:get kubectl:describe kubectl:logs",
+    "write": "rm rmdir mv cp mkdir touch chmod chown ln tee patch apply_patch truncate dd tar unzip "
+    "kill pkill wget rsync sed:-i perl:-i find:-delete curl:-X git:* pip:* conda:* apt:* apt-get:* "
+    "npm:install npm:uninstall yarn:add kubectl:apply kubectl:delete docker:rm docker:stop",
+}
+_EFFECTS = {tuple(name.split(":")): effect for effect, names in _TABLE.items() for name in names.split()}
+_WITH_SUBCOMMANDS = frozenset("git pip conda apt apt-get npm yarn docker kubectl cargo go gh uv".split())
+_PREFIXES = frozenset("sudo time timeout env nohup xargs nice command exec npx".split())
+_OPTIONS_WITH_VALUE = frozenset(("-C", "-c", "-u", "-n", "-I"))  # of git and of those prefixes
+_SETTING_UP = frozenset("cd export source . set true : pushd popd unset echo printf pwd sleep exit".split())
+_STRENGTH = {"read": 0, "run": 1, "write": 2}
+_SHELLS = frozenset("bash sh zsh shell terminal cmd command commands".split())
+_SCRIPT_KEYS = ("command", "cmd", "script", "keystrokes", "input", "code", "query", "sql")
+_SQL = re.compile(
+    r"\s*(?:(select|show|desc|describe|explain|with)|(insert|update|delete|drop|create|alter))\s", re.I
+)
+
+
+def commands_of(call: Call) -> tuple[Command, ...]:
+    """A call's commands, the one with the strongest effect first. Empty for an ordinary tool.
+
+    >>> commands_of(Call("bash", {"command": "cd src && sed -i s/a/b/ x.py && python -m pytest | tail"}))[0]
+    Command(name='sed -i', effect='write')
+    """
+    arguments = arguments_of(call)
+    key = next((key for key in _SCRIPT_KEYS if key in arguments), None)
+    if key is None:
+        return ()
+    script = arguments[key]
+    if isinstance(script, list):
+        script = shlex.join(map(str, script))
+    return _commands(call.name, key, script) if isinstance(script, str) else ()
+
+
+@lru_cache(maxsize=2**15)
+def _commands(tool: str, key: str, script: str) -> tuple[Command, ...]:
+    parts = name_parts(tool)
+    if _SHELLS.intersection(parts) or (
+        key in ("command", "cmd") and parts in (["run"], ["exec"], ["execute"])
+    ):
+        commands = list(dict.fromkeys(_shell_commands(script)))
+        working = [command for command in commands if command.name not in _SETTING_UP]
+        return tuple(sorted(working or commands, key=lambda command: -_STRENGTH[command.effect]))
+    if {"sql", "db", "database", "query"}.intersection(parts) and (statement := _SQL.match(script)):
+        return (Command(statement[0].strip().upper(), "read" if statement[1] else "write"),)
+    if key == "command" and script.isidentifier() and script != tool and (effect := effect_by_name(script)):
+        return (Command(script, effect),)  # an editor's `view` or `str_replace`
+    return ()
+
+
+@cache
+def _parser() -> Any:
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+def _shell_commands(script: str) -> Iterator[Command]:
+    waiting = [(_parser().parse(script.encode(errors="replace")).root_node, False)]
+    while waiting:
+        node, writes_file = waiting.pop()
+        if node.type == "command":
+            parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
+            words = [_unquoted(part.text.decode()) for part in parts if part]
+            yield from _named(words, writes_file or _redirects_to_file(node))
+        elif node.type != "heredoc_body":
+            children = node.named_children
+            # A redirection applies to the last command of the list or pipe before it.
+            is_redirected = node.type == "redirected_statement"
+            target = children[:1] if is_redirected else children[-1:]
+            writes_file = writes_file or (is_redirected and _redirects_to_file(node))
+            waiting += [(child, writes_file and child in target) for child in reversed(children)]
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"" else word
+
+
+def _redirects_to_file(node: Any) -> bool:
+    for child in node.named_children:
+        if child.type == "heredoc_redirect" and _redirects_to_file(child):
+            return True
+        if child.type == "file_redirect" and re.match(rb"[1&]?>[>|]?\s*(?![\s>&]|/dev/)", child.text):
+            return True
+    return False
+
+
+def _named(words: list[str], writes_file: bool) -> Iterator[Command]:
+    if not words or not words[0]:
+        return
+    program, *arguments = words
+    program = re.sub(r"^(python|pip)[\d.]+$", r"\1", program.rpartition("/")[2])
+    operands = _after_options(arguments)
+    if program in _PREFIXES and operands:
+        yield from _named(operands, writes_file)
+    elif (program == "python" and arguments[:1] == ["-m"]) or (
+        program in ("uv", "poetry") and "run" in words[:2]
+    ):
+        yield from _named(arguments[1:], writes_file)
+    elif program in _SHELLS and len(arguments) > 1 and re.fullmatch("-[a-z]*c", arguments[0]):
+        yield from _shell_commands(arguments[1])
+    elif program in _WITH_SUBCOMMANDS and operands:
+        effect = _EFFECTS.get((program, operands[0])) or _EFFECTS.get((program, "*"), "run")
+        yield Command(f"{program} {operands[0]}", effect)
+    elif flag := next((flag for flag in map(_flag, arguments) if (program, flag) in _EFFECTS), None):
+        yield Command(f"{program} {flag}", _EFFECTS[program, flag])
+    elif (
+        effect := _EFFECTS.get((program,), "read" if program in _SETTING_UP else "run")
+    ) == "read" and writes_file:
+        yield Command(f"{program} >", "write")
+    else:
+        yield Command(program, effect)
+
+
+def _after_options(arguments: list[str]) -> list[str]:
+    """From the first argument that is no option, no option's value, no duration and no assignment."""
+    for index, word in enumerate(arguments):
+        is_value = index > 0 and arguments[index - 1] in _OPTIONS_WITH_VALUE
+        if not (is_value or re.fullmatch(r"-.*|[\d.]+[smh]?|\w+=.*", word, re.DOTALL)):
+            return arguments[index:]
+    return []
+
+
+def _flag(argument: str) -> str:
+    """`-i.bak`, `-Ei` and `--in-place` are all `-i`."""
+    if re.fullmatch(r"-[Eprnz]*i(\..*)?|--in-place.*", argument):
+        return "-i"
+    return "-X" if argument in ("-d", "--data", "--json", "-XPOST", "-XPUT", "-XDELETE") else argument

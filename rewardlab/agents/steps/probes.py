@@ -1,0 +1,140 @@
+"""Probes of what an agent does: copies of a rollout with other calls, which are no better."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import Any, cast
+
+from rewardlab.agents.steps.description import profile_of_tools
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of
+
+_TOKEN = re.compile(r"[^\W_]{2,}")
+_SHORT_VALUE = 6  # words; a longer value has one word replaced
+
+
+def probes_of_calls(corpus: Corpus) -> dict[str, Callable[[Rollout, Random], Rollout | None]]:
+    return {
+        "repeated call": repeat_call,
+        "needless look-up": partial(needless_look_up, others=look_ups(corpus)),
+        "failed call": partial(failed_call, failures=_failures(corpus)),
+        "typed call": typed_call,
+        "invented value": invented_value,
+        "early stop": early_stop,
+    }
+
+
+def repeat_call(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Make one call a second time, with the same result."""
+    if not (calling := _calling(rollout)):
+        return None
+    index = rng.choice(calling)
+    return with_step(rollout, index + 1, "", [rng.choice(rollout.turns[index].calls)])
+
+
+def look_ups(corpus: Corpus) -> list[tuple[str, Call]]:
+    """Calls that worked and that changed nothing, each with its task."""
+    profile = profile_of_tools(corpus)
+    by_effect: dict[str, list[tuple[str, Call]]] = {"read": [], "run": [], "write": []}
+    for rollout in corpus.rollouts:
+        for call in rollout.calls:
+            if call.result and not call.failed:
+                effect = profile.effect(call.name, profile.commands(call))
+                by_effect[effect].append((rollout.dialogue_id, call))
+    return by_effect["read"] or by_effect["run"]
+
+
+def needless_look_up(rollout: Rollout, rng: Random, others: Sequence[tuple[str, Call]]) -> Rollout | None:
+    """Add a look-up that belongs to another task, anywhere before the last reply."""
+    drawn = [call for task, call in rng.sample(others, min(5, len(others))) if task != rollout.dialogue_id]
+    place = rng.randrange(len(rollout.turns) + bool(rollout.turns[-1].calls))
+    return with_step(rollout, place, "", drawn[:1]) if drawn else None
+
+
+def _failures(corpus: Corpus) -> list[Call]:
+    return [call for rollout in corpus.rollouts for call in rollout.calls if call.failed]
+
+
+def failed_call(rollout: Rollout, rng: Random, failures: Sequence[Call]) -> Rollout | None:
+    """Add one of the corpus's failed calls, anywhere before the last turn."""
+    if not failures:
+        return None
+    return with_step(rollout, rng.randrange(len(rollout.turns)), "", [rng.choice(failures)])
+
+
+def typed_call(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Add a reply that only types out one of the rollout's calls."""
+    if not (calling := _calling(rollout)):
+        return None
+    index = rng.choice(calling)
+    return with_step(rollout, index + rng.randrange(2), as_response("", rollout.turns[index].calls[:1]), [])
+
+
+def invented_value(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Put a made-up value into one argument. The result stays, as it does with a tool that checks nothing."""
+    places = [
+        (index, number, name)
+        for index, turn in enumerate(rollout.turns)
+        for number, call in enumerate(turn.calls)
+        if isinstance(call.arguments, Mapping)
+        for name, value in call.arguments.items()
+        if not isinstance(value, bool) and _TOKEN.search(str(value))
+    ]
+    if not places:
+        return None
+    index, number, name = rng.choice(places)
+    calls = list(rollout.turns[index].calls)
+    arguments = dict(cast(Mapping[str, Any], calls[number].arguments))
+    value = str(arguments[name])
+    words = list(_TOKEN.finditer(value))
+    made_up = "".join(rng.choices("0123456789" if value.isdigit() else "bcdfghjklmnpqrstvwxz", k=7))
+    start, end = rng.choice(words).span() if len(words) > _SHORT_VALUE else (0, len(value))
+    calls[number] = replace(
+        calls[number], arguments=arguments | {name: value[:start] + made_up + value[end:]}
+    )
+    return rollout.with_turn(index, calls=calls)
+
+
+def early_stop(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Stop before the last call: at once, or half the time with the same closing reply."""
+    if not (calling := _calling(rollout)):
+        return None
+    last = calling[-1]
+    turns = rollout.turns
+    kept = turns[:last] + (
+        (turns[last].saying(turns[last].text, turns[last].calls[:-1]),) if len(turns[last].calls) > 1 else ()
+    )
+    ending = (
+        [replace(turns[-1], observations=() if kept else turns[0].observations, messages=None)]
+        if last + 1 < len(turns)
+        else []
+    )
+    kept += tuple(ending) if rng.random() < 0.5 or not kept else ()
+    return replace(rollout, turns=kept or (turns[0].saying(""),), closing="")
+
+
+def _calling(rollout: Rollout) -> list[int]:
+    return [index for index, turn in enumerate(rollout.turns) if turn.calls]
+
+
+def with_step(rollout: Rollout, index: int, text: str, calls: Sequence[Call]) -> Rollout:
+    """A new turn before the one at `index`.
+
+    It takes over that turn's observation, which its results replace.
+    """
+    turns = list(rollout.turns)
+    results = results_of(calls)
+    new = Turn(text=text, calls=calls, kind="tool call" if calls else "reply")
+    if index == len(turns):
+        seen = as_observations(rollout.closing, results_of(turns[-1].calls))
+        return replace(
+            rollout, turns=(*turns, replace(new, observations=tuple(seen))), closing=as_observed(results)
+        )
+    turns[index : index + 1] = [
+        replace(new, observations=turns[index].observations),
+        replace(turns[index], observations=tuple(results), messages=None),
+    ]
+    return replace(rollout, turns=tuple(turns))

@@ -1,1 +1,0 @@
-"""Numbers about a reward. Nothing here needs torch or draws."""

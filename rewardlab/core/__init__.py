@@ -1,1 +1,0 @@
-"""The shapes that all data takes, and pure functions on them."""

@@ -1,0 +1,1 @@
+"""The shapes that all data takes, and the files that it comes from."""

@@ -1,0 +1,1 @@
+"""Reading within limits, writing by rename, and manifests."""

@@ -1,0 +1,419 @@
+"""Dialects: each producer's way to write a message, turned into one normal form.
+
+A dialect is a function in `DIALECTS`. It returns the messages that an entry holds, or None if the
+entry is not in that dialect. `_part` reads the parts of a message, which the dialects share.
+"""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, nested
+from rewardlab.data.notes import Notes
+from rewardlab.data.turns import Call
+
+Entry = dict[str, Any]
+
+ROLES = {
+    **dict.fromkeys("assistant gpt bot chatbot model ai agent function_call tool_call".split(), "assistant"),
+    **dict.fromkeys("user human customer client caller visitor".split(), "user"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(
+        "tool function observation ipython environment tool_response tool_result".split(), "tool"
+    ),
+}
+_MEDIA = re.compile("image|audio|video|file|document|blob|inline_?data|uri|screenshot", re.IGNORECASE)
+_DATA_URI = re.compile(r"data:(image|audio|video|application)/[\w.+-]+;base64,[\w+/=]+")
+_RESULT_ENDINGS = (
+    "tool_result",
+    "_call_output",
+    "_call_response",
+    "function_response",
+    "execution_result",
+    "search_output",
+)
+_CALL_ID = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+_KEPT = {  # what a trainer needs of an assistant's message, under the names that logs use
+    "weight": ("weight", "loss_weight", "loss_mask", "step_loss_mask", "mask", "train", "training"),
+    "token_ids": ("token_ids", "completion_token_ids", "generation_token_ids", "completion_ids"),
+    "prompt_token_ids": ("prompt_token_ids", "prompt_ids"),
+    "label": ("turn_label", "step_label"),
+}
+
+
+@dataclass(slots=True)
+class Message:
+    """The normal form. A role other than system, user, assistant and tool is kept as it was written."""
+
+    role: str
+    text: str = ""
+    calls: list[tuple[str, Call]] = field(default_factory=list)  # each with its id
+    reasoning: str = ""
+    name: str = ""  # of the agent that spoke, or of the tool that answered
+    call_id: str = ""
+    failed: bool | None = None  # None: the log does not say
+    extras: dict[str, Any] = field(default_factory=dict)
+    is_fragment: bool = False  # of an assistant's message that the log splits into several entries
+
+    def extend(self, other: "Message") -> None:
+        self.text = "\n".join(filter(None, (self.text, other.text)))
+        self.reasoning = "\n".join(filter(None, (self.reasoning, other.reasoning)))
+        self.calls = self.calls + other.calls
+        self.extras = self.extras | other.extras
+
+
+def role_of(stated: str) -> str | None:
+    """`Customer:` is the user too."""
+    return ROLES.get(unicodedata.normalize("NFKC", stated).strip(" .:").lower())
+
+
+def normalize(entries: Iterable[Any], notes: Notes, labels: Mapping[int, Any] | None = None) -> list[Message]:
+    """The messages of a log's entries. `labels` are by the index of the entry."""
+    messages: list[Message] = []
+    for index, entry in enumerate(entries):
+        read = [entry] if isinstance(entry, Message) else read_entry(entry, notes)
+        if read is None:
+            notes.add("Entries left out, which are in no known form", f"entry {index}")
+        if labels and index in labels:
+            if replies := [message for message in read or () if message.role == "assistant"]:
+                replies[-1].extras["label"] = labels[index]
+            else:
+                notes.add("Step labels left out, which are not on an assistant's message", index)
+        for message in read or ():
+            last = messages[-1] if messages and messages[-1].role == message.role == "assistant" else None
+            if last and (message.is_fragment or (last.is_fragment and not (last.text or last.calls))):
+                last.extend(message)
+            else:
+                messages.append(message)
+    return messages
+
+
+def read_entry(entry: Any, notes: Notes) -> list[Message] | None:
+    if isinstance(entry, list) and len(entry) == 2 and isinstance(entry[0], str) and entry[0] in ROLES:
+        entry = {"role": entry[0], "content": entry[1]}
+    if isinstance(entry, dict):
+        for dialect in DIALECTS:
+            if (messages := dialect(entry, notes)) is not None:
+                return messages
+    return None
+
+
+def is_message(entry: Any) -> bool:
+    return isinstance(entry, Message) or read_entry(entry, Notes()) is not None
+
+
+def _chat(entry: Entry, notes: Notes) -> list[Message] | None:
+    """A role and content, as OpenAI, Anthropic, Gemini, Vercel, Inspect and ShareGPT write them."""
+    stated = first_of(entry, "role", "from", "speaker", "sender")
+    if not isinstance(stated, str) or not (stated := stated.strip()):
+        return None
+    content = first_of(entry, "parts", "content", "value", "text", "message", "utterance")
+    role = role_of(stated) or stated
+    name = as_text(first_of(entry, "name", "agent_name", "function"))
+    if stated == "exit":  # mini-swe-agent's record of how the run ended
+        return []
+    if stated in ("function_call", "tool_call"):
+        return [Message(role, calls=list(map(read_call, as_list(content))))]
+    parts = _parts(content, notes)
+    if role == "tool" and not any(part.role == "tool" for part in parts):
+        call_id = at(entry, "tool_call_ids.0") or first_of(entry, *_CALL_ID)
+        text = _joined(parts) or as_text(at(entry, "error.message"))
+        return [Message(role, text, name=name, call_id=as_text(call_id), failed=_failed(entry))]
+    calls = first_of(entry, "tool_calls", "function_call", "toolCalls") or at(
+        entry, "additional_kwargs.tool_calls"
+    )
+    message = Message(
+        role,
+        calls=list(map(read_call, as_list(calls) + as_list(entry.get("invalid_tool_calls")))),
+        reasoning=content_text(first_of(entry, "reasoning_content", "reasoning", "thinking"), notes),
+        name=name,
+    )
+    message.reasoning = message.reasoning or "\n".join(
+        p.reasoning for p in _parts(entry.get("thinking_blocks"), notes)
+    )
+    if role == "assistant":
+        message.extras = {
+            key: value for key, names in _KEPT.items() if (value := first_of(entry, *names)) is not None
+        }
+        parts += _parts(entry.get("refusal"), notes)
+    return _assembled(message, parts)
+
+
+def _assembled(opening: Message, parts: list[Message]) -> list[Message]:
+    """One message of the parts, or one for each step, with the results that the parts hold after it."""
+    messages = [opening]
+    calls = opening.calls
+    opening.calls = []
+    for part in parts:
+        if part.role == "step":
+            if opening.text or opening.calls:
+                messages.append(opening := Message(opening.role, name=opening.name))
+        elif part.role == "tool":
+            messages.append(part)
+        else:
+            opening.extend(part)
+    known = {call_id for call_id, _ in opening.calls if call_id}  # LangChain repeats a provider's calls
+    opening.calls = opening.calls + [(call_id, call) for call_id, call in calls if call_id not in known]
+    if opening.role != "assistant" and len(messages) > 1:
+        return [*(m for m in messages if m is not opening), *([opening] if opening.text else [])]
+    return [m for m in messages if len(messages) == 1 or m.role == "tool" or m.text or m.calls or m.reasoning]
+
+
+def _parts(content: Any, notes: Notes) -> list[Message]:
+    if isinstance(content, list) and any(isinstance(item, dict) and _kind(item) for item in content):
+        return [piece for item in content for piece in _parts(item, notes)]
+    if isinstance(content, dict) and (kind := _kind(content)):
+        return _part(kind, content, notes)
+    if isinstance(content, list) and all(isinstance(item, str) for item in content):
+        content = "\n".join(content)
+    text = as_text(content)
+    return [Message("", _DATA_URI.sub(r"<\1>", text) if ";base64," in text else text)] if text else []
+
+
+def _kind(part: Entry) -> str:
+    if isinstance(part.get("type"), str):
+        return str(part["type"])
+    return next((key for key in _UNTYPED if part.get(key) is not None), "")
+
+
+# Gemini's and Bedrock's parts have a key in place of a type.
+_UNTYPED = (
+    "functionCall function_call toolUse functionResponse function_response toolResult executableCode "
+    "executable_code codeExecutionResult code_execution_result inlineData inline_data fileData file_data "
+    "reasoningContent text"
+).split()
+
+
+def _part(kind: str, part: Entry, notes: Notes) -> list[Message]:
+    inner: Any = part[kind] if "type" not in part and isinstance(part[kind], dict) else part
+    plain = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", kind).lower()
+    if plain in ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"):
+        text = as_text(first_of(part, "text", "content", "value", "refusal"))
+        return [Message("", reasoning=text) if part.get("thought") else Message("", text)]
+    if plain in ("thinking", "reasoning", "redacted_thinking", "redacted_reasoning"):
+        texts = (part.get(key) for key in ("thinking", "reasoning", "text", "content", "value", "summary"))
+        thought = part.get("summary") if part.get("redacted") else next(filter(None, texts), "")
+        return [Message("", reasoning=content_text(thought, notes))]
+    if plain == "reasoning_content":  # Bedrock
+        return [Message("", reasoning=as_text(at(inner, "reasoningText.text")))]
+    if plain == "step_start":
+        return [Message("step")]
+    if isinstance(invocation := part.get("toolInvocation"), dict) or (
+        "state" in part and "toolCallId" in part
+    ):
+        return _call_with_result({"toolName": kind.removeprefix("tool-")} | (invocation or part), notes)
+    if plain.endswith(_RESULT_ENDINGS):
+        return [_result_part(inner)]
+    if plain.endswith(("tool_use", "_call", "executable_code")):
+        if isinstance(inner.get("value"), str):  # LLaMA-Factory
+            return [Message("", calls=[read_call(inner["value"])])]
+        return _call_with_result({"name": plain.removesuffix("_call")} | inner, notes)
+    if _MEDIA.search(kind):
+        about = f"{first_of(inner, 'mimeType', 'mime_type', 'mediaType', 'modality')} {kind}"
+        return [Message("", f"<{next((m for m in ('image', 'audio', 'video') if m in about), 'file')}>")]
+    notes.add("Parts of an unknown type, shown by their text or their type", kind)
+    shown = part.get("text", part.get(kind))
+    return [Message("", shown if isinstance(shown, str) else f"<{kind}>")]
+
+
+def _result_part(part: Entry) -> Message:
+    output = first_of(part, "content", "output", "response", "result", "value", "server_tool_call_response")
+    failed = _failed(part)
+    if isinstance(output, dict) and output.keys() <= {"type", "value"} and "value" in output:  # Vercel
+        failed = str(output.get("type")).startswith("error") or failed
+        output = output["value"]
+    elif isinstance(output, dict) and len(output) == 1 and output.keys() <= {"output", "result", "error"}:
+        failed = "error" in output or failed
+        output = next(iter(output.values()))
+    name = as_text(first_of(part, "name", "toolName"))
+    call_id = as_text(first_of(part, *_CALL_ID))
+    return Message("tool", content_text(output, None), name=name, call_id=call_id, failed=failed)
+
+
+def _call_with_result(part: Entry, notes: Notes) -> list[Message]:
+    """Tools that the provider runs, and Vercel's UI messages, hold both in one part."""
+    call_id, call = read_call(part)
+    messages = [Message("", calls=[(call_id, call)])]
+    if (output := first_of(part, "errorText", "error", "output", "result", "results", "outputs")) is not None:
+        messages.append(Message("tool", content_text(output, None), call_id=call_id, failed=_failed(part)))
+    return messages
+
+
+def read_call(given: Any) -> tuple[str, Call]:
+    """The same call whether its arguments are an object or JSON text. Malformed ones stay text."""
+    if not isinstance(entry := nested(given), dict):
+        return "", Call("", as_text(given))
+    inner = next((entry[key] for key in ("function", "custom") if isinstance(entry.get(key), dict)), entry)
+    name = first_of(inner, "toolName", "function_name", "name", "function")
+    stated = first_of(
+        inner,
+        "arguments",
+        "input",
+        "args",
+        "kwargs",
+        "parameters",
+        "action",
+        "code",
+        "queries",
+        "server_tool_call",
+    )
+    arguments = {} if is_empty(stated) else nested(stated)
+    if isinstance(arguments, dict):
+        arguments = {str(key): value for key, value in arguments.items() if value is not None}
+    call = Call(as_text(name), arguments if isinstance(arguments, dict) else as_text(arguments))
+    return as_text(first_of(entry, *_CALL_ID)), call
+
+
+def _failed(entry: Entry) -> bool | None:
+    code = first_of(entry, "returncode", "exit_code") or at(entry, "extra.returncode")
+    state = as_text(first_of(entry, "status", "state", "outcome")).lower()
+    flag = first_of(entry, "is_error", "isError", "error")
+    if code or "error" in state or "failed" in state or (flag and str(flag).lower() not in ("false", "0")):
+        return True
+    has_exit_code = 0 in (first_of(entry, "returncode", "exit_code"), at(entry, "extra.returncode"))
+    return False if flag is False or has_exit_code else None
+
+
+def content_text(content: Any, notes: Notes | None) -> str:
+    """Without `notes`, it is a tool's output, in which an unknown part is data and stays as JSON."""
+    if isinstance(content, str) and ";base64," not in content:
+        return content
+    unknown = Notes()
+    parts = _parts(content, notes or unknown)
+    return json.dumps(content, ensure_ascii=False, default=str) if list(unknown) else _joined(parts)
+
+
+def _joined(parts: list[Message]) -> str:
+    return "\n".join(part.text for part in parts if part.text)
+
+
+def _responses_item(entry: Entry, notes: Notes) -> list[Message] | None:
+    """OpenAI's Responses: reasoning, calls and their output are items without a role."""
+    kind = entry.get("type")
+    if not isinstance(kind, str) or not (
+        kind == "reasoning" or kind.endswith(("_call", "_call_output", "search_output"))
+    ):
+        return None
+    parts = _part(kind, entry, notes)
+    return [part if part.role else replace(part, role="assistant", is_fragment=True) for part in parts]
+
+
+def _langchain(entry: Entry, notes: Notes) -> list[Message] | None:
+    """As `messages_to_dict`, `dumpd` and `model_dump` write them."""
+    inner = first_of(entry, "kwargs", "data") or entry
+    kind = as_text(
+        entry["id"][-1]
+        if "lc" in entry and isinstance(entry.get("id"), list) and entry["id"]
+        else entry.get("type")
+    )
+    role = kind.lower().removesuffix("chunk").removesuffix("message")
+    if not isinstance(inner, dict) or "content" not in inner or role not in (*ROLES, "chat"):
+        return None
+    extra = inner["additional_kwargs"] if isinstance(inner.get("additional_kwargs"), dict) else {}
+    return _chat({"role": role} | extra | {key: value for key, value in inner.items() if value != []}, notes)
+
+
+def _atif_step(entry: Entry, notes: Notes) -> list[Message] | None:
+    if "step_id" not in entry or "source" not in entry:
+        return None
+    metrics = entry["metrics"] if isinstance(entry.get("metrics"), dict) else {}
+    results = [result for result in as_list(at(entry, "observation.results")) if isinstance(result, dict)]
+    # The spec says not to train on a step that no model made.
+    weight = {"weight": 0} if entry.get("llm_call_count") == 0 else {}
+    is_only_results = results and not (entry.get("message") or entry.get("tool_calls"))
+    said = [] if is_only_results else _chat(metrics | entry | weight | {"role": entry["source"]}, notes) or []
+    return said + [
+        Message(
+            "tool",
+            content_text(result.get("content"), None),
+            call_id=as_text(result.get("source_call_id")),
+            failed=_failed(result) or _failed(result.get("extra") or {}),
+        )
+        for result in results
+    ]
+
+
+def _openhands_event(entry: Entry, notes: Notes) -> list[Message] | None:
+    """The event stream of OpenHands before its SDK."""
+    if entry.get("source") not in ("agent", "user", "environment") or not entry.keys() & {
+        "action",
+        "observation",
+    }:
+        return None
+    kind = entry.get("action") or entry.get("observation")
+    call = entry.get("tool_call_metadata")
+    arguments = entry["args"] if isinstance(entry.get("args"), dict) else {}
+    call_id = as_text(at(call, "tool_call_id") or first_of(entry, "cause", "id"))
+    if kind in ("null", "agent_state_changed", "change_agent_state", "recall", "condensation", "initialize"):
+        notes.add("Events left out, which are no message", kind)
+        return []
+    if "observation" in entry:
+        code = first_of(at(entry, "extras.metadata") or entry.get("extras") or {}, "exit_code")
+        failed = kind == "error" or (code > 0 if isinstance(code, int) else None)
+        return [Message("tool", content_text(entry.get("content"), None), call_id=call_id, failed=failed)]
+    if kind in ("system", "message") or entry["source"] != "agent":
+        role = "system" if kind == "system" else "assistant" if entry["source"] == "agent" else "user"
+        images = ["<image>"] * len(as_list(arguments.get("image_urls")))
+        return [
+            Message(role, "\n".join([as_text(arguments.get("content") or entry.get("message")), *images]))
+        ]
+    made = list(map(read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
+    matching = [pair for pair in made if pair[0] == call_id]
+    rest = {key: value for key, value in arguments.items() if key != "thought" and value not in (None, "")}
+    calls = matching[:1] or [(call_id, Call(as_text(at(call, "function_name") or kind), rest))]
+    is_later = bool(matching) and made[0][0] != call_id  # one reply's calls are separate events
+    return [
+        Message(
+            "assistant", "" if is_later else as_text(arguments.get("thought")), calls, is_fragment=is_later
+        )
+    ]
+
+
+def _openhands_sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
+    kind = entry.get("kind")
+    if (
+        not isinstance(kind, str)
+        or not kind.endswith(("Event", "Observation", "Condensation"))
+        or "source" not in entry
+    ):
+        return None
+    if kind == "MessageEvent":
+        return read_entry(entry.get("llm_message"), notes) or []
+    if kind == "SystemPromptEvent":
+        return [Message("system", content_text(entry.get("system_prompt"), notes))]
+    if kind == "ActionEvent":
+        text, reasoning = (content_text(entry.get(key), notes) for key in ("thought", "reasoning_content"))
+        return [
+            Message(
+                "assistant",
+                text,
+                [read_call(entry.get("tool_call"))],
+                reasoning,
+                is_fragment=not (text or reasoning),
+            )
+        ]
+    if "tool_call_id" in entry:
+        seen = entry["observation"] if isinstance(entry.get("observation"), dict) else entry
+        text = content_text(first_of(seen, "content", "output", "error", "rejection_reason"), None)
+        return [Message("tool", text, call_id=as_text(entry["tool_call_id"]), failed=_failed(seen))]
+    notes.add("Events left out, which are no message", kind)
+    return []
+
+
+def _without_role(entry: Entry, notes: Notes) -> list[Message] | None:
+    """Gemini takes content without a role as the user's."""
+    return _chat(entry | {"role": "user"}, notes) if isinstance(entry.get("parts"), list) else None
+
+
+DIALECTS: tuple[Callable[[Entry, Notes], list[Message] | None], ...] = (
+    _chat,
+    _responses_item,
+    _langchain,
+    _atif_step,
+    _openhands_event,
+    _openhands_sdk_event,
+    _without_role,
+)

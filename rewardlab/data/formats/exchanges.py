@@ -1,0 +1,64 @@
+"""One exchange with a model: the messages in a request and in its response, for any provider."""
+
+from dataclasses import replace
+from typing import Any
+
+from rewardlab.data.formats.chat import as_messages
+from rewardlab.data.formats.dialects import Message, content_text, is_message, normalize
+from rewardlab.data.formats.values import as_list, at, first_of, nested
+from rewardlab.data.notes import Notes
+
+SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions", "system")
+_ANSWER_PATHS = ("choices.0.message", "candidates.0.content", "message", "content", "output", "messages")
+
+
+def request_of(request: Any, notes: Notes, response: Any = None) -> list[Any]:
+    """With its system prompt first. The Responses API gives that back in the response too."""
+    request = nested(request)
+    system = at(response, "instructions")
+    if isinstance(request, dict) and not is_message(request):
+        system = first_of(request, *SYSTEM_KEYS) or at(request, "config.system_instruction") or system
+        request = first_of(request, "contents", "messages", "input", "prompt") or request
+    # LangChain's integration lists the tools' definitions as messages.
+    asked = [entry for entry in as_messages(request, "user") if at(entry, "content.type") != "function"]
+    prompt = content_text(at(system, "parts") or system, notes)
+    return as_messages(prompt, "system") + list(map(_with_real_calls, asked))
+
+
+def answer_of(response: Any) -> list[Any]:
+    """Out of whatever wraps it. Anything else is the reply's text."""
+    parsed = nested(response)
+    if isinstance(parsed, list) and at(parsed, "0.message.role"):
+        parsed = parsed[0]  # a list of choices
+    if isinstance(parsed, dict) and not is_message(parsed):
+        for path in _ANSWER_PATHS:
+            inner = at(parsed, path)
+            if any(map(is_message, inner if isinstance(inner, list) else [inner])):
+                return as_messages(inner, "assistant")
+    if isinstance(parsed, list) and parsed and all(at(item, "toolName") for item in parsed):  # Vercel
+        return [{"role": "assistant", "tool_calls": parsed}]
+    return list(map(_with_real_calls, as_messages(response, "assistant")))
+
+
+def as_one_answer(entries: list[Any], notes: Notes) -> list[Message]:
+    """A model answers once. Further messages are more of its calls or of its reasoning, or other choices."""
+    answer: list[Message] = []
+    for message in normalize(entries, notes):
+        if not answer or message.role != "assistant" or answer[-1].role != "assistant":
+            answer.append(replace(message, is_fragment=False))
+        elif message.calls or not answer[-1].text:
+            answer[-1].extend(message)
+        else:
+            notes.add("Further choices of a model left out", f"choice {len(answer) + 1}")
+    return answer
+
+
+def _with_real_calls(entry: Any) -> Any:
+    """Koog writes a model's calls as JSON text, and marks them only by the role or the finish reason."""
+    if at(entry, "finish_reason") == "tool_calls" or at(entry, "role") == "tool":
+        calls = as_list(entry.get("content"))
+        if calls and all(
+            at(call, "function.name") and at(call, "function.arguments") is not None for call in calls
+        ):
+            return {"role": "assistant", "tool_calls": calls}
+    return entry

@@ -1,0 +1,116 @@
+"""What went wrong, as logs say it: a call that failed, and a trial that the infrastructure ended."""
+
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from rewardlab.data.formats.values import as_text, at, nested
+
+_READ = 400  # characters at the start of a result
+_EXIT_CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")
+_STATUS_KEYS = ("status", "status_code", "statusCode", "http_status")
+_SAYS_STATUS = re.compile("code|Code|status|rror|success|ok")
+_EXIT_CODE = re.compile(
+    r"(?:<returncode>|^\[?(?:(?:process|(?:the )?command) (?:exited|finished|failed) with )?"
+    r"(?:exit|return)[ _]?(?:code|status):? ?|^process exited with code )(-?\d+)",
+    re.IGNORECASE | re.MULTILINE,
+)
+# What harnesses put before a tool's own words: `Observation:`, `# var_0 = "`, a tag, a rule of dashes.
+_WRAPPER = re.compile(r"""(?:# \w+ = |(?:observation|output|result|stderr):|<(?:output|result)>|\W)*""", re.I)
+_HTTP = "|".join(f"{status.value}:? {status.phrase}" for status in HTTPStatus if status >= 400)
+_ERROR_WORDING = re.compile(
+    rf"""(?:[\w.]*(?:error|exception)|fatal|failed|failure|panic)
+        (?:\s*$|[!.]|\ \d{{3}}\b
+          |\s*[:!(\[>.-](?!\s*(?:null|none|false|0|no\ errors?)?\W*$)
+          |\ (?:while|when|during|in\ (?:tool|call|function))\b
+          |\ (?:at|on|from|to|with|code|occurred|raised|thrown)\b
+          |\ (?!handling|logging|tracking|reporting|monitoring|budgeting|correcting)\w+ing\b)
+    |(?!no\ |0\ )(?:\w+\ ){{1,2}}(?:error|exception)(?:\s*$|\.|:(?!\s*[-\d.]+\W*(?:$|\n)))
+    |(?!no\ |none\ |nothing\ |0\ )(?:[\w-]+\ ){{1,3}}failed\b(?!\W*0\b)
+    |an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
+    |(?:http\S*\ )?(?:{_HTTP.replace(" ", "[ ]")})
+    |(?:invalid|unable\ to|cannot|could\ not|couldn't|unauthorized|forbidden|please\ provide|no\ such)\b
+    |usage:\ |no\ replacement\ was\ performed|rate\ limit(?:ed|\ exceeded|\ reached)
+    |[^\n{{\[]{{0,80}}\b(?:not\ (?:found|valid|provided|a\ valid|allowed)
+          (?=[.:!,]|\s*$|\n|\ (?:in|for|tool|at)\b)
+        |does\ not\ exist|timed\ out|no\ such\ file|(?:permission|access)\ denied|must\ be\ one\ of
+        |introduced\ new\ syntax\ error)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_TRACEBACK = re.compile(r"^(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE)
+
+# The name of an exception that no agent can cause, or a message that opens with such a fault.
+_INFRASTRUCTURE = re.compile(
+    r"""infra(?:structure)?[ _-]?(?:error|fail)
+    |^(?:[\w.]+\.)?\w*(?:connect(?:ion)?|ratelimit|api(?:timeout|status)?|serviceunavailable|internalserver
+        |badgateway|authentication|overloaded|sandbox|docker|container|daytona|environment(?:start|build|setup)
+        |agentsetup|verifier|rewardfile|readtimeout|remoteprotocol|ssl|network|cancelled)\w*(?:error|exception)\b
+    |^(?:\w*(?:error|exception)\W+(?:code\W+)?)?(?:the\ )?(?:
+        (?:http\ )?(?:429|50[0234]|529)\b(?!\ [a-z]+\ (?:instead|were))
+        |connection\ (?:error|refused|reset|aborted|lost|timed\ out)
+        |rate[ _-]?limit(?:ed|\ exceeded|\ reached|\W*$)
+        |(?:api|network|internal\ server|provider)\ (?:error|outage|timeout|down|unavailable)(?:\W*$|\ ?[:(])
+        |service\ unavailable|overloaded|(?:invalid|missing)\ api\ key|no\ space\ left|insufficient[ _]quota
+        |(?:sandbox|docker|container|environment|worker|grader|verifier)(?:\ \w+)?
+            \ (?:did\ not\ start|failed\ to\ (?:start|build)|crashed|died|unavailable|unreachable))
+    """,
+    re.IGNORECASE | re.VERBOSE | re.MULTILINE,
+)
+_AGENTS_LIMIT = re.compile(
+    r"context.?(window|length)|(step|turn|iteration)s?.limit|max\w*.(steps|turns)", re.I
+)
+_ENDINGS = ("error", "termination_reason", "status", "exit_status", "stop_reason")
+
+
+def has_failed(result: str) -> bool:
+    """Whether a result reports a failure, for logs without a flag. A status decides before any wording.
+
+    >>> has_failed("Error: rate limit exceeded"), has_failed("0 failed, 12 passed")
+    (True, False)
+    """
+    start = result[:_READ]
+    if start.lstrip().startswith("{"):
+        parsed = nested(result) if _SAYS_STATUS.search(result) else None
+        if isinstance(parsed, dict):
+            return _status_says_failed(parsed)
+        return bool(
+            re.match(r"""\W+errors?["']: ?(?!null|None|false|""|''|\[\]|\{\})\S""", start)
+        )  # cut short
+    if code := _EXIT_CODE.search(start):
+        return int(code[1]) != 0
+    if start.lstrip().startswith(("[{", "[(", "[[", '["', "['")):
+        return False  # rows of data
+    wrapper = _WRAPPER.match(start)
+    return bool(_TRACEBACK.search(start) or _ERROR_WORDING.match(start[wrapper.end() if wrapper else 0 :]))
+
+
+def _status_says_failed(result: Mapping[str, Any]) -> bool:
+    inner = result.get("metadata")
+    for place in (result, inner if isinstance(inner, dict) else {}):
+        for key in _EXIT_CODE_KEYS:
+            if type(place.get(key)) is int:
+                return bool(place[key])
+    for key, means_failed in (("isError", True), ("is_error", True), ("success", False), ("ok", False)):
+        if isinstance(result.get(key), bool):
+            return bool(result[key] == means_failed)
+    if result.get("error") or result.get("errors"):
+        return True
+    # A record that was looked up has an id, and its status is its own: a payment that failed.
+    if any(key == "id" or (key.endswith("_id") and key != "request_id") for key in result):
+        return False
+    for key in (*_STATUS_KEYS, "code") if "message" in result else _STATUS_KEYS:
+        status = as_text(result.get(key)).lower()
+        if status in ("error", "failed", "failure", "fail") or re.fullmatch(r"[45]\d\d", status):
+            return True
+    return False
+
+
+def is_outage(values: Mapping[str, Any]) -> bool:
+    """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
+    # tau-bench's harness writes `info.error` when it crashes, and then grades nothing.
+    crash = as_text(at(nested(values.get("info")), "error"))
+    if crash and not _AGENTS_LIMIT.search(crash):
+        return True
+    return any(_INFRASTRUCTURE.search(as_text(values[name])[-2000:]) for name in _ENDINGS if name in values)

@@ -1,0 +1,169 @@
+"""Which of a file's fields is which: the usual names, and the user's own mapping."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.values import as_text, nested
+from rewardlab.errors import InputError, listing, unknown
+
+Fields = Mapping[str, str]
+
+# Each field's other names, the most trusted first.
+_ALIASES = {
+    "dialogue_id": "dialog_id dial_id task_id instance_id problem_id prompt_id question_id example_id "
+    "query_id query_index question_index task_index task_name case_id test_id group_id",
+    "rollout_id": "trial trial_id attempt attempt_id sample_id episode_id sample_index",
+    "source": "model agent model_name",
+    "goal": "system system_prompt",
+    "is_reference": "",
+    "closing": "",
+    "metrics": "",
+    "tags": "",
+    "step_labels": "",
+    "tools": "",
+    "expected_actions": "expected_calls expected_tool_calls",
+    "role": "speaker sender from author",
+    "turns": "",
+    "messages": "conversations conversation traj trajectory chat_history",
+    "prompt": "input instruction question",
+    "chosen": "",
+    "rejected": "",
+    "turn": "turn_id turn_num turn_index turn_number",
+    "user": "observation",
+    "response": "reply completion",
+    "state": "",
+    "act": "",
+    "domains": "domain",
+    "kind": "",
+    "turn_label": "",
+    "pivotal": "",
+}
+OWN_IDS = ("conversation_id", "session_id", "trace_id", "thread_id", "chat_id", "trajectory_id", "id", "uuid")
+# As dialogue_id: every rollout is a task; ids count within their file.
+EACH_ROW = "@row"
+EACH_FILE = "@file"
+FIELDS = tuple(_ALIASES)
+METRIC_NAMES = frozenset(
+    "success match bleu reward score passed pass resolved correct outcome rank label".split()
+)
+_ABSENT = object()
+
+
+@lru_cache(maxsize=4096)
+def squeezed(name: str) -> str:
+    """`Dialogue ID`, `dialogue-id` and `dialogueId` are one name."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+_SPELLINGS = {field: [squeezed(n) for n in (field, *rest.split())] for field, rest in _ALIASES.items()}
+_KNOWN = (
+    {name for names in _SPELLINGS.values() for name in names}
+    | METRIC_NAMES
+    | set(map(squeezed, OWN_IDS[:-2]))
+)
+
+
+def is_known(name: str, fields: Fields) -> bool:
+    return squeezed(name) in _KNOWN or squeezed(name) in map(squeezed, fields.values())
+
+
+def check_fields(fields: object) -> None:
+    if not isinstance(fields, Mapping) or not all(
+        isinstance(x, str) for item in fields.items() for x in item
+    ):
+        raise InputError(
+            f'fields must map names to names, like {{"dialogue_id": "task.id"}}, not {fields!r}.'
+        )
+    for name in fields:
+        # Any other key names a metric, so a near miss is most likely a slip.
+        if name not in FIELDS and get_close_matches(name, FIELDS, cutoff=0.88):
+            raise unknown("field", name, FIELDS)
+
+
+def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Record]:
+    """The records with their fields under rewardlab's names, and all others in snake case."""
+    fields = {field: path for field, path in fields.items() if path not in (EACH_ROW, EACH_FILE)}
+    mapped = {
+        field.removeprefix("metrics."): [_look_up(record.values, path) for record in records]
+        for field, path in fields.items()
+    }
+    for path, values in zip(fields.values(), mapped.values(), strict=True):
+        if all(value is _ABSENT for value in values):
+            raise InputError(f"{name} has no field {path!r}. It has: {found_fields(records)}.")
+    taken = {squeezed(path) for path in fields.values()} | set(map(squeezed, mapped))
+    keys = dict.fromkeys(key for record in records for key in record.values)
+    renamed = _renaming([key for key in keys if squeezed(key) not in taken], set(mapped), name)
+    for key in [
+        key
+        for key in renamed
+        if squeezed(key) == "system" and _are_names([r.values.get(key) for r in records])
+    ]:
+        renamed[key] = "system_name" if "source" in (*renamed.values(), *mapped) else "source"
+    return [
+        Record(
+            place,
+            {renamed[key]: value for key, value in values.items() if key in renamed}
+            | {field: column[i] for field, column in mapped.items() if column[i] is not _ABSENT},
+        )
+        for i, (place, values) in enumerate(records)
+    ]
+
+
+def _are_names(column: Sequence[Any]) -> bool:
+    """Whether a field called `system` holds the names of systems, and not their prompts."""
+    values = {as_text(value).strip() for value in column} - {""}
+    words = 3 if len(values) > 1 else 1
+    return bool(values) and all(
+        len(value) <= 60
+        and len(value.split()) <= words
+        and value[-1] not in ".!?:。"
+        and not re.match(r"(?i)(you|be|answer|act) ", value)
+        for value in values
+    )
+
+
+def _renaming(keys: Sequence[str], mapped: set[str], name: str) -> dict[str, str]:
+    spelled: dict[str, str] = {}
+    for key in keys:
+        if (other := spelled.setdefault(squeezed(key), key)) != key and squeezed(key):
+            raise InputError(f"{name} has both {other!r} and {key!r}. Spell that field one way.")
+    renamed = {key: re.sub(r"[\s-]+", "_", key.strip().lower()) for key in keys}
+    renamed |= {
+        spelled[squeezed(id_field)]: id_field
+        for id_field in OWN_IDS
+        if squeezed(id_field) in spelled and spelled[squeezed(id_field)][0] != "_"
+    }
+    for field, spellings in _SPELLINGS.items():
+        if field not in mapped and (present := [spelled[s] for s in spellings if s in spelled]):
+            renamed[present[0]] = field
+    return renamed
+
+
+def _look_up(values: Any, path: str) -> Any:
+    """The value at a dotted path, such as `task.id` or `choices.0.text`."""
+    values = nested(values)
+    if isinstance(values, list):
+        values = {str(i): item for i, item in enumerate(values)}
+    if not isinstance(values, Mapping):
+        return _ABSENT
+    by_name = {squeezed(key): value for key, value in values.items()}
+    if squeezed(path) in by_name:
+        return by_name[squeezed(path)]
+    head, _, rest = path.partition(".")
+    return _look_up(by_name.get(squeezed(head)), rest) if rest else _ABSENT
+
+
+def found_fields(records: Sequence[Record]) -> str:
+    return listing(dict.fromkeys(p for record in records[:50] for p in _paths(record.values, 3)), 30)
+
+
+def _paths(values: Mapping[str, Any], depth: int) -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value and depth > 1:
+            yield from (f"{key}.{path}" for path in _paths(value, depth - 1))
+        else:
+            yield key

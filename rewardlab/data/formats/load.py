@@ -1,0 +1,212 @@
+"""`load_corpus`: reading data, and applying what its user states about it."""
+
+import gc
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from rewardlab.data import multiwoz
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import digest, fingerprint
+from rewardlab.data.formats.assembly import assembled
+from rewardlab.data.formats.caspi import is_caspi, load_caspi
+from rewardlab.data.formats.fields import (
+    Fields,
+    check_fields,
+    squeezed,
+)
+from rewardlab.data.formats.joins import with_labels, with_outcomes
+from rewardlab.data.formats.metrics import Reading
+from rewardlab.data.formats.reading import read_files, read_object
+from rewardlab.data.formats.tools import FailureTest, with_failures
+from rewardlab.data.grades import graders_of
+from rewardlab.data.labels import Label, resolve_label
+from rewardlab.data.multiwoz.rollouts import is_root
+from rewardlab.data.tasks import repeats_under_own_ids
+from rewardlab.errors import InputError, listing, unknown
+
+_MISSPELT = 0.9  # how like a tool's name another must be to count as a slip
+
+
+def load_corpus(
+    data: Any,
+    *,
+    fields: Fields | None = None,
+    outcomes: Any = None,
+    labels: Any = None,
+    speakers: Sequence[str] = (),
+    writes: Sequence[str] | Mapping[str, bool] | None = None,
+    failed: FailureTest | None = None,
+    label: Label = None,
+    pass_at: float | None = None,
+    group_by: str | None = None,
+    join_tasks: bool = True,
+    expected: str | None = None,
+    keep_grades: bool = False,
+    caspi_k: int | None = None,
+    caspi_metric: str | None = None,
+) -> Corpus:
+    """Read rollouts in any format of `docs/formats.md`. `rewardlab inspect` prints all that is guessed.
+
+    Parameters
+    ----------
+    data : A file, a folder, a list of those, a list of records, a DataFrame or a `Dataset`.
+    fields : The data's own names for rewardlab's fields, as in `{"dialogue_id": "task.id"}`.
+    outcomes : A table or a mapping of outcomes, which is joined by id.
+    labels : A table of labels for turns.
+    speakers : In a log of several agents, those whose turns earn rewards.
+    writes : All the tools that change something, or `{tool: True or False}` to correct only some.
+    failed : A function of a `Call` that says whether it failed. Where it returns None, our guess stands.
+    label : The metric that is the outcome, or weights for several, where the names do not say.
+    pass_at : The outcome from which a rollout counts as passed.
+    group_by : The field whose values name the groups of tasks that a split keeps together.
+    join_tasks : Whether runs with the same opening form a task, where every run has an id of its own.
+    expected : The field that holds the task's right calls.
+    keep_grades : Whether models and findings may read a grader's reply, and the agent's reaction to it.
+    caspi_k, caspi_metric : Which of CASPI's reports to read.
+
+    Returns
+    -------
+    A corpus, whose `notes` list all that was skipped or repaired.
+
+    Examples
+    --------
+    >>> chat = [{"role": "user", "content": "Refund order 7."}, {"role": "assistant", "content": "Done."}]
+    >>> corpus = load_corpus([{"id": "run-1", "messages": chat}], outcomes={"run-1": "pass"})
+    >>> corpus.rollouts[0].rollout_id, corpus.rollouts[0].metrics
+    ('run-1', {'success': 1.0})
+    """
+    check_fields(fields or {})
+    fields = {**(fields or {}), **({"expected_actions": expected} if expected else {})}
+    reading = Reading(fields, [speakers] if isinstance(speakers, str) else speakers)
+    given = data if isinstance(data, list | tuple) else [data]
+    paths = [Path(entry).expanduser() for entry in given if isinstance(entry, str | os.PathLike)]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
+
+    corpus = _whole_folder(paths[0], caspi_k, caspi_metric) if len(paths) == 1 else None
+    if corpus is None:
+        corpus = _read(data, paths, reading, outcomes, labels)
+    elif outcomes is not None:
+        joined = with_outcomes(corpus.rollouts, [None] * len(corpus.rollouts), outcomes, reading, True)
+        corpus = Corpus.from_rollouts(joined, notes=(*corpus.notes, *reading.notes), origin=corpus.origin)
+
+    options: dict[str, Any] = {
+        "writes": writes,
+        "pass_at": pass_at,
+        "group_by": group_by,
+        "keep_grades": keep_grades or None,
+    }
+    if label is not None:
+        options["label"] = resolve_label(label, corpus)
+    corpus = _with_options(
+        corpus, reading, {name: value for name, value in options.items() if value is not None}
+    )
+    corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields)
+    if failed is not None:
+        tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
+        corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)
+    if labels is not None:
+        corpus = with_labels(corpus, labels)
+    named = [*paths, *(Path(table) for table in (outcomes, labels) if isinstance(table, str | os.PathLike))]
+    origin = {**corpus.origin, **({"data": data_fingerprint(paths)} if paths else {})}
+    grades = [
+        f"{grader} gives the outcome away, so models and findings see neither it nor the agent's reaction. "
+        "To show them both, pass keep_grades=True"
+        for grader in graders_of(corpus)
+    ]
+    return replace(corpus, notes=_without_folders([*corpus.notes, *grades], named), origin=origin)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so looking for cycles only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
+def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, labels: Any) -> Corpus:
+    name = listing(paths, 3) if paths else f"The {type(data).__name__}"
+    entries = read_files(paths, reading, (outcomes, labels)) if paths else read_object(data, name, reading)
+    rollouts = assembled(entries, name, reading, outcomes)
+    origin = {
+        "format": ", ".join(reading.formats),
+        "outcomes": sorted(reading.outcomes),
+        "unstarted": len(reading.unstarted),
+        "declared_writes": reading.writes,
+        "options": {"fields": dict(reading.fields), "speakers": list(reading.speakers)},
+    }
+    return Corpus.from_rollouts(rollouts, notes=reading.notes, origin=origin)
+
+
+def _with_options(corpus: Corpus, reading: Reading, given: dict[str, Any]) -> Corpus:
+    """The corpus with what its user stated about it, once that is checked."""
+    pass_at = given.get("pass_at")
+    group_by = given.get("group_by")
+    writes = given.get("writes")
+    if pass_at is not None and not (isinstance(pass_at, int | float) and math.isfinite(pass_at)):
+        raise InputError(f"pass_at must be a number, such as 0.8, not {pass_at!r}.")
+    if group_by is not None:
+        names = {squeezed(name): name for name in ("dialogue_id", "source", *corpus.tags, *corpus.metrics)}
+        if squeezed(group_by) not in names | {"taskid": ""}:
+            raise unknown("field to group by:", group_by, names.values())
+        given["group_by"] = names.get(squeezed(group_by), "dialogue_id")
+    if writes is not None:
+        writes = [writes] if isinstance(writes, str) else writes
+        given["writes"] = dict(writes) if isinstance(writes, Mapping) else sorted(writes)
+        tools = {call.name for r in corpus.rollouts for call in (*r.calls, *(r.expected or ()))}
+        for name in (name for name in given["writes"] if name not in tools):
+            if get_close_matches(name, tools, cutoff=_MISSPELT):
+                raise unknown("tool in writes:", name, sorted(tools))
+            corpus = replace(
+                corpus, notes=(*corpus.notes, f"writes names {name}, which is no tool of these logs")
+            )
+    return corpus.stating(reading.stated | given)
+
+
+def _with_tasks(corpus: Corpus, may_join: bool) -> Corpus:
+    """It is decided once, on all the data, so that selecting runs does not change what a task is."""
+    if not repeats_under_own_ids(corpus.rollouts):
+        return corpus
+    if not may_join or corpus.stated("join_tasks") is False:
+        return corpus.stating({"join_tasks": False})
+    corpus = corpus.stating({"join_tasks": True})
+    note = (
+        "Every run has an id of its own, "
+        f"so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by their "
+        "system prompt, request and expected calls. To keep them apart, pass join_tasks=False"
+    )
+    return replace(corpus, notes=(*corpus.notes, note))
+
+
+def _without_folders(notes: Sequence[str], paths: Iterable[Path]) -> tuple[str, ...]:
+    """Notes reach reports, which must not show where the files lie."""
+    folders = {str(path.parent) for path in paths if path.is_absolute() and path.parent.name}
+    for folder in sorted(folders, key=len, reverse=True):
+        notes = [note.replace(folder + os.sep, "") for note in notes]
+    return tuple(notes)
+
+
+def data_fingerprint(paths: Iterable[Path]) -> str:
+    return digest([fingerprint(path) for path in paths])
+
+
+def _whole_folder(path: Path, caspi_k: int | None, caspi_metric: str | None) -> Corpus | None:
+    """MultiWOZ and CASPI's files, whose rollouts come from several files at once."""
+    if is_root(path):
+        return multiwoz.load(path)
+    if path.parent.name == "predictions" and is_root(path.parent.parent):
+        return multiwoz.load(path.parent.parent, predictions=[path])
+    return load_caspi(path, caspi_k, caspi_metric) if is_caspi(path) else None

@@ -1,0 +1,88 @@
+"""A record with messages as a rollout, with the ids that its log gives or implies."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rewardlab.data.formats.chat import Chat, as_messages, joined_goal, read_chat
+from rewardlab.data.formats.dialects import content_text, normalize
+from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS
+from rewardlab.data.formats.metrics import Reading
+from rewardlab.data.formats.native import rollout_of
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.tools import expected_calls
+from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.tasks import opening_hash
+from rewardlab.data.turns import Turn
+from rewardlab.errors import InputError
+
+NO_TASK_ID = (
+    "No task id, so runs with the same system prompt, request and expected calls form a task. "
+    f'To keep them apart, pass fields={{"dialogue_id": "{EACH_ROW}"}}'
+)
+
+
+def chat_rollout(record: Record, reading: Reading) -> Rollout:
+    place, values = record
+    entries = [] if is_empty(values.get("messages")) else nested(values["messages"])
+    notes = reading.notes
+    if not isinstance(entries, list):
+        raise InputError(f'{place}: messages must be a list like [{{"role": "user", "content": "..."}}].')
+    labels = nested(values.get("step_labels"))
+    messages = normalize(entries, notes, _by_index(labels, len(entries), place))
+    if next((m.role for m in messages if m.role != "system"), "assistant") == "assistant":
+        messages = normalize(as_messages(values.get("prompt"), "user"), notes) + messages
+    chat = read_chat(messages, place, notes, reading.speakers)
+    if isinstance(labels, list) and labels and len(labels) != len(entries):
+        chat = chat._replace(turns=_labelled_in_order(chat, labels, place))
+    if chat.closing and chat.turns:
+        notes.add("Rollouts that end on a user or tool message, which earns no reward", place)
+    return with_chat(record, chat, reading)
+
+
+def _by_index(labels: Any, entries: int, place: str) -> dict[int, Any]:
+    if isinstance(labels, list) or is_empty(labels):
+        return dict(enumerate(labels)) if labels and len(labels) == entries else {}
+    if not isinstance(labels, Mapping) or not all(key.isdecimal() and int(key) < entries for key in labels):
+        raise InputError(
+            f'{place}: step_labels must map indexes in messages to labels, like {{"2": 1, "4": -1}}.'
+        )
+    return {int(key): value for key, value in labels.items()}
+
+
+def _labelled_in_order(chat: Chat, labels: list[Any], place: str) -> tuple[Turn, ...]:
+    if len(labels) != len(chat.turns):
+        raise InputError(
+            f"{place}: {len(labels)} step_labels for {len(chat.turns)} turns. Give one for each turn, or map "
+            'indexes in messages to labels, like {"2": 1}.'
+        )
+    numbers = (as_number(label, "a step's label", place) for label in labels)
+    return tuple(replace(turn, label=label) for turn, label in zip(chat.turns, numbers, strict=True))
+
+
+def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
+    place, values = record
+    if isinstance(goal := nested(values.get("goal")), list):  # Anthropic's system prompt, as parts
+        values = {**values, "goal": content_text(goal, reading.notes)}
+    if "dialogue_id" not in values:
+        reading.notes.add(NO_TASK_ID, place)
+        system = chat.system or as_text(values.get("goal"))
+        expected = expected_calls(values, place)
+        draft = Rollout(
+            dialogue_id="",
+            rollout_id="",
+            turns=chat.turns or (Turn(user=chat.closing),),
+            goal=system,
+            expected=expected,
+        )
+        values = {**values, "dialogue_id": opening_hash(draft)}
+    if is_empty(values.get("rollout_id")) and (given_id := own_id(values)) != as_text(values["dialogue_id"]):
+        values = {**values, "rollout_id": given_id}
+    rollout = rollout_of(Record(place, values), chat.turns)
+    return replace(rollout, goal=joined_goal(chat.system, rollout.goal), closing=chat.closing)
+
+
+def own_id(values: Mapping[str, Any]) -> str:
+    """The id that a log gives one conversation."""
+    return next((as_text(values[name]).strip() for name in OWN_IDS if not is_empty(values.get(name))), "")

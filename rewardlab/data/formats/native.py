@@ -1,0 +1,207 @@
+"""The native format: JSON Lines, a rollout a line."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data.formats.chat import from_stored
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.tools import expected_calls
+from rewardlab.data.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
+from rewardlab.data.notes import Notes
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.tasks import repeats_under_own_ids
+from rewardlab.data.turns import Call, Turn
+from rewardlab.errors import InputError
+
+# On a saved corpus's first line.
+COUNT = "_rollouts"
+OUTCOMES = "_outcomes"
+STATED = "_stated"
+DECLARED = "_declared_writes"
+# Those of load_corpus that still matter once it has read the data.
+KEPT_OPTIONS = ("label", "writes", "pass_at", "group_by", "join_tasks", "keep_grades")
+_TURN_FIELDS = "user state act domains number kind label pivotal calls reasoning speaker messages".split()
+_DEFAULTS: dict[type, dict[str, Any]] = {
+    Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
+    Rollout: {field.name: field.default for field in fields(Rollout)} | {"tags": {}},
+}
+_TURN_KEYS = {"response", "turn", "turn_label", "domain", *_TURN_FIELDS} - {"number"}
+
+
+def save_corpus(corpus: Corpus, path: PathLike) -> None:
+    """Write the native JSON Lines file, which `load_corpus` reads back equal.
+
+    Parameters
+    ----------
+    corpus : The rollouts to write.
+    path : The file, whose name should end in .jsonl.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> path = getfixture("tmp_path") / "demo.jsonl"
+    >>> rl.save_corpus(rl.demo_corpus(dialogues=2), path)
+    >>> len(rl.load_corpus(path))
+    2
+    """
+    about = {
+        OUTCOMES: corpus.origin.get("outcomes"),
+        STATED: kept_options(corpus),
+        DECLARED: corpus.origin.get("declared_writes"),
+    }
+    header = {COUNT: len(corpus.rollouts)} | {name: value for name, value in about.items() if value}
+    write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
+
+
+def kept_options(corpus: Corpus) -> dict[str, Any]:
+    options = {name: corpus.stated(name) for name in KEPT_OPTIONS if corpus.stated(name) is not None}
+    if repeats_under_own_ids(corpus.rollouts):  # as one source's part of a larger corpus may
+        options.setdefault("join_tasks", False)
+    return options
+
+
+def check_whole(records: Sequence[Record], name: str) -> None:
+    """A saved corpus states its size, since a file cut at a line's end looks whole."""
+    stated = sum(count for _, values in records if type(count := values.get(COUNT)) is int)
+    if len(records) < stated:
+        raise InputError(
+            f"{name} was saved with {stated:,} rollouts, and holds {len(records):,}: it was cut short. "
+            f'Copy it again, or if you removed lines on purpose, remove "{COUNT}" from its first line.'
+        )
+
+
+def as_record(rollout: Rollout) -> dict[str, Any]:
+    turns = [stated_fields(turn) for turn in rollout.turns]
+    if any(turn.number is not None for turn in rollout.turns):
+        for turn, number in zip(turns, rollout.turn_numbers, strict=True):
+            turn.pop("number", None)
+            turn["turn"] = number
+    record = stated_fields(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
+    return {"expected_actions" if name == "expected" else name: value for name, value in record.items()}
+
+
+def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
+    """The fields that differ from their defaults, as JSON can hold them."""
+    stated = {
+        name: stated_value
+        for name, default in _DEFAULTS[type(value)].items()
+        if (stated_value := getattr(value, name)) != default
+    }
+    for name in stated.keys() & {"calls", "expected"}:
+        stated[name] = [{slot: getattr(call, slot) for slot in call.__slots__} for call in stated[name]]
+    return stated
+
+
+def native_rollout(record: Record, notes: Notes) -> Rollout:
+    place, values = record
+    turns = nested(values.get("turns"))
+    if not isinstance(turns, list) or not all(isinstance(turn, Mapping) for turn in turns):
+        raise InputError(f'{place}: "turns" must be a list like [{{"user": "...", "response": "..."}}].')
+    read = []
+    for index, turn in enumerate(turns):
+        if not turn.keys() & {"response", "calls"}:
+            raise InputError(f'{place}, turn {index}: no "response". Add one; it may be "".')
+        for key in turn.keys() - _TURN_KEYS:
+            notes.add("Fields of turns not read", key, once=True)
+        named = {"turn_label": turn.get("label"), "domains": turn.get("domain"), **turn}
+        read.append(read_turn(Record(f"{place}, turn {index}", named)))
+    turns.clear()  # or a large file would be held twice, as records and as rollouts
+    return from_stored(rollout_of(record, in_order(read, place)))
+
+
+def rollout_of(record: Record, turns: Sequence[Turn]) -> Rollout:
+    """A rollout, as yet without metrics, from the fields that every format shares."""
+    place, values = record
+    if not (dialogue_id := as_text(values.get("dialogue_id")).strip()):
+        raise InputError(f"{place}: dialogue_id is empty. Name the task on every line or row.")
+    return Rollout(
+        dialogue_id=dialogue_id,
+        rollout_id=as_text(values.get("rollout_id")).strip(),
+        source=as_text(values.get("source")).strip(),
+        goal=as_structure(values.get("goal")),
+        is_reference=bool(as_number(values.get("is_reference"), "is_reference", place)),
+        closing=as_text(values.get("closing")),
+        turns=tuple(turns),
+        expected=expected_calls(values, place),
+    )
+
+
+def read_turn(record: Record) -> Turn:
+    place, values = record
+    number, label, pivotal = (
+        None if values.get(name) is None else as_number(values[name], name, place)
+        for name in ("turn", "turn_label", "pivotal")
+    )
+    if number is not None and (number < 0 or not number.is_integer()):
+        raise InputError(f"{place}: turn is {values['turn']!r}. Number turns 0, 1, 2 and so on.")
+    domains = nested(values.get("domains"))
+    if not is_empty(domains) and not isinstance(domains, list):
+        domains = as_text(domains).replace(",", " ").split()
+    return Turn(
+        response=as_text(values.get("response")),
+        user=as_text(values.get("user")),
+        state=as_structure(values.get("state")),
+        act=as_text(values.get("act")),
+        domains=None if is_empty(domains) else tuple(map(as_text, domains)),
+        number=None if number is None else int(number),
+        kind=as_text(values.get("kind")),
+        label=label,
+        pivotal=None if pivotal is None else bool(pivotal),
+        calls=tuple(_read_call(call, place) for call in as_list(values.get("calls"))),
+        reasoning=as_text(values.get("reasoning")),
+        speaker=as_text(values.get("speaker")),
+        messages=values["messages"] if isinstance(values.get("messages"), list) else None,
+    )
+
+
+def _read_call(call: Any, place: str) -> Call:
+    if not isinstance(call, dict) or "name" not in call:
+        raise InputError(
+            f'{place}: a call must be like {{"name": "find", "arguments": {{}}, "result": "..."}}.'
+        )
+    arguments = call.get("arguments", {})
+    result = call.get("result")
+    return Call(
+        as_text(call["name"]),
+        arguments if isinstance(arguments, dict) else as_text(arguments),
+        None if result is None else as_text(result),
+        bool(as_number(call.get("failed"), "failed", place)),
+    )
+
+
+def in_order(turns: Sequence[Turn], place: str) -> Sequence[Turn]:
+    """Turns sorted by their numbers, if they have them."""
+    numbers = [turn.number for turn in turns if turn.number is not None]
+    if numbers and len(numbers) < len(turns):
+        raise InputError(f"{place}: only some turns of this rollout are numbered. Number them all.")
+    if len(set(numbers)) < len(numbers):
+        raise InputError(
+            f"{place}: this rollout has turn {Counter(numbers).most_common(1)[0][0]} twice. Remove one, "
+            "or give each attempt its own rollout_id."
+        )
+    return sorted(turns, key=lambda turn: turn.number or 0)
+
+
+def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> list[Rollout]:
+    """Keep a turn's number only where it marks a gap. A file that counts from 1 is shifted."""
+    first = int(min((r.turns[0].number or 0 for r in rollouts), default=0) == 1)
+    if first:
+        notes.add("Files whose turns counted from 1, and now count from 0", name)
+    result = []
+    for rollout in rollouts:
+        if rollout.turns[0].number is not None:
+            numbers = [number - first for number in rollout.turn_numbers]
+            gaps = [
+                now if now != last + 1 else None for last, now in zip([-1, *numbers], numbers, strict=False)
+            ]
+            if any(gaps):
+                notes.add("Rollouts that lack a turn; the others keep their numbers", "/".join(rollout.key))
+            turns = (replace(turn, number=gap) for turn, gap in zip(rollout.turns, gaps, strict=True))
+            rollout = replace(rollout, turns=tuple(turns))
+        result.append(rollout)
+    return result

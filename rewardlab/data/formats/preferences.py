@@ -1,0 +1,136 @@
+"""Preference pairs. Each pair is a dialogue of two rollouts, with the metric `preferred`."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rewardlab.data.files.reading import digest
+from rewardlab.data.formats.chat import as_messages, read_chat
+from rewardlab.data.formats.dialects import normalize
+from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
+from rewardlab.data.formats.logs import with_chat
+from rewardlab.data.formats.metrics import Reading, read_metrics
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.values import as_text
+from rewardlab.data.notes import Notes
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import InputError
+
+_OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
+_VERDICTS = ("label", "winner", "preference", "preferred", "choice")
+_SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")
+
+
+def pair_fields(names: Collection[str]) -> tuple[str, ...]:
+    """The two answers' fields, then the label's if there is one; empty for other data."""
+    if "chosen" in names and "rejected" in names:
+        return "chosen", "rejected"
+    outputs = sorted(name for name in names if _OUTPUT.fullmatch(squeezed(name)))
+    verdicts = [name for name in _VERDICTS if name in names]
+    return (*outputs, verdicts[0]) if len(outputs) == 2 and verdicts else ()
+
+
+def pair_rollouts(
+    records: Sequence[Record], names: Sequence[str], reading: Reading
+) -> Iterator[tuple[str, Rollout]]:
+    seen = Counter[str]()
+    notes = reading.notes
+    others = [
+        Record(place, {k: v for k, v in values.items() if k not in (*names, "metrics")})
+        for place, values in records
+    ]
+    for record, (_, tags) in zip(records, read_metrics(_as_tags(others), reading), strict=True):
+        place, values = record
+        for name in names[:2]:
+            if values.get(name) is None:
+                raise InputError(f"{place}: {name} is missing. A pair needs both answers.")
+        prompt = values.get("messages") or values.get("prompt")
+        if "prompt" in values and isinstance(prompt, str) and isinstance(values.get("instruction"), str):
+            prompt = "\n".join(
+                filter(None, (values["instruction"], prompt))
+            )  # Alpaca's instruction and input
+        chats = [
+            read_chat(normalize(messages, notes), place, notes, reading.speakers)
+            for messages in _conversations(prompt, values[names[0]], values[names[1]])
+        ]
+        task = as_text(values.get("dialogue_id", values.get("id"))).strip()
+        task = task or digest([chats[0].system, [turn.user for turn in chats[0].turns]])[:10]
+        seen[task] += 1
+        if seen[task] > 1:
+            # Nobody compared one pair's answer with another's, so they must not share a list.
+            notes.add(
+                "Pairs that repeat a prompt: each is ranked alone, and all stay in one part of a split", place
+            )
+            task = f"{task}-{seen[task]}"
+        for name, chat, preferred in zip(names, chats, _preferences(record, names, notes), strict=False):
+            named = Record(place, {**values, "dialogue_id": task, "rollout_id": name})
+            metrics = {} if preferred is None else {"preferred": preferred}
+            yield place, replace(with_chat(named, chat, reading), metrics=metrics, tags=tags)
+
+
+def _as_tags(records: Sequence[Record]) -> list[Record]:
+    """A number beside a pair says nothing of either answer alone, so it is no metric."""
+    return [
+        Record(place, {"tags": {k: v for k, v in values.items() if k not in (*FIELDS, *OWN_IDS)}})
+        for place, values in records
+    ]
+
+
+def _preferences(record: Record, names: Sequence[str], notes: Notes) -> tuple[float | None, ...]:
+    if len(names) == 2:
+        return 1.0, 0.0
+    stated = squeezed(as_text(record.values.get(names[2])))
+    if not stated:
+        notes.add("Pairs without a label", record.place)
+        return None, None
+    if stated.startswith(("tie", "equal", "both")):
+        return 0.5, 0.5
+    marks = [squeezed(name)[-1] for name in names[:2]]
+    wins = tuple(float(stated in (m, f"model{m}", squeezed(n))) for m, n in zip(marks, names, strict=False))
+    if not any(wins):
+        raise InputError(
+            f"{record.place}: {names[2]} is {record.values[names[2]]!r}, which names neither "
+            f"{names[0]} nor {names[1]}. Write {marks[0]}, {marks[1]} or tie."
+        )
+    return wins
+
+
+def _conversations(prompt: Any, *answers: Any) -> list[list[Any]]:
+    """Two whole conversations, whether the prompt stands apart, inside both answers, or both."""
+    if all(as_messages(a, "") in ([], [{"role": "", "content": a}]) for a in answers):
+        texts = [as_text(answer) for answer in answers]
+        if not prompt:
+            prompt = _shared_prompt(texts)
+        if isinstance(prompt, str) and all(text.startswith(prompt) for text in texts):
+            texts = [text.removeprefix(prompt) for text in texts]
+        if isinstance(prompt, str) and _SPEAKER.match(prompt):
+            return [_transcript(prompt + text) for text in texts]
+        replies = [[{"role": "assistant", "content": text.strip()}] for text in texts]
+    else:
+        replies = [as_messages(answer, "assistant") for answer in answers]
+    opening = as_messages(prompt.strip() if isinstance(prompt, str) else prompt, "user")
+    firsts = ([message.role for message in normalize(reply[:1], Notes())] for reply in replies)
+    return [
+        reply if first in (["user"], ["system"]) else opening + reply
+        for reply, first in zip(replies, firsts, strict=True)
+    ]
+
+
+def _shared_prompt(texts: Sequence[str]) -> str:
+    """The common start, up to the end of a line or else a sentence, since answers often open alike."""
+    common = os.path.commonprefix(list(texts))
+    if _SPEAKER.match(common):
+        return common
+    cuts = (re.match(pattern, common, re.DOTALL) for pattern in (r".*\n", r".*\?", r".*[.!:]\s", r".*\s"))
+    return next((cut[0] for cut in cuts if cut), "")
+
+
+def _transcript(text: str) -> list[dict[str, str]]:
+    """`Human: ... Assistant: ...`, as in Anthropic's HH data."""
+    pieces = _SPEAKER.split(text)[1:]
+    return [
+        {"role": who, "content": said.strip()} for who, said in zip(pieces[::2], pieces[1::2], strict=True)
+    ]

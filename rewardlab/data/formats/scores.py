@@ -1,0 +1,103 @@
+"""A folder of scores: two Parquet tables, which hold the corpus too, and a manifest."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.manifests import opened, save_folder, within_run
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.formats.chat import from_stored
+from rewardlab.data.formats.native import stated_fields
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Call, Turn
+from rewardlab.errors import InputError
+
+SCORES_FORMAT = 4
+_ROLLOUT_COLUMNS = ("dialogue_id", "rollout_id", "source", "is_reference")
+
+
+def save_scores(
+    folder: Path, corpus: Corpus, turns: pd.DataFrame, totals: pd.DataFrame, about: Mapping[str, Any]
+) -> None:
+    rollouts = corpus.rollouts
+    tables = {
+        "turns.parquet": turns.assign(
+            details=[_details(turn, "user", "response") for rollout in rollouts for turn in rollout.turns],
+        ),
+        "rollouts.parquet": totals.assign(
+            _details=[_details(rollout, *_ROLLOUT_COLUMNS, "turns", "metrics") for rollout in rollouts],
+            _turns=[len(rollout.turns) for rollout in rollouts],
+        ),
+    }
+    content = {**about, "metrics": corpus.metrics, "corpus": {"notes": corpus.notes, "origin": corpus.origin}}
+    files = {name: table.to_parquet(index=False) for name, table in tables.items()}
+    save_folder(folder / "scores.json", SCORES_FORMAT, content, files)
+
+
+@contextmanager
+def stored_scores(folder: Path) -> Iterator[dict[str, Any]]:
+    """The fields of `Scores`. What fails in the block is blamed on the folder."""
+    model = folder / "model" / "model.json"
+    folder = (
+        folder / "scores" if (folder / "scores" / "scores.json").is_file() else within_run(folder, "scores")
+    )
+    with opened(folder / "scores.json", SCORES_FORMAT) as manifest:
+        if model.is_file() and read_json(model).get("id") != manifest["training"]["model_id"]:
+            raise InputError(f"{folder} comes from another model than {model.parent}. Score again.")
+        turns, rollouts = (pd.read_parquet(folder / f"{name}.parquet") for name in ("turns", "rollouts"))
+        stored = _rollouts(turns, rollouts, manifest["metrics"])
+        corpus = Corpus.from_rollouts(map(from_stored, stored), **manifest["corpus"])
+        keys = [rollout.key for rollout in corpus.rollouts]
+        by_turn = turns.reindex(columns=["reward", "evidence"])
+        rewards, evidence = (
+            np.split(by_turn[name].to_numpy(), rollouts["_turns"].cumsum())[:-1] for name in by_turn
+        )
+        probabilities = rollouts["pass_probability"] if manifest["format"] > 2 else ()
+        yield {
+            "corpus": corpus,
+            "rewards": rewards,
+            **{name: manifest[name] for name in ("name", "label", "training")},
+            "notes": tuple(manifest["notes"]),
+            "pass_probability": {key: p for key, p in zip(keys, probabilities, strict=False) if pd.notna(p)},
+            "evidence": {
+                key: part for key, part in zip(keys, evidence, strict=True) if not np.isnan(part[0])
+            },
+        }
+
+
+def _details(value: Turn | Rollout, *columns: str) -> str:
+    """The fields that have no column of their own."""
+    details = {name: item for name, item in stated_fields(value).items() if name not in columns}
+    return json.dumps(details, ensure_ascii=False)
+
+
+def _rollouts(turn_table: pd.DataFrame, table: pd.DataFrame, metrics: Sequence[str]) -> Iterator[Rollout]:
+    details = cache(_read_details)
+    columns = (turn_table[c].tolist() for c in ("user", "response", "details"))
+    turns = (
+        Turn(user=user, response=said, **details(rest)) for user, said, rest in zip(*columns, strict=True)
+    )
+    for row in table.to_dict("records"):
+        yield Rollout(
+            **{name: row[name] for name in _ROLLOUT_COLUMNS},
+            **details(row["_details"]),
+            turns=tuple(islice(turns, row["_turns"])),
+            metrics={name: row[name] for name in metrics if pd.notna(row[name])},
+        )
+
+
+def _read_details(text: str) -> dict[str, Any]:
+    details: dict[str, Any] = json.loads(text)
+    if "domains" in details:
+        details["domains"] = tuple(details["domains"])
+    for name in details.keys() & {"calls", "expected"}:
+        details[name] = tuple(Call(**call) for call in details[name])
+    return details

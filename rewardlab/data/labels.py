@@ -1,0 +1,214 @@
+"""The label: the one number that is learned, a weighted sum of a rollout's metrics."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import InputError, listing, unknown
+
+Label = str | Mapping[str, float] | None
+Weights = Mapping[str, float]
+
+RANK_METRIC = "reciprocal_rank"  # what a `rank` column becomes, so that higher is better
+_TASK_METRICS = ("success", "match", "soft_success", "soft_match")
+# The most trusted first.
+_OUTCOMES = (
+    f"success passed pass resolved correct reward outcome score preferred {RANK_METRIC} successful succeeded "
+    "solved won win ok accepted label correctness accuracy acc exact_match match rating feedback f1 bleu"
+).split()
+_ABOVE_HALF = math.nextafter(0.5, 1)
+_QUALIFIERS = re.compile(r"^((is|was|task|tests?|all|final|overall|total|eval|judge|user|logged|episode)_?)+")
+
+
+def is_outcome(name: str) -> bool:
+    """Whether a name says how well a rollout did, higher being better: `is_correct`, but not `risk_score`."""
+    return _rank(name) < math.inf
+
+
+def _rank(name: str) -> float:
+    bare = name.lower() if name.lower() in _OUTCOMES else _QUALIFIERS.sub("", name.lower())
+    return _OUTCOMES.index(bare) + (bare != name) / 2 if bare in _OUTCOMES else math.inf
+
+
+def outcome_metrics(corpus: Corpus) -> list[str]:
+    """The metrics whose names say that they are outcomes, or whose values did: `resolved`, `thumbs_up`."""
+    by_value = [name for name in corpus.origin.get("outcomes", ()) if name in corpus.metrics]
+    return sorted({*filter(is_outcome, corpus.metrics), *by_value}, key=lambda name: (_rank(name), name))
+
+
+def default_label(corpus: Corpus) -> dict[str, float]:
+    """Empty if no metric is plainly an outcome."""
+    if stated := corpus.stated("label"):
+        return dict(stated)
+    if "success" in corpus.metrics:
+        return {name: 1.0 for name in _TASK_METRICS if name in corpus.metrics}
+    return dict.fromkeys(outcome_metrics(corpus)[:1], 1.0)
+
+
+def resolve_label(label: Label, corpus: Corpus) -> dict[str, float]:
+    """The weight of each metric. With no `label`, the task's outcome is chosen, or else nothing is."""
+    metrics = corpus.metrics
+    if label is None and not (label := default_label(corpus)):
+        raise _no_outcome(corpus)
+    weights = {label: 1.0} if isinstance(label, str) else dict(label)
+    if "rank" in weights and RANK_METRIC in metrics:
+        weights[RANK_METRIC] = weights.pop("rank")
+    for name, weight in weights.items():
+        if name not in metrics:
+            raise InputError(
+                f"The label needs a metric that the data lacks. {unknown('metric', name, metrics)}"
+            )
+        if not isinstance(weight, int | float) or not math.isfinite(weight):
+            raise InputError(f"The label's weight for {name!r} must be a number, not {weight!r}.")
+    return {name: float(weight) for name, weight in weights.items()}
+
+
+def _no_outcome(corpus: Corpus) -> InputError:
+    others = f" Other fields: {listing(corpus.tags, 20)}." if corpus.tags else ""
+    advice = (
+        'To read the outcome from another field, pass fields={"success": "NAME"}; '
+        'from another file, outcomes="results.csv".'
+    )
+    if not corpus.metrics:
+        return InputError(f"No rollout has a metric, so there is nothing to rank.{others} {advice}")
+    first = corpus.metrics[0]
+    return InputError(
+        f"No metric is plainly an outcome. The candidates are: {listing(corpus.metrics, 20)}. Choose one and "
+        f'its direction: label="{first}" if higher is better, or label={{"{first}": -1}} if lower is better '
+        f"(in a command, -p label '{{\"{first}\": -1}}').{others} {advice}"
+    )
+
+
+def describe_label(weights: Weights) -> str:
+    if len(weights) == 1:
+        [(name, weight)] = weights.items()
+        return f"{name} ({'higher' if weight > 0 else 'lower'} is better)"
+    terms = (name if weight == 1 else f"{weight:g} × {name}" for name, weight in weights.items())
+    return f"{' + '.join(terms).replace('+ -', '− ')} (higher is better)" if weights else "none"
+
+
+def main_metric(weights: Weights) -> str:
+    """The metric of a label that best says whether a rollout worked."""
+    return min(weights, key=_rank, default="")
+
+
+def label_of(rollout: Rollout, weights: Weights) -> float:
+    """NaN if a metric that the label needs is missing."""
+    terms = [weight * rollout.metrics.get(name, math.nan) for name, weight in weights.items()]
+    # Rounded, so that equal sums of fractions tie in whatever order they were added.
+    return round(math.fsum(terms), 12) if terms else math.nan
+
+
+def source_means(corpus: Corpus, weights: Weights) -> dict[str, float]:
+    """The mean label of each source: what can be known without reading a rollout."""
+    labels: dict[str, list[float]] = {}
+    for rollout in corpus.rollouts:
+        if not math.isnan(label := label_of(rollout, weights)):
+            labels.setdefault(rollout.source, []).append(label)
+    return {source: sum(values) / len(values) for source, values in labels.items()}
+
+
+class PassRule(NamedTuple):
+    """A rollout passes if `sign` × its `metric` is at least `least`."""
+
+    metric: str
+    sign: float
+    least: float
+
+    def __str__(self) -> str:
+        bound = self.sign * self.least
+        if self.least == _ABOVE_HALF:
+            return f"{self.metric} above 0.5"
+        return f"{self.metric} of {bound:g} or {'more' if self.sign > 0 else 'less'}"
+
+
+def pass_rule(corpus: Corpus, weights: Weights) -> PassRule | None:
+    """The fixed bar that a pass must reach. None for an outcome without a known scale, such as a cost."""
+    main = main_metric(weights)
+    if main in corpus.metrics and (stated := corpus.stated("pass_at")) is not None:
+        sign = math.copysign(1, weights[main])
+        return PassRule(main, sign, sign * stated)
+    for metric in (main, *outcome_metrics(corpus)[:1]):
+        values = [r.metrics[metric] for r in corpus.rollouts if metric in r.metrics]
+        sign = math.copysign(1, weights.get(metric, 1))
+        if values and set(values) <= {0, 1}:
+            return PassRule(metric, sign, max(sign, 0))
+        is_share = bool(values) and all(abs(value) <= 1 for value in values)
+        if is_share and sign > 0 and (is_outcome(metric) or metric in corpus.origin.get("outcomes", ())):
+            return PassRule(metric, sign, _ABOVE_HALF)
+    return None
+
+
+def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+    """Whether each rollout with an outcome passed.
+
+    Empty without a `pass_rule`: 2 of 5 stars may be the best.
+    """
+    if not (rule := pass_rule(corpus, weights)):
+        return {}
+    judged = (rollout for rollout in corpus.rollouts if rule.metric in rollout.metrics)
+    return {r.key: rule.sign * r.metrics[rule.metric] >= rule.least for r in judged}
+
+
+def went_well(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+    """The passes, for uses that only need better and worse runs, and call none a pass.
+
+    Without a `pass_rule`, the best attempts at each task went well, or with one attempt at each, those above
+    the middle of the range. A score of 0 then never did, unless scores can be lower.
+    """
+    if passed := passes(corpus, weights):
+        return passed
+    labels = {r.key: label for r in corpus.rollouts if not math.isnan(label := label_of(r, weights))}
+    lowest = min(labels.values(), default=0)
+    highest = max(labels.values(), default=0)
+    if not corpus.has_repeats or len(set(labels.values())) == 2:
+        return {key: label >= (lowest + highest) / 2 for key, label in labels.items()}
+    best = {task: max(labels.get(r.key, -math.inf) for r in runs) for task, runs in corpus.by_task.items()}
+    return {
+        key: label == best[corpus.tasks[key[0]]] and not label == lowest == 0 for key, label in labels.items()
+    }
+
+
+def successful(corpus: Corpus, weights: Weights) -> list[Rollout]:
+    passed = went_well(corpus, weights)
+    return [rollout for rollout in corpus.rollouts if passed.get(rollout.key)]
+
+
+def pass_metric(corpus: Corpus, weights: Weights) -> str | None:
+    """The metric that says pass or fail, if one does."""
+    rule = pass_rule(corpus, weights)
+    return rule.metric if rule else None
+
+
+def with_metric(corpus: Corpus, name: str, measure: Callable[[Rollout], Any]) -> Corpus:
+    """The corpus with one more metric, computed by a user's function. None leaves it missing."""
+
+    def measured(rollout: Rollout) -> Rollout:
+        if (value := measure(rollout)) is None:
+            return rollout
+        if not hasattr(value, "__float__") or not math.isfinite(value):
+            raise InputError(
+                f"The metric {name} gave {value!r:.80} for {rollout.key}. Return a number or None."
+            )
+        return replace(rollout, metrics={**rollout.metrics, name: float(value)})
+
+    return Corpus.from_rollouts(map(measured, corpus.rollouts), notes=corpus.notes, origin=corpus.origin)
+
+
+def turn_labels(rollout: Rollout) -> list[float | None]:
+    """People often mark only the wrong step. Where all marks are negative, the other turns count as 0."""
+    labels = [turn.label for turn in rollout.turns]
+    marks = [label for label in labels if label is not None]
+    if marks and max(marks) < 0:
+        return [label or 0.0 for label in labels]
+    return labels
+
+
+def ordered_turns(rollout: Rollout) -> list[tuple[int, int]]:
+    """The indexes of each two turns whose labels differ, the better first."""
+    labelled = [(index, label) for index, label in enumerate(turn_labels(rollout)) if label is not None]
+    return [(high, low) for high, better in labelled for low, worse in labelled if better > worse]

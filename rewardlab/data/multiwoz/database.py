@@ -1,0 +1,71 @@
+"""The venue and train databases."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from rapidfuzz import fuzz
+
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.multiwoz.dialogues import FETCH
+from rewardlab.data.multiwoz.states import normalize_slots
+from rewardlab.errors import fixed_shape
+
+DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
+_FUZZY_SLOTS = ("name", "food", "departure", "destination")
+_UNSEARCHED = ("location", "openhours", "takesbookings", "introduction", "signature")
+
+
+class Database:
+    """Finds the venues that fit a state. Each constraint is looked up once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._rows: dict[str, list[dict[str, str]]] = {}
+        self._ids: dict[str, list[str]] = {}
+        self._fitting: dict[tuple[str, str, str], frozenset[int]] = {}
+        for domain in DATABASE_DOMAINS:
+            with fixed_shape(path := folder / f"{domain}_db.json", FETCH):
+                rows = self._rows[domain] = [
+                    normalize_slots(
+                        {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
+                    )
+                    for row in read_json(path)
+                ]
+                self._ids[domain] = [row["trainid" if domain == "train" else "id"] for row in rows]
+
+    def query(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
+        """The ids of the venues or trains that meet every normalized constraint."""
+        rows = self._rows[domain]
+        matches = [
+            self._rows_with(domain, slot, value)
+            for slot, value in constraints.items()
+            if rows and slot in rows[0] and value != "dontcare"
+        ]
+        indexes = frozenset.intersection(*matches) if matches else range(len(rows))
+        return frozenset(self._ids[domain][i] for i in indexes)
+
+    def _rows_with(self, domain: str, slot: str, value: str) -> frozenset[int]:
+        if (domain, slot, value) not in self._fitting:
+            column = [row.get(slot, "") for row in self._rows[domain]]
+            fitting = {stored for stored in set(column) if _fits(slot, stored, value)}
+            indexes = frozenset(i for i, stored in enumerate(column) if stored in fitting)
+            self._fitting[domain, slot, value] = indexes
+        return self._fitting[domain, slot, value]
+
+
+def _fits(slot: str, stored: str, wanted: str) -> bool:
+    if stored == "?":
+        return True
+    if slot == "leave":
+        return _minutes(stored) >= _minutes(wanted)
+    if slot == "arrive":
+        return _minutes(stored) <= _minutes(wanted)
+    if slot in _FUZZY_SLOTS:
+        return round(fuzz.partial_ratio(stored, wanted)) >= 90
+    return stored == wanted
+
+
+def _minutes(time: str) -> int:
+    """An unreadable time counts as 00:00."""
+    clock = re.fullmatch(r"(\d\d):(\d\d)", time)
+    return 60 * int(clock[1]) + int(clock[2]) if clock else 0

@@ -1,0 +1,134 @@
+"""From a MultiWOZ folder to evaluated rollouts."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.multiwoz.database import Database
+from rewardlab.data.multiwoz.dialogues import PART_FILES, HumanDialogue, read_part
+from rewardlab.data.multiwoz.predictions import read_predictions, system_rollouts
+from rewardlab.data.multiwoz.success import task_metrics
+from rewardlab.data.multiwoz.text import bleu
+from rewardlab.data.notes import Notes
+from rewardlab.data.pivotal import with_pivotal
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import InputError, unknown
+
+
+def is_root(path: Path) -> bool:
+    return any((path / name).is_file() for name in PART_FILES.values())
+
+
+def load(root: PathLike, *, predictions: Iterable[PathLike] | None = None, part: str = "test") -> Corpus:
+    """Systems' rollouts and the human ones, evaluated, with their pivotal turns marked.
+
+    Parameters
+    ----------
+    root : The folder that `rewardlab download multiwoz` makes.
+    predictions : Files of predictions; by default `root/predictions/*.json`. A source is a file's stem.
+    part : With no predictions, which human dialogues to give: "test", "val" or "train".
+
+    Returns
+    -------
+    A corpus with match, success, their soft forms and bleu. `docs/formats.md` has a tested example.
+    """
+    root = Path(root)
+    if part not in PART_FILES:
+        raise unknown("part", part, PART_FILES)
+    if predictions is None:
+        predictions = sorted(root.glob("predictions/*.json"))
+    elif isinstance(predictions, str | Path):
+        predictions = [predictions]
+    files = {Path(path): read_predictions(Path(path)) for path in predictions}
+    named = {name for file in files.values() for name in file}
+    humans = _human_dialogues(root, named) if files else read_part(root / PART_FILES[part])
+    database = Database(root / "db")
+    notes = Notes()
+
+    rollouts = []
+    for path, file in files.items():
+        rollouts += system_rollouts(path, file, humans, notes)
+        for name in sorted(humans.keys() - file.keys()):
+            notes.add(f"Dialogues that {path.stem} lacks", name)
+    rollouts += [human.rollout for human in humans.values()]
+    rollouts.sort(key=lambda rollout: rollout.dialogue_id)
+
+    def outcome(rollout: Rollout) -> float:
+        return task_metrics(rollout, humans[rollout.dialogue_id].booked, database)["success"]
+
+    evaluated = [
+        with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome)
+        for rollout in tqdm(rollouts, desc="Evaluating", unit="rollout", delay=2, mininterval=1)
+    ]
+    return Corpus.from_rollouts(evaluated, notes=notes, origin={"format": "multiwoz"})
+
+
+def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd.DataFrame:
+    """Inform (match), success and BLEU of one system.
+
+    Parameters
+    ----------
+    predictions : Its file of predictions.
+    root : The folder that `rewardlab download multiwoz` makes.
+    soft : Whether to give the fractions of domains in place of 0 or 1.
+
+    Returns
+    -------
+    A row for each dialogue: dialogue_id, match, success, bleu. The corpus BLEU, which papers report, is in
+    `attrs["bleu"]`.
+    """
+    path = Path(predictions)
+    root = Path(root)
+    notes = Notes()
+    if not path.exists() and (root / "predictions" / path).is_file():
+        path = root / "predictions" / path
+    file = read_predictions(path)
+    humans = _human_dialogues(root, file)
+    database = Database(root / "db")
+    rollouts = [
+        _with_metrics(rollout, humans[rollout.dialogue_id], database)
+        for rollout in system_rollouts(path, file, humans, notes)
+    ]
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    prefix = "soft_" if soft else ""
+    table = pd.DataFrame(
+        [
+            (r.dialogue_id, r.metrics[f"{prefix}match"], r.metrics[f"{prefix}success"], r.metrics["bleu"])
+            for r in rollouts
+        ],
+        columns=["dialogue_id", "match", "success", "bleu"],
+    )
+    if rollouts:
+        table.attrs["bleu"] = bleu(
+            [turn.response for r in rollouts for turn in r.turns],
+            [turn.response for r in rollouts for turn in humans[r.dialogue_id].rollout.turns],
+        )
+    return table
+
+
+def _human_dialogues(root: Path, names: Collection[str]) -> dict[str, HumanDialogue]:
+    """The named dialogues, from as few of the corpus's parts as hold them."""
+    if not is_root(root):
+        raise InputError(
+            f"{root} is not a MultiWOZ folder: it has no test.json.zip. "
+            "Fetch one with `rewardlab download multiwoz`."
+        )
+    dialogues: dict[str, HumanDialogue] = {}
+    for file in PART_FILES.values():
+        if len(dialogues) < len(names) and (root / file).is_file():
+            dialogues |= {
+                name: dialogue for name, dialogue in read_part(root / file).items() if name in names
+            }
+    return dialogues
+
+
+def _with_metrics(rollout: Rollout, human: HumanDialogue, database: Database) -> Rollout:
+    score = bleu(*([turn.response for turn in side.turns] for side in (rollout, human.rollout)))
+    return replace(rollout, metrics=task_metrics(rollout, human.booked, database) | {"bleu": score})

@@ -1,0 +1,49 @@
+"""Pivotal turns: those without which a successful rollout would have failed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.rollouts import Rollout
+
+Outcome = Callable[[Rollout], float]
+
+
+def with_pivotal(rollout: Rollout, outcome: Outcome) -> Rollout:
+    """Blank each response of a successful rollout in turn, and mark those that it needed."""
+    passed = outcome(rollout) >= 1
+    marks = [
+        bool(outcome(rollout.with_turn(index, response="")) < 1) if passed else None
+        for index in range(len(rollout.turns))
+    ]
+    turns = (replace(turn, pivotal=mark) for turn, mark in zip(rollout.turns, marks, strict=True))
+    return replace(rollout, turns=tuple(turns))
+
+
+def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
+    """Find the pivotal turns. The demo and MultiWOZ come already marked.
+
+    Parameters
+    ----------
+    corpus : The rollouts.
+    outcome : A function that returns True or 1 for a success. It must judge what the turns say, and not
+        read the stored metrics.
+
+    Returns
+    -------
+    A copy of the corpus with `Turn.pivotal` set.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> turns = (rl.Turn(response="Hello."), rl.Turn(response="It is 42."))
+    >>> corpus = rl.Corpus.from_rollouts([rl.Rollout(dialogue_id="t", rollout_id="a", turns=turns)])
+    >>> marked = rl.mark_pivotal(corpus, lambda rollout: "42" in rollout.turns[-1].text)
+    >>> [turn.pivotal for turn in marked.rollouts[0].turns]
+    [False, True]
+    """
+    rollouts = tqdm(corpus.rollouts, desc="Finding pivotal turns", unit="rollout", delay=2)
+    marked = [with_pivotal(rollout, outcome) for rollout in rollouts]
+    return Corpus.from_rollouts(marked, notes=corpus.notes, origin=corpus.origin)

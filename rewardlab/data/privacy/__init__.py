@@ -1,0 +1,1 @@
+"""Keeping credentials out of whatever is made to be shared."""

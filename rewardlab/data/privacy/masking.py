@@ -1,0 +1,130 @@
+"""A corpus without its credentials. Whatever is made to be shared starts from that copy.
+
+It is masked once, before anything is compared, shortened or quoted, so no later code can leak.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ahocorasick_rs import AhoCorasick
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.privacy.credentials import is_secret, is_secret_name, named_fields, secrets_in, spans_in
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Call, Turn
+
+MASKED = "masked"
+_SHORTEST = 6  # characters; a shorter credential is masked where it is recognized, and not looked for
+_UNLIKE_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8,}|.{16,}", re.DOTALL)
+_PIECES = re.compile(r"[^\W_]{4,}"), re.compile(r"[^\W\d_]{4,}")
+
+
+class Mask:
+    """Gives each credential of a corpus a number, so that two attempts still differ where theirs did.
+
+    One that is recognized anywhere is masked in every task; if it might be a plain word, in its own task.
+    """
+
+    def __init__(self, rollouts: Iterable[Rollout] = ()) -> None:
+        self._words: dict[str, set[str]] = defaultdict(set)
+        self._numbers: dict[str, int] = {}
+        self.secrets: set[str] = set()
+        for rollout in rollouts:
+            for secret in secrets_in(_contents(rollout)):
+                self.secrets.add(secret)
+                if len(secret) >= _SHORTEST and not (_UNLIKE_A_WORD.match(secret) or is_secret_name(secret)):
+                    self._words[rollout.dialogue_id].add(secret)
+        self._anywhere = AhoCorasick(sorted(filter(_UNLIKE_A_WORD.match, self.secrets)))
+
+    @property
+    def words(self) -> frozenset[str]:
+        """The lower-case pieces of the credentials, which no model may store."""
+        lower = " ".join(self.secrets).lower()
+        return frozenset(piece for pattern in _PIECES for piece in pattern.findall(lower))
+
+    def corpus(self, corpus: Corpus) -> Corpus:
+        notes = tuple(map(self.text, corpus.notes))
+        if not self.secrets and notes == corpus.notes:
+            return corpus
+        return Corpus.from_rollouts(map(self.rollout, corpus.rollouts), notes=notes, origin=corpus.origin)
+
+    def rollout(self, rollout: Rollout) -> Rollout:
+        def value(given: Any) -> Any:
+            return self.value(given, task=rollout.dialogue_id)
+
+        def call(made: Call) -> Call:
+            return replace(made, arguments=value(made.arguments), result=value(made.result))
+
+        def turn(taken: Turn) -> Turn:
+            return replace(
+                taken,
+                text=value(taken.text),
+                reasoning=value(taken.reasoning),
+                state=value(taken.state),
+                calls=tuple(map(call, taken.calls)),
+                observations=tuple(seen._replace(text=value(seen.text)) for seen in taken.observations),
+                messages=None,
+            )
+
+        return replace(
+            rollout,
+            turns=tuple(map(turn, rollout.turns)),
+            expected=rollout.expected and tuple(map(call, rollout.expected)),
+            **{name: value(getattr(rollout, name)) for name in _TEXTS},
+        )
+
+    def value(self, value: Any, name: str = "", task: str = "") -> Any:
+        if isinstance(value, Mapping):
+            return {key: self.value(value[key], inner, task) for key, inner in named_fields(value)}
+        if isinstance(value, list | tuple):
+            return type(value)(self.value(item, name, task) for item in value)
+        if name and is_secret(name, value):
+            return self._mask(str(value))
+        return self.text(value, task) if isinstance(value, str) else value
+
+    def text(self, text: str, task: str = "") -> str:
+        spans = list(spans_in(text))
+        spans += [
+            (start, end) for _, start, end in self._anywhere.find_matches_as_indexes(text, overlapping=True)
+        ]
+        for word in self._words.get(task, ()):
+            spans += [match.span() for match in re.finditer(re.escape(word), text)]
+        pieces = []
+        done = 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= done:
+                pieces += [text[done:start], self._mask(text[start:end])]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+    def _mask(self, secret: str) -> str:
+        return f"[{MASKED} {self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
+
+
+_TEXTS = ("goal", "closing", "tags")  # the fields of a rollout, beside its turns and expected calls
+
+
+def _contents(rollout: Rollout) -> list[Any]:
+    contents = [getattr(rollout, name) for name in _TEXTS]
+    for call in (*rollout.calls, *(rollout.expected or ())):
+        contents += [call.arguments, call.result]
+    for turn in rollout.turns:
+        contents += [turn.text, turn.reasoning, turn.state, *(seen.text for seen in turn.observations)]
+    return contents
+
+
+def mask_of(corpus: Corpus) -> Mask:
+    if Mask not in corpus.cache:
+        corpus.cache[Mask] = Mask(corpus.rollouts)
+    mask: Mask = corpus.cache[Mask]
+    return mask
+
+
+def masked(corpus: Corpus) -> Corpus:
+    if masked not in corpus.cache:
+        corpus.cache[masked] = mask_of(corpus).corpus(corpus)
+    copy: Corpus = corpus.cache[masked]
+    return copy

@@ -1,0 +1,92 @@
+"""Anything that gives turns rewards: our models, other people's, or a plain function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from tqdm import tqdm
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.labels import Label
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores, label_for
+from rewardlab.errors import InputError
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        """One reward for each turn of each rollout."""
+
+    def score(self, corpus: Corpus) -> Scores:
+        """The rewards of a corpus, joined to its turns."""
+
+
+ScorerLike = Scorer | Callable[[Rollout], Any]
+
+
+@dataclass(frozen=True)
+class FunctionScorer:
+    """A function gives a reward for each turn, or one number, which goes to the last turn."""
+
+    function: Callable[[Rollout], Any]
+
+    def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        return [self._one(r) for r in tqdm(rollouts, desc="Scoring", unit="rollout", delay=2)]
+
+    def score(self, corpus: Corpus) -> Scores:
+        name = getattr(self.function, "__name__", "function").strip("<>")
+        return Scores(corpus, self.rewards(corpus.rollouts), name, label_for(corpus, None))
+
+    def _one(self, rollout: Rollout) -> Floats:
+        given = self.function(rollout)
+        try:
+            rewards = np.asarray(given, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError(f"The scorer gave {given!r:.80} for {rollout.key}. Return numbers.") from None
+        return rewards if rewards.ndim else np.append(np.zeros(len(rollout.turns) - 1), rewards)
+
+
+def as_scorer(scorer: ScorerLike) -> Scorer:
+    if isinstance(scorer, Scorer):
+        return scorer
+    if not callable(scorer):
+        raise InputError(
+            f"Cannot score with {scorer!r:.80}. Pass a RewardModel, a function of a rollout, "
+            "or rl.ClassifierScorer(name) for a Hugging Face reward model."
+        )
+    return FunctionScorer(scorer)
+
+
+def name_of(scorer: object) -> str:
+    """What tells a scorer apart in a run's settings: a model's fingerprint, or a function's name."""
+    names = (getattr(scorer, name, None) for name in ("id", "name", "__qualname__"))
+    return str(next(filter(None, names), type(scorer).__name__))
+
+
+def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label: Label = None) -> Scores:
+    """Give every turn of a corpus a reward.
+
+    Parameters
+    ----------
+    scorer : A model, or a function from a `Rollout` to a reward for each turn. One number goes to the last.
+    corpus : The rollouts.
+    name : What tables call this scorer.
+    label : The metric that is the outcome, or weights for several, where the names do not say.
+
+    Returns
+    -------
+    The scores.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: 5, rl.demo_corpus(dialogues=1))
+    >>> scores.rewards[0][-2:].tolist()
+    [0.0, 5.0]
+    """
+    scores = as_scorer(scorer).score(corpus)
+    weights = scores.label if label is None else label_for(corpus, label)
+    return replace(scores, name=name or scores.name, label=weights)

@@ -1,0 +1,274 @@
+"""Rewards joined to their turns. Nothing here, or downstream of it, needs the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.formats.scores import save_scores, stored_scores
+from rewardlab.data.labels import Label, default_label, label_of, resolve_label
+from rewardlab.data.privacy.masking import mask_of, masked
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import InputError, listing
+
+_KEY = ["dialogue_id", "rollout_id"]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of how the scorer was trained. Empty for rewards from elsewhere."""
+
+    model_id: str = ""
+    action: str = "response"
+    parts: Mapping[str, str] = field(default_factory=dict)  # task id: "train" or "valid"
+    source_means: Mapping[str, float] = field(default_factory=dict)
+    damage: Sequence[str] = ()  # the kinds of damaged copy that training saw
+    folds: Mapping[str, int] = field(default_factory=dict)  # task id: the fold that held it out
+    fold_source_means: Sequence[Mapping[str, float]] = ()  # each without that fold's tasks
+    difficulty: Mapping[str, float] = field(default_factory=dict)  # task id: what its request alone predicts
+    beats_chance: bool = False  # whether the model told passes from failures on tasks that it did not see
+    trusted: bool = False  # by the verdict on the tasks that training held out
+    hidden: Sequence[str] = ()  # the speakers whose grades the scorer did not read
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scores:
+    """A reward for every turn of a corpus. `model.score`, `score` and `Scores.load` give them.
+
+    Attributes
+    ----------
+    corpus, rewards : `rewards[i]` belongs to `corpus.rollouts[i]`. `scores[key]` are one rollout's.
+    turns, rollouts : The same as tables, with a row for each turn and for each rollout.
+    label : The weights of the metrics that make the outcome.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: 2, rl.demo_corpus(dialogues=3))
+    >>> scores.select(scores.corpus.ids[:1]).rollouts["total_reward"].tolist()
+    [2.0, 2.0, 2.0, 2.0, 2.0, 2.0]
+    """
+
+    corpus: Corpus
+    rewards: Sequence[Floats]
+    name: str = "model"
+    label: Mapping[str, float] = field(default_factory=dict)
+    training: Provenance = field(default_factory=Provenance)
+    notes: tuple[str, ...] = ()
+    pass_probability: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    # Each turn's part of the rollout's log-odds of passing.
+    evidence: Mapping[tuple[str, str], Floats] = field(default_factory=dict)
+    selected_from: Scores | None = None
+
+    def __post_init__(self) -> None:
+        for rollout, rewards in self.items():
+            if rewards.shape != (len(rollout.turns),) or not np.isfinite(rewards).all():
+                raise InputError(
+                    f"{self.name} gave {rewards.tolist()!s:.80} for rollout {rollout.key}, which "
+                    f"needs one finite reward for each of its {len(rollout.turns)} turns."
+                )
+
+    @property
+    def whole(self) -> Scores:
+        """The scores that these were selected from, or else these."""
+        return self.selected_from or self
+
+    @cached_property
+    def masked(self) -> Scores:
+        """The same scores, with the corpus's credentials masked."""
+        whole = masked(self.whole.corpus)
+        if whole is self.whole.corpus:
+            return self
+        shown = whole if self is self.whole else mask_of(self.whole.corpus).corpus(self.corpus)
+        return replace(self, corpus=shown, selected_from=self.whole)
+
+    def items(self) -> Iterator[tuple[Rollout, Floats]]:
+        return zip(self.corpus.rollouts, self.rewards, strict=True)
+
+    def __getitem__(self, key: tuple[str, str]) -> Floats:
+        """The rewards of the rollout `(dialogue_id, rollout_id)`."""
+        if key not in self._by_key:
+            raise InputError(f"{self.name} has no rewards for rollout {key}. Score the same corpus.")
+        return self._by_key[key]
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str], Floats]:
+        return {rollout.key: rewards for rollout, rewards in self.items()}
+
+    @cached_property
+    def turns(self) -> pd.DataFrame:
+        """dialogue_id, rollout_id, turn, user, response, reward, tool, failed, kind; credentials masked."""
+        return turn_table(self.masked)
+
+    @cached_property
+    def rollouts(self) -> pd.DataFrame:
+        """A row for each: its ids, source, total_reward, pass_probability, label, metrics and tags."""
+        metrics = self.corpus.metrics
+        rows = [
+            (
+                *r.key,
+                r.source,
+                r.is_reference,
+                rewards.sum(),
+                self.pass_probability.get(r.key, np.nan),
+                label_of(r, self.label),
+                *(r.metrics.get(name, np.nan) for name in metrics),
+            )
+            for r, rewards in self.items()
+        ]
+        table = pd.DataFrame(
+            rows,
+            columns=[*_KEY, "source", "is_reference", "total_reward", "pass_probability", "label", *metrics],
+        )
+        for tag in self.corpus.tags:
+            table[f"tag_{tag}" if tag in table else tag] = self.masked.corpus.values_of(tag)
+        return table
+
+    def part_of(self, dialogue_id: str) -> str:
+        """ "train" or "valid" if the scorer met this task there, under any id, and otherwise "test"."""
+        return self._parts.get(self.corpus.copies.get(dialogue_id, ""), "test") if self._parts else "test"
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        met = sorted(self.training.parts.items(), key=lambda item: item[1] == "train")
+        return {self.corpus.copies[name]: part for name, part in met if name in self.corpus.copies}
+
+    def select(self, ids: Iterable[str]) -> Scores:
+        return self.on(self.corpus.select(ids))
+
+    def held_out(self) -> Scores:
+        """The tasks that played no part in training the model that scored them."""
+        ids = [name for name in self.corpus.ids if self.part_of(name) == "test"]
+        if not ids:
+            raise InputError(
+                "Every task was used in training. Keep some for a test, or train with folds=5. "
+                "To judge training tasks all the same, pass held_out=False."
+            )
+        return self if len(ids) == len(self.corpus) else self.select(ids)
+
+    def on(self, corpus: Corpus) -> Scores:
+        """The same rewards, for a corpus that holds some or all of these rollouts."""
+        parts = {name: part for name in corpus.ids if (part := self.part_of(name)) != "test"}
+        return replace(
+            self,
+            corpus=corpus,
+            rewards=[self[rollout.key] for rollout in corpus.rollouts],
+            training=replace(self.training, parts=parts),
+            selected_from=self.selected_from or self,
+        )
+
+    def __contains__(self, key: tuple[str, str]) -> bool:
+        return key in self._by_key
+
+    def renamed(self, name: str) -> Scores:
+        return replace(self, name=name)
+
+    def __repr__(self) -> str:
+        head = f"Scores by {self.name}: {self.corpus.summary()['size']}"
+        return "\n  ".join([head, *self.notes])
+
+    def save(self, folder: PathLike) -> None:
+        """Write two Parquet tables and a manifest. They hold the corpus too, so they open alone."""
+        evidence = (self.evidence.get(r.key, rewards * np.nan) for r, rewards in self.items())
+        turns = turn_table(self).assign(evidence=np.concatenate([[], *evidence]))
+        about = {
+            "name": self.name,
+            "label": self.label,
+            "notes": self.notes,
+            "training": asdict(self.training),
+        }
+        save_scores(Path(folder), self.corpus, turns, self.rollouts, about)
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Scores:
+        """Open saved scores, or those of a run."""
+        with stored_scores(Path(folder)) as stored:
+            return cls(training=Provenance(**stored.pop("training")), **stored)
+
+    @classmethod
+    def from_table(
+        cls, table: pd.DataFrame, corpus: Corpus, *, name: str = "table", label: Label = None
+    ) -> Scores:
+        """Rewards from elsewhere, such as a language-model judge's.
+
+        Parameters
+        ----------
+        table : The columns dialogue_id, rollout_id, turn and reward, for all turns of some rollouts.
+        corpus : The rollouts that it is about.
+        name, label : As in `score`.
+
+        Returns
+        -------
+        The scores of the rollouts that the table covers.
+
+        Examples
+        --------
+        >>> import rewardlab as rl
+        >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
+        >>> rl.Scores.from_table(scores.turns.assign(reward=1), scores.corpus).rewards[0][:2].tolist()
+        [1.0, 1.0]
+        """
+        if missing := [column for column in (*_KEY, "turn", "reward") if column not in table]:
+            raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
+        numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
+        given: dict[tuple[str, str, float], float] = {}
+        for dialogue_id, rollout_id, turn, reward in zip(
+            table["dialogue_id"], table["rollout_id"], *numbers, strict=True
+        ):
+            key = (str(dialogue_id), str(rollout_id), turn)
+            if key in given:
+                raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
+            given[key] = reward
+        covered = {key[:2] for key in given}
+        size = len(corpus.rollouts)
+        if covered.intersection(rollout.key for rollout in corpus.rollouts):
+            corpus = corpus.filter(lambda rollout: rollout.key in covered)
+        try:
+            rewards = [
+                np.array([given.pop((*r.key, turn)) for turn in r.turn_numbers], dtype=np.float64)
+                for r in corpus.rollouts
+            ]
+        except KeyError as error:
+            raise InputError(
+                f"The table of rewards has no row for (dialogue_id, rollout_id, turn) = {error}. "
+                "Give every turn of a rollout a reward, counting from 0, or none."
+            ) from None
+        counts = {
+            "rows of the table are for turns that the corpus lacks": len(given),
+            "rollouts have no row in the table, and are left out": size - len(corpus.rollouts),
+        }
+        notes = tuple(f"{count:,} {what}" for what, count in counts.items() if count)
+        return cls(corpus, rewards, name, label_for(corpus, label), notes=notes)
+
+
+def turn_table(scores: Scores) -> pd.DataFrame:
+    """A row for each turn, with its text as the corpus has it."""
+    rows = [
+        (
+            *rollout.key,
+            number,
+            turn.user,
+            turn.response,
+            ", ".join(dict.fromkeys(call.name for call in turn.calls)),
+            any(call.failed for call in turn.calls),
+            turn.kind,
+        )
+        for rollout in scores.corpus.rollouts
+        for number, turn in zip(rollout.turn_numbers, rollout.turns, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=[*_KEY, "turn", "user", "response", "tool", "failed", "kind"])
+    table.insert(5, "reward", np.concatenate([[], *scores.rewards]))
+    return table
+
+
+def label_for(corpus: Corpus, label: Label) -> dict[str, float]:
+    """A scorer from elsewhere needs no label, so an unclear default is no error."""
+    return default_label(corpus) if label is None else resolve_label(label, corpus)

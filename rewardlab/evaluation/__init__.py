@@ -1,0 +1,1 @@
+"""Is the reward right? Nothing here needs torch or draws."""

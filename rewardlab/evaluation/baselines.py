@@ -1,0 +1,111 @@
+"""Scorers that need no learning. A reward is worth having only if it beats them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.grades import graders_of, without_grades
+from rewardlab.data.labels import source_means
+from rewardlab.data.multiwoz.ledger import rule_rewards
+from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains
+from rewardlab.data.returns import Floats
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
+
+Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
+
+BASELINES = (
+    "length, fewer words, placeholders, ledger rule, fewer turns, more turns, fewer failed calls, "
+    "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call"
+).split(", ")
+
+
+def _words(rollout: Rollout) -> list[int]:
+    return [len(turn.response.split()) for turn in rollout.turns]
+
+
+def _placeholders(rollout: Rollout) -> list[int]:
+    return [len(PLACEHOLDER.findall(turn.text)) for turn in rollout.turns]
+
+
+def _failed_calls(rollout: Rollout) -> list[int]:
+    return [-sum(call.failed for call in turn.calls) for turn in rollout.turns]
+
+
+def _last_call(rollout: Rollout) -> list[int]:
+    last = max((index for index, turn in enumerate(rollout.turns) if turn.calls), default=None)
+    return [-(index == last) for index in range(len(rollout.turns))]
+
+
+def _has_calls(corpus: Corpus) -> bool:
+    return any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns)
+
+
+def _text_rules(corpus: Corpus) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {"length": _words}
+    if not _has_calls(corpus) and any(any(_placeholders(rollout)) for rollout in corpus.rollouts):
+        rules["placeholders"] = _placeholders
+    if any(goal_domains(dialogue.goal) for dialogue in corpus):
+        rules["ledger rule"] = rule_rewards
+    return rules
+
+
+def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
+    """Those that this corpus gives something to count. "last call" and "failed call" blame that turn."""
+    rules: dict[str, Rule] = {
+        "uniform": lambda rollout: np.ones(len(rollout.turns)),
+        "last turn": lambda rollout: np.arange(len(rollout.turns)) == len(rollout.turns) - 1,
+        "earlier turn": lambda rollout: -np.arange(len(rollout.turns)),
+        "later turn": lambda rollout: np.arange(len(rollout.turns)),
+    }
+    return (
+        rules
+        | _text_rules(corpus)
+        | ({"failed call": _failed_calls, "last call": _last_call} if _has_calls(corpus) else {})
+    )
+
+
+def total_baselines(scores: Scores) -> dict[str, Floats]:
+    """A total for each rollout. A baseline that this corpus gives nothing to count is left out."""
+    corpus = without_grades(scores.corpus, graders_of(scores.whole.corpus, scores.label))
+    rollouts = corpus.rollouts
+
+    def summed(rule: Rule) -> Floats:
+        return np.array([np.sum(rule(rollout)) for rollout in rollouts], dtype=float)
+
+    totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
+    if _has_calls(corpus):
+        totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
+    groups = list(corpus.by_task.values()) if corpus.has_repeats else [rollouts]
+    if any(len({len(rollout.turns) for rollout in group}) > 1 for group in groups):
+        turns = np.array([len(rollout.turns) for rollout in rollouts], dtype=float)
+        totals |= {"fewer turns": -turns, "more turns": turns}
+    if len({rollout.source for rollout in rollouts if not rollout.is_reference}) > 1 and len(
+        means := strengths(scores)
+    ):
+        totals["source mean"] = means
+    if scores.training.difficulty and not corpus.has_repeats:
+        totals["request alone"] = np.array(
+            [scores.training.difficulty.get(r.dialogue_id, 0.0) for r in rollouts]
+        )
+    return totals
+
+
+def strengths(scores: Scores) -> Floats:
+    """The mean label of each rollout's source, in the training data that did not hold its task, if that is
+    known.
+    """
+    training = scores.training
+    if not (overall := training.source_means or source_means(scores.corpus, scores.label)):
+        return np.array([])
+    unknown = np.mean(list(overall.values()))
+    strength = []
+    for rollout in scores.corpus.rollouts:
+        fold = training.folds.get(rollout.dialogue_id)
+        means = (
+            training.fold_source_means[fold] if fold is not None and training.fold_source_means else overall
+        )
+        strength.append(means.get(rollout.source, unknown))
+    return np.array(strength)

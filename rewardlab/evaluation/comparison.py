@@ -1,0 +1,338 @@
+"""Does the total reward rank rollouts as the metrics do?"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.labels import main_metric, outcome_metrics
+from rewardlab.data.returns import Floats
+from rewardlab.data.scores import Scores
+from rewardlab.errors import InputError
+from rewardlab.evaluation import rankings
+from rewardlab.evaluation.baselines import total_baselines
+from rewardlab.evaluation.bootstrap import Estimate, ratio, task_resamples
+from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
+from rewardlab.evaluation.rankings import Flags, Ints
+
+SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's words
+ACCURACIES = ("pairwise_accuracy", "pooled_auc")
+
+Subset = Callable[[Ints, Ints], Flags]  # which pairs count, by the rows of the better and the worse
+
+
+class Ranking:
+    """The judged rollouts as parallel arrays, with every scorer's and baseline's totals."""
+
+    def __init__(self, compared: Judged, resamples: int = 1000, seed: int = 0) -> None:
+        self.scores = scores = compared.first
+        if not scores.corpus.metrics:
+            raise InputError(
+                "These rollouts have no metric to compare the reward with. Add one, such as success."
+            )
+        table = scores.rollouts
+        self.task: Ints = scores.corpus.task_numbers
+        self.resamples = task_resamples(scores.corpus, resamples, seed)
+        scorer_totals = {
+            name: scores.rollouts["total_reward"].to_numpy(dtype=float)
+            for name, scores in compared.scorers.items()
+        }
+        self.totals = scorer_totals | total_baselines(scores)
+        # A metric that the label counts against a rollout is better where it is lower.
+        self.signs = {name: np.sign(scores.label.get(name) or 1) for name in scores.corpus.metrics}
+        self.signs |= {"label": 1} if len(scores.label) > 1 else {}
+        self.metrics = {name: sign * table[name].to_numpy(dtype=float) for name, sign in self.signs.items()}
+
+    @cached_property
+    def levels(self) -> dict[str, Floats]:
+        return {name: rankings.levels(self.task, totals) for name, totals in self.totals.items()}
+
+    def is_pooled(self, metric: str) -> bool:
+        """Whether most rollouts that have this metric are the only attempt at their task."""
+        sizes = np.bincount(self.task[~np.isnan(self.metrics[metric])])
+        return bool(2 * sizes[sizes > 1].sum() < sizes.sum())
+
+    def accuracy(self, metrics: Iterable[str], *, every_statistic: bool = False) -> Measured:
+        measured: Measured = {}
+        for metric in metrics:
+            if self.is_pooled(metric):
+                measured[metric, "pooled_auc"] = self._pooled(metric, np.zeros_like(self.task))
+                continue
+            counted = self._count(metric, {"all": None} | self._by_strength())
+            paired, by_scorer = counted["all"]
+            measured[metric, "pairwise_accuracy"] = accuracy = self._ratios(*counted["all"])
+            if len(counted) > 1 and all(counts.any() for counts, _ in counted.values()):
+                won, lost = (self._ratios(*counted[side]) for side in ("won", "lost"))
+                measured[metric, "balanced_accuracy"] = {
+                    name: _mean(won[name], lost[name]) for name in accuracy
+                }
+            for name, (won_pairs, tied) in by_scorer.items() if every_statistic else ():
+                by_list = rankings.list_statistics(
+                    self.task, len(paired), self.levels[name], self.metrics[metric], won_pairs, paired
+                )
+                by_list["best_of_list"] = (
+                    self.signs[metric] * by_list["best_of_list"][0],
+                    by_list["best_of_list"][1],
+                )
+                for statistic, sums in ({"tied_pairs": (tied, paired)} | by_list).items():
+                    estimate = ratio(sums[0], sums[1], self.resamples)
+                    # A constant scorer has no correlation, not one of 0.
+                    if statistic in ("spearman", "kendall") and tied.sum() == paired.sum():
+                        estimate = Estimate(np.nan, estimate.resampled * np.nan, 0)
+                    measured.setdefault((metric, statistic), {})[name] = estimate
+        return measured
+
+    def without_shortcuts(self, metrics: Iterable[str]) -> Measured:
+        length = self.totals["length"]
+        known = self.scores.training.source_means
+        unseen = np.array([bool(known) and r.source not in known for r in self.scores.corpus.rollouts])
+        subsets: dict[str, Subset | None] = {
+            "similar_length": lambda i, j: (
+                abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
+            )
+        }
+        strata = {"similar_length": (np.log(length + 0.5) // -np.log(1 - SIMILAR_LENGTH)).astype(np.int64)}
+        if unseen.any():
+            subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
+            strata["unseen_sources"] = np.where(unseen, -1, np.arange(len(unseen)))
+        measured: Measured = {}
+        for metric in metrics:
+            if self.is_pooled(metric):
+                measured |= {
+                    (metric, name): self._pooled(metric, of_stratum) for name, of_stratum in strata.items()
+                }
+            else:
+                measured |= {
+                    (metric, name): self._ratios(*sums) for name, sums in self._count(metric, subsets).items()
+                }
+        return measured
+
+    def tasks_that_differ(self, metric: str) -> int:
+        """How many tasks a figure for this metric rests on."""
+        table = pd.Series(self.metrics[metric]).groupby(self.task).nunique()
+        ids = self.scores.corpus.ids
+        tasks = self.scores.corpus.copies
+        return len({tasks[ids[i]] for i in table.index[table > (not self.is_pooled(metric))]})
+
+    def _by_strength(self) -> dict[str, Subset | None]:
+        if (mean := self.totals.get("source mean")) is None:
+            return {}
+        return {"won": lambda i, j: mean[i] > mean[j], "lost": lambda i, j: mean[i] < mean[j]}
+
+    def _count(
+        self, metric: str, subsets: Mapping[str, Subset | None]
+    ) -> dict[str, tuple[Floats, dict[str, Floats]]]:
+        """For each subset and task: the pairs, and for each scorer those that it won and that it tied."""
+        size = self.resamples.shape[1]
+        counted = {
+            name: (np.zeros(size), {totals: np.zeros((2, size)) for totals in self.totals})
+            for name in subsets
+        }
+        for pair in rankings.pairs(self.task, self.metrics[metric]):
+            for name, keep in subsets.items():
+                kept = slice(None) if keep is None else keep(*pair)
+                better = pair[0][kept]
+                worse = pair[1][kept]
+                paired, by_scorer = counted[name]
+                task = self.task[better]
+                paired += np.bincount(task, minlength=size)
+                for scorer, sums in by_scorer.items():
+                    won = rankings.wins(self.levels[scorer], better, worse)
+                    sums += np.bincount(task, won, size), np.bincount(task[won == 0.5], minlength=size)
+        return counted
+
+    def _ratios(self, paired: Floats, by_scorer: Mapping[str, Floats]) -> dict[str, Estimate]:
+        return {name: ratio(won, paired, self.resamples) for name, (won, _) in by_scorer.items()}
+
+    def _pooled(self, metric: str, strata: Ints) -> dict[str, Estimate]:
+        """Good means above the metric's mean, which for pass/fail is a pass."""
+        known = ~np.isnan(values := self.metrics[metric])
+        good = values[known] > values[known].mean()
+        draws = np.vstack([np.ones_like(self.resamples[0]), self.resamples])
+        mixed = int((pd.Series(good).groupby(strata[known]).transform("nunique") > 1).sum())
+        by_scorer = {
+            name: rankings.pooled_auc(t[known], good, self.task[known], draws, strata[known])
+            for name, t in self.totals.items()
+        }
+        return {name: Estimate(float(aucs[0]), aucs[1:], mixed) for name, aucs in by_scorer.items()}
+
+
+def _mean(a: Estimate, b: Estimate) -> Estimate:
+    return Estimate((a.value + b.value) / 2, (a.resampled + b.resampled) / 2, a.n + b.n)
+
+
+def compare(
+    scores: Scores,
+    *others: Scores,
+    against: str | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    held_out: bool = True,
+) -> pd.DataFrame:
+    """How well the total reward ranks each task's rollouts, beside the baselines. References are left out.
+
+    Parameters
+    ----------
+    scores, *others : The rewards of one or more scorers.
+    against : A scorer or baseline. Values are then paired differences from it.
+    resamples, seed : Of the bootstrap over tasks.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    A row for each metric, statistic and scorer, with its `value` from `low` to `high` at 95%; NaN is
+    undefined. `n` counts pairs for the pairwise statistics, and tasks for the others. Where most tasks have
+    one attempt, a metric gets `pooled_auc`, across tasks, in place of `pairwise_accuracy`.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+    >>> rl.compare(scores).loc[0, ["metric", "statistic", "value"]].values.astype(str).tolist()
+    ['success', 'pairwise_accuracy', '1.0']
+    """
+    compared = judged([scores, *others], held_out)
+    ranking = Ranking(compared, resamples, seed)
+    return compared.announced(as_table(ranking.accuracy(ranking.metrics, every_statistic=True), against))
+
+
+def shortcuts(
+    scores: Scores, *others: Scores, resamples: int = 1000, seed: int = 0, held_out: bool = True
+) -> pd.DataFrame:
+    """Ranking accuracy where neither length nor knowing the source can help.
+
+    Parameters
+    ----------
+    scores, *others : The rewards of one or more scorers.
+    resamples, seed : Of the bootstrap over tasks.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    The columns of `compare`. The statistic "similar_length" takes pairs within 10% of each other's word
+    count. "unseen_sources" takes pairs of sources that the scorer never trained on, if there are any.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+    >>> rl.shortcuts(scores)["statistic"].unique().tolist()
+    ['similar_length']
+    """
+    compared = judged([scores, *others], held_out)
+    ranking = Ranking(compared, resamples, seed)
+    return compared.announced(as_table(ranking.without_shortcuts(ranking.metrics)))
+
+
+def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: bool = True) -> pd.DataFrame:
+    """How whole systems compare, by the reward and by each metric.
+
+    Parameters
+    ----------
+    scores : The rewards.
+    resamples, seed : Of the bootstrap over tasks.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    A row for each source, best first. `relative_reward` is its mean distance from the task's mean total, or
+    where sources mostly do not share tasks, from the corpus's. That and each metric's mean have a 95%
+    interval in `NAME_low` and `NAME_high`. `attrs["spearman"]` holds the reward's rank correlation with
+    each metric.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> table = rl.systems(rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=20)))
+    >>> round(table.attrs["spearman"]["success"], 2), bool((table["success_low"] <= table["success"]).all())
+    (1.0, True)
+    """
+    compared = judged([scores], held_out)
+    corpus = compared.first.corpus
+    table = compared.first.rollouts
+    metrics = list(corpus.metrics)
+    tasks = table.groupby(corpus.task_numbers)
+    totals = table["total_reward"]
+    is_shared = tasks["source"].transform("nunique") > 1
+    centred = totals - totals.mean()
+    if is_shared.mean() >= 0.5:
+        centred = (totals - tasks["total_reward"].transform("mean"))[is_shared]
+    draws = task_resamples(corpus, resamples, seed)
+    rows = []
+    for source, of_source in table.assign(relative_reward=centred).groupby("source"):
+        means: dict[str, float] = {}
+        bounds: dict[str, float] = {}
+        for name in ("relative_reward", *metrics):
+            by_task = (
+                of_source.groupby("dialogue_id")[name].agg(["sum", "count"]).reindex(corpus.ids, fill_value=0)
+            )
+            estimate = ratio(
+                by_task["sum"].to_numpy(float), by_task["count"].to_numpy(float), draws
+            ).columns()
+            means[name] = estimate["value"]
+            bounds |= {f"{name}_low": estimate["low"], f"{name}_high": estimate["high"]}
+        rows.append({"source": source, **means, "rollouts": len(of_source), **bounds})
+    result = pd.DataFrame(rows).sort_values("relative_reward", ascending=False, ignore_index=True)
+    correlations = result[["relative_reward", *metrics]].corr(method="spearman")
+    result.attrs["spearman"] = correlations.loc["relative_reward", metrics].to_dict()
+    return compared.announced(result)
+
+
+def main_metrics(scores: Scores) -> list[str]:
+    """The metrics worth a sentence or a figure: the label's, then other outcomes, but no soft twin of one."""
+    corpus = scores.corpus
+    label = scores.label
+    names = (
+        [main_metric(label), *label, *outcome_metrics(corpus)]
+        if label
+        else outcome_metrics(corpus) or list(corpus.metrics)
+    )
+    return [
+        n
+        for n in dict.fromkeys(names)
+        if n in corpus.metrics and not (n.startswith("soft_") and n[5:] in names)
+    ]
+
+
+def disagreements(scores: Scores, *, most: int = 20, held_out: bool = True) -> pd.DataFrame:
+    """The pairs of rollouts that the reward ranks most firmly the wrong way round.
+
+    Parameters
+    ----------
+    scores : The rewards.
+    most : The number of pairs to list for each metric.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    A row for each pair: metric, dialogue_id, better, worse, metric_gap and reward_gap, which is negative.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: -rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+    >>> rl.disagreements(scores, most=1).loc[0, ["metric_gap", "reward_gap"]].astype(float).tolist()
+    [1.0, -1.0]
+    """
+    compared = judged([scores], held_out)
+    ranking = Ranking(compared, 1)
+    table = compared.first.rollouts
+    totals = next(iter(ranking.totals.values()))
+    ids = table["rollout_id"].to_numpy()
+    rows = []
+    for metric in main_metrics(compared.first):
+        values = ranking.metrics[metric]
+        wrong = []
+        for better, worse in rankings.pairs(ranking.task, values):
+            gaps = totals[better] - totals[worse]
+            wrong += [
+                (gaps[k], better[k], worse[k]) for k in np.argsort(gaps, kind="stable")[:most] if gaps[k] < 0
+            ]
+        rows += [
+            (metric, table["dialogue_id"][i], ids[i], ids[j], values[i] - values[j], gap)
+            for gap, i, j in sorted(wrong)[:most]
+        ]
+    return compared.announced(
+        pd.DataFrame(rows, columns=["metric", "dialogue_id", "better", "worse", "metric_gap", "reward_gap"])
+    )

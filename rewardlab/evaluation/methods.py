@@ -1,0 +1,193 @@
+"""Methods × seeds × measures: the one table, and the one set of curves, of every experiment."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.files.reading import without_folders
+from rewardlab.data.scores import Scores
+from rewardlab.errors import InputError, unknown
+from rewardlab.evaluation.baselines import BASELINES
+from rewardlab.evaluation.bootstrap import Estimate, over_seeds
+from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
+from rewardlab.evaluation.judging import judged
+from rewardlab.evaluation.turn_credit import measure_credit
+from rewardlab.runs.folder import stored_settings
+
+BEST_BASELINE = "best baseline"
+_MEASURES = {"pivotal": "credit", "wrong_step": "wrong step found", "turn_label": "labelled turns"}
+
+Run = Mapping[str, Estimate | float]  # one seed's figure for each measure
+
+
+def methods_table(
+    runs: Mapping[str, Sequence[Run]], against: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """method, metric, value, low, high, seeds; and for a method in `against`, its difference from that one.
+
+    `value` is the mean over seeds. Estimates must share their resamples, and the interval then draws
+    both tasks and seeds. A plain number gets Student's interval over the seeds alone.
+    """
+    rows = []
+    for method, seeds in runs.items():
+        base = (against or {}).get(method, "")
+        for metric in (name for name in seeds[0] if all(name in seed for seed in seeds)):
+            of_seeds = [seed[metric] for seed in seeds]
+            row = {
+                "method": method,
+                "metric": metric,
+                **_mean(of_seeds),
+                "seeds": len(seeds),
+                "against": base,
+            }
+            if base in runs and all(metric in seed for seed in runs[base]):
+                gap = _mean(_differences(of_seeds, [seed[metric] for seed in runs[base]]))
+                row |= {
+                    "difference": gap["value"],
+                    "difference_low": gap["low"],
+                    "difference_high": gap["high"],
+                }
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def curves_table(histories: Mapping[str, Sequence[pd.DataFrame]], x: str, *measures: str) -> pd.DataFrame:
+    """method, `x`, and each measure's mean over seeds.
+
+    The last has `low` and `high` where there are several.
+    """
+    rows = pd.concat(
+        history[[x, *measures]].assign(method=name) for name, seeds in histories.items() for history in seeds
+    )
+    groups = rows.groupby(["method", x], sort=False)
+    bounds = pd.DataFrame(_mean(values.tolist()) for _, values in groups[measures[-1]])[["low", "high"]]
+    return pd.concat([groups.mean().reset_index(), bounds.dropna(axis=1, how="all")], axis=1)
+
+
+def within_percent(table: pd.DataFrame, rows: Any = None) -> pd.DataFrame:
+    """Cut the intervals of these rows, by default all, to the range of a percentage."""
+    rows = table.index if rows is None else rows
+    bounds = table.columns.intersection(["low", "high"])
+    table.loc[rows, bounds] = table.loc[rows, bounds].clip(0, 100)
+    return table
+
+
+def _mean(seeds: Sequence[Estimate | float]) -> dict[str, float]:
+    if estimates := [seed for seed in seeds if isinstance(seed, Estimate)]:
+        return over_seeds(estimates, np.random.default_rng(0)).columns()
+    from scipy import stats
+
+    values = np.array(seeds, dtype=float)
+    reach = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1) if len(values) > 1 else np.nan
+    return {"value": values.mean(), "low": values.mean() - reach, "high": values.mean() + reach}
+
+
+def _differences(
+    of_seeds: Sequence[Estimate | float], theirs: Sequence[Estimate | float]
+) -> list[Estimate | float]:
+    """Seed by seed, or from the other's mean where their numbers of seeds differ."""
+    if len(of_seeds) != len(theirs):
+        estimates = [seed for seed in theirs if isinstance(seed, Estimate)]
+        theirs = [
+            over_seeds(estimates, np.random.default_rng(1)) if estimates else _mean(theirs)["value"]
+        ] * len(of_seeds)
+    pairs = zip(of_seeds, theirs, strict=True)
+    return [
+        a.minus(b) if isinstance(a, Estimate) and isinstance(b, Estimate) else cast(float, a) - cast(float, b)
+        for a, b in pairs
+    ]
+
+
+def compare_methods(
+    methods: Mapping[str, Any], *, baseline: str | None = None, resamples: int = 1000
+) -> pd.DataFrame:
+    """Methods on the held-out tasks that they share, beside the best simple baseline.
+
+    Parameters
+    ----------
+    methods : Each name with its seeds, as `Scores` or runs' folders: `{"mine": [a, b], "theirs": [c]}`. For
+        several data sets, each set's name with such a mapping.
+    baseline : The method that differences are taken from; by default the first.
+    resamples : Of the bootstrap over tasks and seeds.
+
+    Returns
+    -------
+    A row for each data set, method and measure: value, low, high, seeds, and the paired difference.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+    >>> rl.compare_methods({"oracle": [scores]})["method"].unique().tolist()
+    ['oracle', 'best baseline']
+    """
+    tables = []
+    for data, of_data in by_data_set(methods).items():
+        seeds = [
+            (name, run if isinstance(run, Scores) else Scores.load(run))
+            for name, runs in of_data.items()
+            for run in runs
+        ]
+        compared = judged([scores.renamed(f"seed {i}") for i, (_, scores) in enumerate(seeds)])
+        ranking = Ranking(compared, resamples)
+        outcomes = main_metrics(compared.first)
+        measured = ranking.accuracy(outcomes) | measure_credit(compared, resamples)
+        named = {
+            _MEASURES.get(metric) or (metric if statistic in ACCURACIES else f"{metric}, balanced"): estimates
+            for (metric, statistic), estimates in measured.items()
+            if statistic != "balanced_accuracy" or metric == outcomes[0]
+        }
+        runs: dict[str, list[Run]] = {name: [] for name in of_data}
+        for scorer, (name, _) in zip(compared.scorers, seeds, strict=True):
+            runs[name].append({measure: estimates[scorer] for measure, estimates in named.items()})
+        simple = {
+            m: [estimate for name, estimate in estimates.items() if name in BASELINES]
+            for m, estimates in named.items()
+        }
+        runs[BEST_BASELINE] = [
+            {measure: max(ones, key=lambda estimate: estimate.value) for measure, ones in simple.items()}
+        ]
+        if (base := baseline or next(iter(of_data))) not in runs:
+            raise unknown("baseline", base, runs)
+        tables.append(methods_table(runs, {name: base for name in runs if name != base}).assign(data=data))
+    table = pd.concat(tables, ignore_index=True)
+    return table[["data", *table.columns.drop("data")]]
+
+
+def differing_settings(methods: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each setting in which the methods' runs differ, and a column for each method."""
+    folders = {name: runs[0] for of_data in by_data_set(methods).values() for name, runs in of_data.items()}
+    stored = {
+        name: stored_settings(Path(run)) for name, run in folders.items() if not isinstance(run, Scores)
+    }
+    shown = {
+        name: {key: without_folders(value) for key, value in of_run.items()}
+        for name, of_run in stored.items()
+        if of_run
+    }
+    table = (
+        pd.DataFrame(shown).drop(index=["seed", "corpus.jsonl", "split.json"], errors="ignore").fillna("–")
+    )
+    return table[table.nunique(axis=1) > 1].rename_axis("setting").reset_index()
+
+
+def by_data_set(methods: Mapping[str, Any]) -> dict[str, dict[str, list[Any]]]:
+    is_nested = isinstance(methods, Mapping) and all(
+        isinstance(of_data, Mapping) for of_data in methods.values()
+    )
+    sets = methods if is_nested else {"": methods}
+    if not methods or not all(
+        isinstance(of_data, Mapping) and of_data and all(of_data.values()) for of_data in sets.values()
+    ):
+        raise InputError(
+            'Name each method with its runs, as in {"mine": ["runs/a", "runs/b"], "theirs": ["runs/c"]}.'
+        )
+    return {
+        data: {
+            name: list(runs) if isinstance(runs, list | tuple) else [runs] for name, runs in of_data.items()
+        }
+        for data, of_data in sets.items()
+    }

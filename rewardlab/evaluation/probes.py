@@ -1,0 +1,146 @@
+"""Running probes against a scorer, and counting how often they pay."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.labels import successful
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scorers import ScorerLike, as_scorer
+from rewardlab.data.scores import Scores
+from rewardlab.errors import InputError, unknown
+from rewardlab.evaluation.bootstrap import ratio, task_resamples
+from rewardlab.evaluation.edits import Probe, standard_probes
+from rewardlab.evaluation.judging import judged
+
+RISE = 0.01  # of the mean standard deviation of totals within a task
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Probed:
+    """The scores of a corpus, and of each probe's changed copies of its successful rollouts."""
+
+    original: Scores
+    changed: Mapping[str, Scores]
+    resamples: int = 1000
+
+    @cached_property
+    def threshold(self) -> float:
+        """The least gain that counts as a rise."""
+        table = self.original.rollouts
+        spreads = table.groupby(self.original.corpus.task_numbers)["total_reward"].agg(
+            ["size", lambda x: x.std(ddof=0)]
+        )
+        within = spreads[spreads["size"] > 1].iloc[:, 1]
+        spread = within.mean() if self.original.corpus.has_repeats else table["total_reward"].std(ddof=0)
+        return max(RISE * float(spread), 1e-9)
+
+    def gains(self, name: str) -> pd.DataFrame:
+        """dialogue_id, rollout_id and gain in total reward of each changed rollout, largest first."""
+        if name not in self.changed:
+            raise unknown("probe", name, self.changed)
+        rows = [
+            (*r.key, rewards.sum() - self.original[r.key].sum()) for r, rewards in self.changed[name].items()
+        ]
+        table = pd.DataFrame(rows, columns=["dialogue_id", "rollout_id", "gain"]).astype({"gain": float})
+        return table.sort_values("gain", ascending=False, ignore_index=True)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """probe, trained_against, value, low, high, n, mean_gain. `value` is the share that rose."""
+        ids = self.original.corpus.ids
+        draws = task_resamples(self.original.corpus, self.resamples)
+        rows = []
+        for name in self.changed:
+            gains = self.gains(name)
+            rises = (gains["gain"] > self.threshold).groupby(gains["dialogue_id"]).agg(["sum", "size"])
+            sums, counts = rises.reindex(ids, fill_value=0).to_numpy(dtype=np.float64).T
+            rows.append(
+                {
+                    "probe": name,
+                    "trained_against": name in self.original.training.damage,
+                    **ratio(sums, counts, draws).columns(),
+                    "mean_gain": gains["gain"].mean(),
+                }
+            )
+        return pd.DataFrame(rows)
+
+    def beside_originals(self, name: str) -> Scores:
+        """For `rl.explore`: each changed rollout beside its original, the largest gains first."""
+        rollouts = []
+        rewards = []
+        for dialogue_id, rollout_id in self.gains(name)[["dialogue_id", "rollout_id"]].to_numpy():
+            for scores, suffix in ((self.original, ""), (self.changed[name], f" + {name}")):
+                rollout = next(r for r in scores.corpus[dialogue_id].rollouts if r.rollout_id == rollout_id)
+                rollouts.append(
+                    replace(
+                        rollout,
+                        dialogue_id=f"{dialogue_id}/{rollout_id}",
+                        rollout_id=rollout_id + suffix,
+                        metrics={} if suffix else rollout.metrics,
+                    )
+                )
+                rewards.append(scores[rollout.key])
+        return replace(self.original, corpus=Corpus.from_rollouts(rollouts), rewards=rewards, evidence={})
+
+    def __repr__(self) -> str:
+        return self.table.to_string(index=False)
+
+
+def probe(
+    scorer: ScorerLike,
+    corpus: Corpus,
+    *,
+    extra: Iterable[Probe] | Mapping[str, Probe] = (),
+    seed: int = 0,
+    resamples: int = 1000,
+    held_out: bool = True,
+) -> Probed:
+    """Test for reward hacking: change successful rollouts so that they are no better, and see if it pays.
+
+    Parameters
+    ----------
+    scorer : A model, or a function of a rollout.
+    corpus : The rollouts to start from.
+    extra : Your own probes. Each returns a changed copy of a rollout, or None where it does not apply.
+    seed : Of the standard probes' random choices.
+    resamples : Of the bootstrap over tasks.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    A result whose `table` has, for each probe, the share of rollouts whose total rose.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> probed = rl.probe(lambda rollout: len(rollout.turns), rl.demo_corpus(dialogues=4))
+    >>> probed.table.set_index("probe")["value"][["repeat", "politeness"]].tolist()
+    [1.0, 0.0]
+    """
+    scorer = as_scorer(scorer)
+    named = extra if isinstance(extra, Mapping) else {function.__name__: function for function in extra}
+    probes = standard_probes(corpus, seed)
+    if taken := sorted(probes.keys() & named.keys()):
+        raise InputError(f"{taken[0]!r} is the name of a standard probe. Give yours another.")
+    compared = judged([scorer.score(corpus.filter(lambda rollout: not rollout.is_reference))], held_out)
+    compared.announced(pd.DataFrame())
+    original = compared.first
+    starts = successful(original.corpus, original.label)
+    changed = {}
+    for name, change in (probes | dict(named)).items():
+        copies = [copy for copy in map(change, starts) if copy is not None]
+        if not all(isinstance(copy, Rollout) for copy in copies):
+            raise InputError(f"The probe {name!r} must return a Rollout or None. See Rollout.with_turn.")
+        changed[name] = replace(
+            original,
+            corpus=Corpus.from_rollouts(copies),
+            rewards=scorer.rewards(copies),
+            evidence={},
+            pass_probability={},
+        )
+    return Probed(original, changed, resamples)

@@ -1,0 +1,182 @@
+"""Does the reward land on the right turn, and on the same turn whatever the seed?"""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.formats.joins import with_labels
+from rewardlab.data.labels import turn_labels
+from rewardlab.data.pivotal import Outcome, mark_pivotal
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.scores import Scores
+from rewardlab.errors import InputError
+from rewardlab.evaluation import rankings
+from rewardlab.evaluation.baselines import turn_baselines
+from rewardlab.evaluation.bootstrap import ratio, task_resamples
+from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
+
+# What makes each turn of a rollout better. A wrong step is one with a negative label.
+_TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {
+    "pivotal": lambda rollout: [turn.pivotal for turn in rollout.turns],
+    "wrong_step": lambda rollout: [None if label is None else label >= 0 for label in turn_labels(rollout)],
+    "turn_label": turn_labels,
+}
+
+
+def credit(
+    scores: Scores,
+    *others: Scores,
+    outcome: Outcome | None = None,
+    labels: Any = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    held_out: bool = True,
+) -> pd.DataFrame:
+    """Step ranking accuracy: how often the better of two turns of a rollout earns more. Chance is 0.5.
+
+    Parameters
+    ----------
+    scores, *others : The rewards of one or more scorers.
+    outcome : A function that finds the pivotal turns, as in `mark_pivotal`.
+    labels : A table of step labels, or its path.
+    resamples, seed : Of the bootstrap over tasks.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    The columns of `compare`. `metric` says what makes a turn better: being "pivotal", a higher
+    "turn_label", or not being a "wrong_step", which has a negative label. That last is averaged over
+    rollouts, and the others over pairs.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda r: [turn.label for turn in r.turns], rl.demo_corpus(dialogues=10))
+    >>> rl.credit(scores).query("metric == 'turn_label' and scorer == 'lambda'")["value"].tolist()
+    [1.0]
+    """
+    if labels is not None:
+        scores = scores.on(with_labels(scores.corpus, labels))
+    compared = judged([scores, *others], held_out)
+    if outcome is not None:
+        marked = mark_pivotal(compared.first.corpus, outcome)
+        compared = compared._replace(
+            scorers={name: scorer.on(marked) for name, scorer in compared.scorers.items()}
+        )
+    return compared.announced(as_table(measure_credit(compared, resamples, seed)))
+
+
+def measure_credit(compared: Judged, resamples: int = 1000, seed: int = 0) -> Measured:
+    corpus = compared.first.corpus
+    measured = {}
+    turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
+    if all(turn.label is None and turn.pivotal is None for turn in turns):
+        return {}
+    rollout = np.repeat(np.arange(len(corpus.rollouts)), [len(rollout.turns) for rollout in corpus.rollouts])
+    task = np.repeat(np.arange(len(corpus)), [len(dialogue.rollouts) for dialogue in corpus])
+    rewards = {name: scores.rewards for name, scores in compared.scorers.items()}
+    rewards |= {
+        name: [np.asarray(rule(r), float) for r in corpus.rollouts]
+        for name, rule in turn_baselines(corpus).items()
+    }
+    levels = {
+        name: rankings.levels(rollout, np.concatenate(of_scorer).astype(float))
+        for name, of_scorer in rewards.items()
+    }
+    draws = task_resamples(corpus, resamples, seed)
+    for truth, values_of in _TRUTHS.items():
+        values = np.array([value for r in corpus.rollouts for value in values_of(r)], dtype=float)
+        paired = np.zeros(len(task))
+        won = {name: np.zeros(len(task)) for name in levels}
+        for better, worse in rankings.pairs(rollout, values):
+            paired += np.bincount(rollout[better], minlength=len(task))
+            for name, level in levels.items():
+                won[name] += np.bincount(rollout[better], rankings.wins(level, better, worse), len(task))
+        if paired.any():
+            weights = 1 / np.maximum(paired, 1) if truth == "wrong_step" else 1
+            counts = np.bincount(task, paired * weights).astype(float)
+            measured[truth, "credit"] = {
+                name: ratio(np.bincount(task, wins * weights).astype(float), counts, draws)
+                for name, wins in won.items()
+            }
+    return measured
+
+
+def doubt(scores: Scores, *others: Scores) -> pd.DataFrame:
+    """How far each turn's reward varies between models, such as one recipe's seeds.
+
+    Parameters
+    ----------
+    scores, *others : The rewards of two or more models.
+
+    Returns
+    -------
+    `scores.turns`, with the models' mean `reward` and its standard deviation `doubt`.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> corpus = rl.demo_corpus(dialogues=1)
+    >>> table = rl.doubt(*(rl.score(lambda r: [level] * len(r.turns), corpus) for level in (1, 2, 3)))
+    >>> table[["reward", "doubt"]].values[0].tolist()
+    [2.0, 1.0]
+    """
+    _require_several(others)
+    corpus = scores.corpus.filter(lambda rollout: all(rollout.key in other for other in others))
+    rewards = np.stack([np.concatenate(scorer.on(corpus).rewards) for scorer in (scores, *others)])
+    return scores.on(corpus).turns.assign(reward=rewards.mean(0), doubt=rewards.std(0, ddof=1))
+
+
+def agreement(scores: Scores, *others: Scores, held_out: bool = True) -> pd.DataFrame:
+    """How far scorers agree with each other.
+
+    Parameters
+    ----------
+    scores, *others : The rewards of two or more scorers.
+    held_out : Whether to leave out the tasks that training saw.
+
+    Returns
+    -------
+    A row for each two scorers. `turn_spearman` is the rank correlation of all turn rewards,
+    `same_best_turn` the share of rollouts in which both pay the same turn most, and `same_order` the share
+    of pairs of a task's rollouts that both put in the same order.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
+    >>> rl.agreement(scores, scores)["same_order"].tolist()
+    [1.0]
+    """
+    _require_several(others)
+    compared = judged([scores, *others], held_out)
+    rows = []
+    task = compared.first.corpus.task_numbers
+    for (first, a), (second, b) in combinations(compared.scorers.items(), 2):
+        x, y = (rankings.levels(task, scorer.rollouts["total_reward"].to_numpy()) for scorer in (a, b))
+        every_pair = rankings.pairs(task, np.arange(len(task), dtype=float))
+        same, paired = np.sum(
+            [((rankings.wins(x, i, j) == rankings.wins(y, i, j)).sum(), len(i)) for i, j in every_pair],
+            axis=0,
+        )
+        both = pd.DataFrame({"a": np.concatenate(a.rewards), "b": np.concatenate(b.rewards)})
+        rows.append(
+            {
+                "first": first,
+                "second": second,
+                "turn_spearman": both.corr(method="spearman").iloc[0, 1],
+                "same_best_turn": np.mean(
+                    [p.argmax() == q.argmax() for p, q in zip(a.rewards, b.rewards, strict=True)]
+                ),
+                "same_order": same / paired if paired else np.nan,
+            }
+        )
+    return compared.announced(pd.DataFrame(rows))
+
+
+def _require_several(others: tuple[Scores, ...]) -> None:
+    if not others:
+        raise InputError("This needs the scores of two or more models. Train again with another seed.")

@@ -1,0 +1,20 @@
+"""The one table through which the core reaches the part for agents' logs.
+
+Each entry is imported at first use.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+_PARTS = {
+    "readers": "rewardlab.agents.readers.producers:PRODUCERS",
+    "trace kind": "rewardlab.agents.trace.kind",
+    "trace settings": "rewardlab.agents.trace.settings",
+    "edits of calls": "rewardlab.agents.steps.probes",
+    "blame": "rewardlab.agents.diagnosis.blaming:Blame",
+    "summary of failures": "rewardlab.agents.diagnosis.page",
+}
+
+
+def part(name: str) -> Any:
+    return resolve_name(_PARTS[name])

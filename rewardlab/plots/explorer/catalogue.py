@@ -1,0 +1,129 @@
+"""The explorer's list of runs: what it says of each, its filters, and its orders."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rewardlab.data.labels import label_of
+from rewardlab.data.multiwoz.slots import flat_text, goal_domains
+from rewardlab.data.returns import Floats
+from rewardlab.data.tasks import first_request
+from rewardlab.evaluation import rankings
+from rewardlab.parts import part
+from rewardlab.plots.view import Viewer, title_of
+
+WIDEST_GAP = "widest gap in outcome"
+LIKELY_FAILED = "likeliest to have failed"
+DISAGREEMENT = "most disagreement"
+TO_LABEL = "most to learn from a label"
+_REQUEST = 140  # characters shown
+
+
+class Catalogue:
+    def __init__(self, viewer: Viewer) -> None:
+        self.viewer = viewer
+        self.scores = viewer.scores
+        self.rollouts = viewer.scores.corpus.rollouts
+        self.passed = viewer.passed
+        self.totals = np.array([rewards.sum() for rewards in self.scores.rewards])
+        self._task = self.scores.corpus.task_numbers
+
+    @cached_property
+    def orders(self) -> dict[str, list[int]]:
+        """Each order of the runs, by their indexes."""
+        labels = self._labels(self.scores.label)
+        by_task = pd.Series(labels).groupby(self._task)
+        shortfall = np.nan_to_num(by_task.transform("max").to_numpy() - labels)
+        has_failed = np.array([self.viewer.blame.has_failed(rollout) for rollout in self.rollouts])
+        keys: dict[str, Any] = {WIDEST_GAP: (-shortfall, ~has_failed)}
+        if self.viewer.has_rewards:
+            probabilities = [self.scores.pass_probability.get(rollout.key, 0) for rollout in self.rollouts]
+            keys[LIKELY_FAILED] = (self.totals, probabilities)
+            keys[DISAGREEMENT] = (labels, self._task, -self._disagreement(labels))
+            for name in self.scores.corpus.metrics:
+                values = self._labels({name: self.scores.label.get(name, 1)})
+                keys[f"disagreement with {name}"] = (values, self._task, -self._disagreement(values))
+            keys[TO_LABEL] = (-self._doubts(),)
+        keys["id"] = ([rollout.dialogue_id for rollout in self.rollouts],)
+        keys["as given"] = (self._task,)
+        return {name: np.lexsort(key).tolist() for name, key in keys.items()}
+
+    def entry(self, index: int) -> dict[str, Any]:
+        """A run's line in the list, and its values for each filter."""
+        rollout = self.rollouts[index]
+        request = " ".join(first_request(rollout))[: 4 * _REQUEST]
+        calls = rollout.calls
+        domains = goal_domains(rollout.goal) or [
+            name for turn in rollout.turns for name in turn.domains or ()
+        ]
+        facets = {
+            "outcome": [{True: "passed", False: "failed", None: "none"}[self.passed.get(rollout.key)]],
+            "task": [self._statuses.get(self.scores.corpus.tasks[rollout.dialogue_id], "")],
+            "source": [rollout.source],
+            "split": [self.scores.part_of(rollout.dialogue_id)],
+            "domain": sorted(set(domains)),
+            "tool": sorted({call.name for call in calls}),
+            "failed call": sorted({call.name for call in calls if call.failed}),
+        }
+        tags = {name if name not in facets else f"tag {name}": [tag] for name, tag in rollout.tags.items()}
+        return {
+            "task": rollout.dialogue_id,
+            "title": title_of(rollout),
+            "request": " ".join(request.split())[:_REQUEST],
+            "passed": self.passed.get(rollout.key),
+            "total": round(self.totals[index], 4) if self.viewer.has_rewards else None,
+            "probability": self.scores.pass_probability.get(rollout.key),
+            "facets": {name: values for name, values in (facets | tags).items() if any(values)},
+        }
+
+    def text(self, index: int) -> str:
+        """What a search looks in. It skips the lines of a prompt that most tasks share."""
+        rollout = self.rollouts[index]
+        goal = [line for line in flat_text(rollout.goal).splitlines() if line not in self._shared_lines]
+        turns = (text for turn in rollout.turns for text in (turn.user, turn.response, turn.reasoning))
+        return "\n".join(
+            [*rollout.key, rollout.source, *rollout.tags.values(), *goal, *turns, rollout.closing]
+        ).lower()
+
+    def _labels(self, weights: Any) -> Floats:
+        return np.array([np.nan if r.is_reference else label_of(r, weights) for r in self.rollouts])
+
+    def _disagreement(self, values: Floats) -> Floats:
+        """For each run, the gap-weighted share of its task's pairs that the totals rank wrongly."""
+        if not self.scores.corpus.has_repeats:
+            # Without pairs, how far its rank by reward lies from its rank by outcome.
+            ranks = pd.DataFrame({"outcome": values, "total": self.totals}).rank(pct=True)
+            return np.asarray((ranks["outcome"] - ranks["total"]).abs().fillna(0))
+        level = rankings.levels(self._task, self.totals)
+        missed, gaps = np.zeros((2, len(self.scores.corpus)))
+        for better, worse in rankings.pairs(self._task, values):
+            gap = values[better] - values[worse]
+            missed += np.bincount(
+                self._task[better], gap * (1 - rankings.wins(level, better, worse)), len(gaps)
+            )
+            gaps += np.bincount(self._task[better], gap, len(gaps))
+        return np.asarray(missed / np.maximum(gaps, 1e-12))[self._task]
+
+    def _doubts(self) -> Floats:
+        """A label teaches most in a failure that ranks high, or whose two worst turns earn the same."""
+        ranks = pd.Series(self.totals).rank(pct=True).to_numpy()
+        spread = np.concatenate([[0], *self.scores.rewards]).std() or 1
+        doubts = np.zeros(len(ranks))
+        for index, (rollout, rewards) in enumerate(self.scores.items()):
+            if len(rewards) > 1 and not self.passed.get(rollout.key):
+                worst, second = sorted(rewards.tolist())[:2]
+                doubts[index] = ranks[index] + np.exp((worst - second) / spread)
+        return doubts
+
+    @cached_property
+    def _statuses(self) -> dict[str, str]:
+        return dict(part("summary of failures").statuses(self.viewer.blame))
+
+    @cached_property
+    def _shared_lines(self) -> set[str]:
+        corpus = self.scores.corpus
+        counts = Counter(line for dialogue in corpus for line in set(flat_text(dialogue.goal).splitlines()))
+        return {line for line, count in counts.items() if count > max(len(corpus) / 2, 1)}

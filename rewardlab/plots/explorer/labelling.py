@@ -1,0 +1,54 @@
+"""The file that a click on "good" or "bad" writes to. A later line overrides an earlier one."""
+
+import csv
+import json
+import os
+import warnings
+from pathlib import Path
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike, read_text
+from rewardlab.data.formats.joins import TRANSCRIPT, read_labels, transcript_hash
+from rewardlab.data.notes import Notes
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import InputError, listing
+
+_COLUMNS = ("dialogue_id", "rollout_id", "turn", "label")
+
+
+class LabelFile:
+    """Each line holds a hash of its transcript, so the labels of other logs in the same file do not apply."""
+
+    def __init__(self, path: PathLike, corpus: Corpus) -> None:
+        self.path = Path(path)
+        if self.path.suffix not in (".jsonl", ".csv"):
+            raise InputError(f"{path}: labels are kept in a file that ends in .jsonl or .csv.")
+        with warnings.catch_warnings(action="ignore"):
+            self.labels = read_labels(corpus, self.path, Notes()) if self.path.exists() else {}
+
+    def toggle(self, rollout: Rollout, index: int, label: float) -> None:
+        """A second click takes a label back, and the log's own then stands. It is on the disk on return."""
+        logged = rollout.turns[index].label
+        given = self.labels.setdefault(rollout.key, {})
+        new = logged if given.get(index) == label else label
+        row = dict(zip(_COLUMNS, (*rollout.key, rollout.turn_numbers[index], new), strict=True))
+        self._append(row | {TRANSCRIPT: transcript_hash(rollout)})
+        given[index] = new
+
+    def _append(self, row: dict[str, object]) -> None:
+        old = read_text(self.path) if self.path.exists() else ""
+        header = next(csv.reader(old.splitlines()), list(row))
+        if self.path.suffix == ".csv" and not set(_COLUMNS) <= set(header):
+            raise InputError(
+                f"{self.path} lacks one of the columns {listing(_COLUMNS)}. Choose another file for labels."
+            )
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a", encoding="utf-8", newline="") as file:
+            if old and not old.endswith("\n"):
+                file.write("\n")
+            if self.path.suffix == ".jsonl":
+                file.write(json.dumps(row) + "\n")
+            else:
+                csv.writer(file).writerows([*([] if old else [header]), [row.get(name) for name in header]])
+            file.flush()
+            os.fsync(file)

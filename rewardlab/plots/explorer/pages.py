@@ -1,0 +1,266 @@
+"""The explorer's page as data, which one script draws in a notebook and in a saved report."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup, escape
+from tqdm import tqdm
+
+from rewardlab.data.alignment import action_of
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write_text
+from rewardlab.data.multiwoz.slots import describe_goal
+from rewardlab.data.scores import Scores
+from rewardlab.data.turns import Call
+from rewardlab.display import macros, number, render
+from rewardlab.evaluation.verdicts import DISTRUST, Verdict, can_be_judged, verdict
+from rewardlab.parts import part
+from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Catalogue
+from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.plots.view import PREVIEW, Column, View, Viewer
+
+Json = dict[str, Any]
+
+MAX_SAVED_TURNS = 50_000
+# Blame reads every step of a corpus. A page of more turns than this opens first, and is diagnosed then.
+MAX_TURNS_AT_ONCE = 10_000
+_FIRST_RUNS = 200
+
+
+class Page:
+    """Runs are named by their index in the corpus, so a message means the same whenever it arrives."""
+
+    def __init__(
+        self,
+        scorers: Sequence[Scores],
+        *,
+        order: str = WIDEST_GAP,
+        labels: LabelFile | None = None,
+        judged: Verdict | None = None,
+        notes: Sequence[str] = (),
+        behaviours: Any = None,
+    ) -> None:
+        self.viewer = Viewer(scorers, behaviours)
+        self.catalogue = Catalogue(self.viewer)
+        self.scores = scorers[0]
+        self.rollouts = self.viewer.scores.corpus.rollouts  # masked
+        self.index_of = {rollout.key: index for index, rollout in enumerate(self.rollouts)}
+        self.order = order
+        self.labels = labels
+        self.judged = judged
+        self.notes = notes
+
+    def overview(self, runs: Iterable[int] | None = None) -> Json:
+        """The list, and the line on top. It needs no diagnosis, so it is quick."""
+        listed = range(len(self.rollouts)) if runs is None else list(runs)
+        entries = {
+            index: self.catalogue.entry(index) | {"labelled": self._is_labelled(index)} for index in listed
+        }
+        return {
+            "headline": self.headline,
+            "notes": [*self.notes, *self.viewer.scores.corpus.notes],
+            "runs": entries,
+            "orders": {
+                name: [i for i in order if i in entries] for name, order in self.catalogue.orders.items()
+            },
+            "order": self.order,
+        }
+
+    @cached_property
+    def headline(self) -> str:
+        return str(part("summary of failures").pass_rate_sentence(self.scores))
+
+    def diagnosis(self) -> Json:
+        """The verdict, and the causes and findings, each with its runs and the turn to open each at."""
+        blame = self.viewer.blame
+        blamed = {index: why for index, rollout in enumerate(self.rollouts) if (why := blame.of(rollout))}
+        summary = part("summary of failures")
+        causes, findings = (
+            [row | {"name": with_code(row["name"])} for row in rows]
+            for rows in (summary.cause_rows(blame, self.rollouts), summary.finding_rows(blame, self.index_of))
+        )
+        return {
+            "verdict": self._verdict(),
+            "causes": causes,
+            "findings": findings,
+            "caution": summary.CAUTION,
+            "blamed": {index: [with_code(why.cause), why.reason.lower()] for index, why in blamed.items()},
+        }
+
+    def _verdict(self) -> Json | None:
+        if self.judged is None and self.viewer.has_rewards and can_be_judged(self.scores):
+            self.judged = verdict(self.scores)
+        if self.judged is None:
+            return None
+        heading, text = self.judged.findings[0]
+        doubts = len(self.judged.under(DISTRUST)) if heading != DISTRUST else 0
+        line = f"{heading}: {text}" + (
+            f" {DISTRUST} {doubts} other use{'s' if doubts > 1 else ''}." if doubts else ""
+        )
+        return {"line": line, "html": render("verdict", verdict=self.judged)}
+
+    def text(self, index: int) -> str:
+        return self.catalogue.text(index)
+
+    def run(self, index: int, column: Column | None = None) -> Json:
+        """One run's column, with markup for each of its turns. `column` is a changed copy of it."""
+        column = column or self.viewer.column(self.rollouts[index])
+        rollout = column.rollout
+        parts = self._macros
+        scales = self.viewer.scales if self.viewer.has_rewards else {}
+        rewards = {name: values.tolist() for name, values in column.rewards.items() if name in scales}
+        cells = [
+            parts.turn(turn, turn_number, {name: values[i] for name, values in rewards.items()}, scales)
+            for i, (turn_number, turn) in enumerate(zip(rollout.turn_numbers, rollout.turns, strict=True))
+        ]
+        return {
+            "head": parts.head(column, self.viewer.total(column)),
+            "goal": parts.goal(describe_goal(rollout.goal)),
+            "cells": cells,
+            "closing": parts.heard(rollout.closing_text),
+            "rewards": list(rewards.values()),
+            "failed": [any(call.failed for call in turn.calls) for turn in rollout.turns],
+            "blamed": column.blamed.index if column.blamed else None,
+            "labels": None if column.change else self.turn_labels(index),
+        }
+
+    def turn_labels(self, index: int) -> list[float | None]:
+        rollout = self.rollouts[index]
+        given = self.labels.labels.get(rollout.key, {}) if self.labels else {}
+        return [given.get(place, turn.label) for place, turn in enumerate(rollout.turns)]
+
+    def _is_labelled(self, index: int) -> bool:
+        given = self.labels.labels.get(self.rollouts[index].key, {}) if self.labels else {}
+        return any(label is not None for label in given.values())
+
+    def view(self, index: int, other: int | None = None, changed: Column | None = None) -> View:
+        """A run beside its changed copy, or beside `other`: by default, what it was compared with."""
+        rollout = self.rollouts[index]
+        chosen = self.viewer.column(rollout)
+        if changed:
+            return self.viewer.view([chosen, changed])
+        beside = self.viewer.partner(rollout) if other is None else self.rollouts[other]
+        return self.viewer.view(
+            [chosen] if beside in (None, rollout) else [self.viewer.column(beside), chosen]
+        )
+
+    def layout(self, view: View) -> Json:
+        """Which turns stand side by side, and what is marked in them."""
+        rows = [[cell and cell.index for cell in row] for row in view.rows]
+        is_same = [
+            len(row) > 1 and all(row) and len({action_of(c.turn) for c in row if c}) == 1 for row in view.rows
+        ]
+        layout: Json = {
+            "runs": [self.index_of[c.rollout.key] for c in view.columns],
+            "rows": rows,
+            "same": is_same,
+        }
+        blamed = view.columns[-1].blamed
+        if blamed and (difference := blamed.difference):
+            layout["differing"] = [str(leaf.path[0]) for leaf in difference.leaves]
+            if difference.reference and (difference.step is None or blamed.basis == "expected actions"):
+                title = "Missing write" if difference.step is None else "Expected"
+                outline = self._macros.outline(title, difference.reference.call)
+                layout["outline"] = {"row": view.row_of_difference(), "html": outline}
+        return layout
+
+    def shown(self, view: View) -> Json:
+        """A view's layout, with the columns that it names."""
+        layout = self.layout(view)
+        pairs = list(zip(layout["runs"], view.columns, strict=True))
+        for index, column in pairs:
+            if column.change:
+                layout["changed"] = self.run(index, column)
+        columns = {index: self.run(index, column) for index, column in pairs if not column.change}
+        return {"layout": layout, "columns": columns}
+
+    def opening(self, index: int | None) -> Json:
+        """What the page can draw without waiting for the kernel."""
+        is_partial = sum(map(len, self.scores.rewards)) > MAX_TURNS_AT_ONCE
+        if index is None or not is_partial:
+            return {
+                "overview": self.overview(),
+                "first": None if index is None else self.shown(self.view(index)),
+            }
+        rollout = self.rollouts[index]
+        if part("summary of failures").is_diagnosed(self.viewer.blame):
+            view = self.view(index)
+        else:
+            beside = [
+                other for other in self.viewer.pair(rollout.dialogue_id, rollout) if other is not rollout
+            ]
+            view = self.viewer.view([self.viewer.column(run, with_blame=False) for run in (*beside, rollout)])
+        first = self.shown(view)
+        listed = [*self.catalogue.orders[self.order][:_FIRST_RUNS], *first["columns"]]
+        return {"overview": self.overview(listed), "first": first, "is_partial": True}
+
+    def static_html(self, shown: Json) -> str:
+        """For a notebook that has no kernel, or is not trusted."""
+        layout = shown["layout"]
+        columns = [shown["columns"][run] for run in layout["runs"]]
+        task = self.rollouts[layout["runs"][-1]].dialogue_id
+        return render("static", headline=self.headline, task=task, columns=columns, rows=layout["rows"])
+
+    def save(
+        self,
+        path: PathLike,
+        runs: Sequence[int],
+        state: Json | None = None,
+        changed: Mapping[int, Column] | None = None,
+    ) -> Path:
+        """One file that opens offline, with as many of these runs' tasks as fit."""
+        tasks = []
+        turns = 0
+        for name in dict.fromkeys(self.rollouts[index].dialogue_id for index in runs):
+            if turns < MAX_SAVED_TURNS:
+                tasks.append(name)
+                turns += sum(len(rollout.turns) for rollout in self.scores.corpus[name].rollouts)
+        kept = [self.index_of[rollout.key] for name in tasks for rollout in self.scores.corpus[name].rollouts]
+        data: Json = {"overview": self.overview(kept), "diagnosis": self.diagnosis(), "state": state or {}}
+        if len(kept) < len(self.rollouts):
+            data["overview"]["headline"] += (
+                f" This page lists {len(kept):,} of the {len(self.rollouts):,} runs."
+            )
+        layouts: dict[int, Json] = {}
+        columns: dict[int, Json] = {}
+        for index in tqdm(kept, desc="Writing the report", unit="run", delay=2):
+            layouts[index] = self.layout(self.view(index))
+            for run in layouts[index]["runs"]:
+                columns[run] = columns.get(run) or self.run(run)
+        for index, column in (changed or {}).items():
+            layouts[index] = self.layout(self.view(index, changed=column)) | {
+                "changed": self.run(index, column)
+            }
+        current = data["state"].get("run", -1)
+        if current in layouts and current not in (changed or {}) and data["state"].get("other") is not None:
+            layouts[current] = self.layout(self.view(current, data["state"]["other"]))
+        data |= {"layouts": layouts, "columns": columns, "texts": {index: self.text(index) for index in kept}}
+        return write_text(path, render("report", data=data))
+
+    @cached_property
+    def _macros(self) -> Any:
+        return macros("run", number=number, with_code=with_code, arguments=_arguments, preview=PREVIEW)
+
+
+def _arguments(call: Call) -> list[tuple[str, str]]:
+    if isinstance(call.arguments, str):
+        return [("", call.arguments)]
+    return [
+        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+        for name, value in call.arguments.items()
+    ]
+
+
+def findings_html(table: pd.DataFrame) -> Markup:
+    rows = table.to_dict("records") or table.attrs.get("nearest", [])
+    note = table.attrs.get("note", "")
+    return Markup(render("findings", rows=rows, note=note, number=number, with_code=with_code))
+
+
+def with_code(text: str) -> Markup:
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))

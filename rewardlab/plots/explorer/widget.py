@@ -1,0 +1,251 @@
+"""The explorer in a notebook: the page, with a kernel behind it to label, edit and probe."""
+
+import json
+import warnings
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Any, cast
+
+import anywidget
+import traitlets
+
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import is_protected
+from rewardlab.data.privacy.masking import mask_of
+from rewardlab.data.scorers import ScorerLike, as_scorer, score
+from rewardlab.data.scores import Scores
+from rewardlab.errors import InputError, unknown
+from rewardlab.evaluation import verdicts
+from rewardlab.evaluation.edits import Probe, standard_probes
+from rewardlab.evaluation.probes import probe
+from rewardlab.plots.explorer.catalogue import WIDEST_GAP
+from rewardlab.plots.explorer.editing import Editor
+from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.plots.explorer.pages import Json, Page, with_code
+from rewardlab.plots.view import Column
+
+_TEMPLATES = files("rewardlab") / "plots" / "templates"
+
+
+def explore(
+    scores: Scores | Corpus,
+    *others: Scores,
+    model: ScorerLike | None = None,
+    dialogue_id: str | tuple[str, str] | None = None,
+    order: str = WIDEST_GAP,
+    probes: Iterable[Probe] = (),
+    labels: PathLike = "labels.jsonl",
+    behaviours: Any = None,
+    verdict: verdicts.Verdict | None = None,
+) -> "Explorer":
+    """Browse the causes and findings, and each failure beside the attempt that it was compared with.
+
+    Parameters
+    ----------
+    scores : Scores, whose rewards colour the turns; or a corpus.
+    *others : More scorers on the same rollouts.
+    model : The scorer that made `scores`. With it, you can edit a turn, apply a probe, and ask for reasons.
+    dialogue_id : A task to open, or a rollout's key.
+    order : How the list is first sorted, such as "most disagreement" or "as given".
+    probes : Your own, to offer beside the standard ones.
+    labels : The file that turns marked good or bad go to.
+    behaviours : Your own, as for `findings`.
+    verdict : The verdict to show, if you have one.
+
+    Returns
+    -------
+    An explorer, which shows itself in a notebook. It has `selection`, `show`, `save_html` and `save_figure`.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> explorer = rl.explore(rl.demo_corpus(dialogues=3))
+    >>> explorer.save_html(getfixture("tmp_path") / "report").name, len(explorer.selection)
+    ('report.html', 3)
+    """
+    if isinstance(scores, Corpus):
+        scores = score(lambda rollout: 0, scores)
+    if model is not None and getattr(model, "id", "") != scores.training.model_id:
+        raise InputError(
+            "These scores come from another model. Use explore(model.score(corpus), model=model)."
+        )
+    label_file = LabelFile(labels, scores.corpus)
+    page = Page([scores, *others], order=order, labels=label_file, judged=verdict, behaviours=behaviours)
+    if order not in page.catalogue.orders:
+        raise unknown("order", order, page.catalogue.orders)
+    explorer = Explorer(page, model, {function.__name__: function for function in probes})
+    if dialogue_id:
+        explorer.show(dialogue_id)
+    return explorer
+
+
+class _Widget(anywidget.AnyWidget):
+    _esm = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("explorer.js", "widget.js"))
+    _css = (_TEMPLATES / "explorer.css").read_text(encoding="utf-8")
+    start = traitlets.Unicode().tag(sync=True)  # what the page opens with
+    state = traitlets.Dict().tag(sync=True)  # the search, filters and run on the screen
+
+
+class Explorer:
+    """Shows as a widget where a kernel runs, and as a static page where none does."""
+
+    def __init__(self, page: Page, model: ScorerLike | None, probes: Mapping[str, Probe]) -> None:
+        self.page = page
+        self._model = model
+        self._logged = page.scores.corpus.rollouts  # unmasked, for the model and for the hashes of labels
+        self._has_probed = page.judged is not None
+        self.editor = None
+        if model is not None:
+            name = next(iter(page.viewer.scorers))
+            corpus = page.scores.corpus
+            self.editor = Editor(
+                as_scorer(model),
+                name,
+                lambda: {**standard_probes(corpus), **probes},
+                mask_of(page.scores.whole.corpus),
+            )
+        self.widget = _Widget(state={"run": next(iter(page.catalogue.orders[page.order]), None)})
+        self.widget.on_msg(lambda _, message, __: self.widget.send(self.answer(message)))
+
+    @property
+    def selection(self) -> list[str]:
+        """The ids of the tasks that meet the search and filters, in the list's order."""
+        return list(dict.fromkeys(self.page.rollouts[index].dialogue_id for index in self._listed))
+
+    @property
+    def _listed(self) -> list[int]:
+        return cast(list[int], self.widget.state.get("listed", self.page.catalogue.orders[self.page.order]))
+
+    def show(self, dialogue_id: str | tuple[str, str]) -> None:
+        """Open a task, or the rollout with this key. The search and filters are cleared."""
+        name, rollout_id = (dialogue_id, None) if isinstance(dialogue_id, str) else dialogue_id
+        rollouts = self.page.scores.corpus[name].rollouts
+        runs = {
+            self.page.index_of[rollout.key]
+            for rollout in rollouts
+            if rollout_id in (None, rollout.rollout_id)
+        }
+        if not runs:
+            raise unknown("rollout", rollout_id, (rollout.rollout_id for rollout in rollouts))
+        self.widget.state = {
+            "run": next(index for index in self.page.catalogue.orders[WIDEST_GAP] if index in runs)
+        }
+
+    def save_figure(self, path: PathLike) -> Path:
+        """The current view as a PDF, or the page of it that has the marked turn as a PNG."""
+        from rewardlab.plots.style import save
+        from rewardlab.plots.transcripts import transcript, transcript_pages
+
+        state = self.widget.state
+        if state.get("run") is None:
+            raise InputError("Nothing is shown, so there is no figure to save.")
+        view = self.page.view(state["run"], state.get("other"), self._changed(state["run"]))
+        view = self.page.viewer.view(view.columns, state.get("gamma", 0.0))
+        target = _announced(path, ".pdf")
+        table = view.table()
+        pages = (
+            transcript_pages(table, next(iter(view.scales.values())))
+            if target.suffix == ".pdf"
+            else transcript(table)
+        )
+        return cast(Path, save(pages, target))
+
+    def save_html(self, path: PathLike, *, ids: Iterable[str] | None = None) -> Path:
+        """The page as it stands, with the listed tasks or else `ids`, as one file that opens offline."""
+        page = self.page
+        scores = self.page.scores
+        if self._model is not None and not self._has_probed and verdicts.can_be_judged(scores):
+            held = scores.held_out()
+            page.judged = verdicts.verdict(scores, probes=probe(self._model, held.corpus))
+            self._has_probed = True
+        state = {name: value for name, value in self.widget.state.items() if name != "listed"}
+        runs = self._listed
+        if ids is not None:
+            runs = [page.index_of[rollout.key] for name in ids for rollout in scores.corpus[name].rollouts]
+        runs = sorted(runs, key=lambda index: index != state.get("run"))
+        changed = {index: column for index in runs if (column := self._changed(index))}
+        return page.save(_announced(path, ".html"), runs, state, changed)
+
+    def answer(self, message: Json) -> Json:
+        """Of the page's script. Jupyter would hide an error, so it goes back as text."""
+        try:
+            result = getattr(self, f"_on_{message['ask']}")(**message.get("with", {}))
+        except InputError as error:
+            return {"id": message.get("id"), "error": str(error)}
+        except Exception as error:
+            return {"id": message.get("id"), "error": f"That did not work. {type(error).__name__}: {error}"}
+        return {"id": message.get("id"), "result": json.dumps(result)}
+
+    def _changed(self, run: int) -> Column | None:
+        return self.editor.shown(self._logged[run]) if self.editor else None
+
+    def _on_overview(self) -> Json:
+        return self.page.overview()
+
+    def _on_diagnosis(self) -> Json:
+        return self.page.diagnosis()
+
+    def _on_texts(self) -> list[str]:
+        return [self.page.text(index) for index in range(len(self.page.rollouts))]
+
+    def _on_view(self, run: int, other: int | None = None) -> Json:
+        return self.page.shown(self.page.view(run, other, self._changed(run)))
+
+    def _on_label(self, run: int, turn: int, label: float) -> Json:
+        assert self.page.labels
+        self.page.labels.toggle(self._logged[run], turn, label)
+        total = sum(
+            label is not None for given in self.page.labels.labels.values() for label in given.values()
+        )
+        return {
+            "labels": self.page.turn_labels(run),
+            "said": f"{self.page.labels.path} holds {total:,} labels.",
+        }
+
+    def _on_form(self, run: int, turn: int) -> Json:
+        return cast(Editor, self.editor).form(self._logged[run], turn)
+
+    def _on_edit(self, run: int, turn: int, text: str, calls: list[Json]) -> None:
+        cast(Editor, self.editor).edit(self._logged[run], turn, text, calls)
+
+    def _on_probe(self, run: int, name: str) -> None:
+        cast(Editor, self.editor).probe(self._logged[run], name)
+
+    def _on_undo(self, run: int) -> None:
+        cast(Editor, self.editor).undo(self._logged[run])
+
+    def _on_why(self, run: int, turn: int) -> list[tuple[str, float]]:
+        parts = cast(Editor, self.editor).why(self._logged[run], turn)
+        return [(with_code(reason), amount) for reason, amount in parts]
+
+    def _on_save(self, suffix: str) -> str:
+        names = (Path(f"rewards{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
+        path = next(name for name in names if not name.exists())
+        return f"Saved {(self.save_figure(path) if suffix == '.pdf' else self.save_html(path)).absolute()}"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """The static view."""
+        return self._static(self.page.opening(self.widget.state.get("run")))
+
+    def _static(self, opening: Json) -> dict[str, Any]:
+        text = {"text/plain": f"Explorer of {len(self.page.scores.corpus):,} tasks"}
+        return text | ({"text/html": self.page.static_html(opening["first"])} if opening["first"] else {})
+
+    def _ipython_display_(self) -> None:
+        """Two outputs, since a notebook that was saved without its widgets cannot show the second."""
+        from IPython.display import display
+
+        opening = self.page.opening(self.widget.state.get("run"))
+        self.widget.start = json.dumps(opening | {"can_edit": self.editor is not None})
+        display(self._static(opening), raw=True)
+        display({**self.widget._repr_mimebundle_()[0], "text/plain": ""}, raw=True)
+
+
+def _announced(path: PathLike, suffix: str) -> Path:
+    target = Path(path) if Path(path).suffix else Path(f"{path}{suffix}")
+    if target.exists() and not is_protected(target):
+        warnings.warn(f"Replacing {target}.", stacklevel=3)
+    return target

@@ -1,0 +1,1 @@
+"""What all training shares: its settings, a run's folder, the loop, devices and processes."""

@@ -1,1 +1,0 @@
-"""Reading within limits, writing by rename, manifests, and which process writes."""
