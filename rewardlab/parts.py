@@ -1,13 +1,15 @@
 """The one table through which the core reaches the part for agents' logs.
 
 Each entry is imported at first use.
+
+Its readers stand with all others in `data/formats/readers.py`.
+
 """
 
 from pkgutil import resolve_name
 from typing import Any
 
 _PARTS = {
-    "readers": "rewardlab.agents.readers.producers:PRODUCERS",
     "trace kind": "rewardlab.agents.trace.kind",
     "trace settings": "rewardlab.agents.trace.settings",
     "edits of calls": "rewardlab.agents.steps.probes",

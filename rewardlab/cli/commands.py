@@ -98,6 +98,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fields", default="{}", help='your names for the fields: \'{"dialogue_id": "task.id"}\''
     )
+    parser.add_argument("--format", help="the reader, such as inspect or chat, where the guess is wrong")
     parser.add_argument("--outcomes", metavar="FILE", help="a table of outcomes, joined by id")
     parser.add_argument("--speakers", default="[]", help="the agents whose turns earn rewards")
     parser.add_argument("--label", help="a metric, or weights such as '{\"cost\": -1}'")

@@ -27,7 +27,7 @@ def _load(options: argparse.Namespace) -> "Corpus":
 
     defaults: dict[str, Any] = {"fields": {}, "speakers": [], "writes": [], "label": None}
     given = typed({name: text for name in defaults if (text := getattr(options, name))}, defaults)
-    plain = ("outcomes", "pass_at", "failed", "group_by", "expected", "keep_grades")
+    plain = ("format", "outcomes", "pass_at", "failed", "group_by", "expected", "keep_grades")
     if options.no_join_tasks:
         given["join_tasks"] = False
     return job.load(options.data, **given, **{name: getattr(options, name) for name in plain})

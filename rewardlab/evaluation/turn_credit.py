@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.formats.joins import with_labels
 from rewardlab.data.labels import turn_labels
 from rewardlab.data.pivotal import Outcome, mark_pivotal
 from rewardlab.data.rollouts import Rollout
@@ -59,6 +58,8 @@ def credit(
     [1.0]
     """
     if labels is not None:
+        from rewardlab.data.formats.joins import with_labels
+
         scores = scores.on(with_labels(scores.corpus, labels))
     compared = judged([scores, *others], held_out)
     if outcome is not None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from rewardlab.data.formats.chat import UNKNOWN_ROLE
 from rewardlab.data.formats.fields import EACH_FILE, EACH_ROW
-from rewardlab.data.formats.joins import with_outcomes
 from rewardlab.data.formats.logs import NO_TASK_ID
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.notes import Notes
@@ -23,12 +22,41 @@ from rewardlab.errors import InputError, listing
 _MANY = 20  # conversations
 
 
+BENCHMARK = "job"  # the scope of task ids that are a benchmark's own, and so hold across files
+
+
 class Found(NamedTuple):
     rollout: Rollout
     place: str
     file: Path | None
-    scope: str  # the evaluation in which its task id is unique, if the format says
-    is_native: bool
+    scope: str = ""  # the evaluation in which its task id is unique, if the format says
+    is_native: bool = False
+    job: Path | None = None  # the folder of the job that made it
+
+
+class Layout(NamedTuple):
+    """What a job's folder says: which files hold the runs, and then each run's task and outcome."""
+
+    transcripts: list[Path]
+    placed: Callable[[Sequence[Found], Notes], list[Found]]
+    trials: Mapping[Path, Path] = {}  # each file's trial. Only the files of one trial are read together.
+
+
+def by_job(entries: Sequence[Found]) -> list[Found]:
+    """Each of several jobs is a source, named after its folder."""
+    jobs = {entry.job.absolute() for entry in entries if entry.job}
+    if len(jobs) < 2:
+        return list(entries)
+    top = os.path.commonpath(list(jobs))
+
+    def named(entry: Found) -> Rollout:
+        rollout = entry.rollout
+        if not entry.job:
+            return rollout
+        tags = {**rollout.tags, "model_name": rollout.source} if rollout.source else rollout.tags
+        return replace(rollout, source=entry.job.absolute().relative_to(top).as_posix(), tags=tags)
+
+    return [entry._replace(rollout=named(entry)) for entry in entries]
 
 
 def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: Any) -> list[Rollout]:
@@ -53,6 +81,8 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
         for entry in entries
     ]
     if outcomes is not None:
+        from rewardlab.data.formats.joins import with_outcomes
+
         rollouts = with_outcomes(
             rollouts, [entry.file for entry in entries], outcomes, reading, NO_TASK_ID not in notes
         )

@@ -27,10 +27,9 @@ _STATE_SLOTS = frozenset(
 )
 
 
-def is_caspi(path: Path) -> bool:
-    if path.is_dir():
-        return any(path.glob("data_for_damd*.json")) or any(path.glob("reward_report_*_dp.csv"))
-    return path.match("data_for_damd*.json") or bool(_REPORT.fullmatch(path.name))
+def load(path: Path, options: Mapping[str, Any]) -> Corpus | None:
+    is_caspi = path.is_dir() or path.match("data_for_damd*.json") or _REPORT.fullmatch(path.name)
+    return load_caspi(path, options["k"], options["metric"]) if is_caspi else None
 
 
 def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:

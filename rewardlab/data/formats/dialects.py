@@ -9,8 +9,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
+from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
@@ -105,7 +106,7 @@ def is_message(entry: Any) -> bool:
     return isinstance(entry, Message) or read_entry(entry, Notes()) is not None
 
 
-def _chat(entry: Entry, notes: Notes) -> list[Message] | None:
+def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
     """A role and content, as OpenAI, Anthropic, Gemini, Vercel, Inspect and ShareGPT write them."""
     stated = first_of(entry, "role", "from", "speaker", "sender")
     if not isinstance(stated, str) or not (stated := stated.strip()):
@@ -121,7 +122,7 @@ def _chat(entry: Entry, notes: Notes) -> list[Message] | None:
     if role == "tool" and not any(part.role == "tool" for part in parts):
         call_id = at(entry, "tool_call_ids.0") or first_of(entry, *_CALL_ID)
         text = _joined(parts) or as_text(at(entry, "error.message"))
-        return [Message(role, text, name=name, call_id=as_text(call_id), failed=_failed(entry))]
+        return [Message(role, text, name=name, call_id=as_text(call_id), failed=states_failure(entry))]
     calls = first_of(entry, "tool_calls", "function_call", "toolCalls") or at(
         entry, "additional_kwargs.tool_calls"
     )
@@ -221,7 +222,7 @@ def _part(kind: str, part: Entry, notes: Notes) -> list[Message]:
 
 def _result_part(part: Entry) -> Message:
     output = first_of(part, "content", "output", "response", "result", "value", "server_tool_call_response")
-    failed = _failed(part)
+    failed = states_failure(part)
     if isinstance(output, dict) and output.keys() <= {"type", "value"} and "value" in output:  # Vercel
         failed = str(output.get("type")).startswith("error") or failed
         output = output["value"]
@@ -238,7 +239,9 @@ def _call_with_result(part: Entry, notes: Notes) -> list[Message]:
     call_id, call = read_call(part)
     messages = [Message("", calls=[(call_id, call)])]
     if (output := first_of(part, "errorText", "error", "output", "result", "results", "outputs")) is not None:
-        messages.append(Message("tool", content_text(output, None), call_id=call_id, failed=_failed(part)))
+        messages.append(
+            Message("tool", content_text(output, None), call_id=call_id, failed=states_failure(part))
+        )
     return messages
 
 
@@ -267,7 +270,7 @@ def read_call(given: Any) -> tuple[str, Call]:
     return as_text(first_of(entry, *_CALL_ID)), call
 
 
-def _failed(entry: Entry) -> bool | None:
+def states_failure(entry: Entry) -> bool | None:
     code = first_of(entry, "returncode", "exit_code") or at(entry, "extra.returncode")
     state = as_text(first_of(entry, "status", "state", "outcome")).lower()
     flag = first_of(entry, "is_error", "isError", "error")
@@ -313,107 +316,28 @@ def _langchain(entry: Entry, notes: Notes) -> list[Message] | None:
     if not isinstance(inner, dict) or "content" not in inner or role not in (*ROLES, "chat"):
         return None
     extra = inner["additional_kwargs"] if isinstance(inner.get("additional_kwargs"), dict) else {}
-    return _chat({"role": role} | extra | {key: value for key, value in inner.items() if value != []}, notes)
+    return chat_message(
+        {"role": role} | extra | {key: value for key, value in inner.items() if value != []}, notes
+    )
 
 
-def _atif_step(entry: Entry, notes: Notes) -> list[Message] | None:
-    if "step_id" not in entry or "source" not in entry:
-        return None
-    metrics = entry["metrics"] if isinstance(entry.get("metrics"), dict) else {}
-    results = [result for result in as_list(at(entry, "observation.results")) if isinstance(result, dict)]
-    # The spec says not to train on a step that no model made.
-    weight = {"weight": 0} if entry.get("llm_call_count") == 0 else {}
-    is_only_results = results and not (entry.get("message") or entry.get("tool_calls"))
-    said = [] if is_only_results else _chat(metrics | entry | weight | {"role": entry["source"]}, notes) or []
-    return said + [
-        Message(
-            "tool",
-            content_text(result.get("content"), None),
-            call_id=as_text(result.get("source_call_id")),
-            failed=_failed(result) or _failed(result.get("extra") or {}),
-        )
-        for result in results
-    ]
-
-
-def _openhands_event(entry: Entry, notes: Notes) -> list[Message] | None:
-    """The event stream of OpenHands before its SDK."""
-    if entry.get("source") not in ("agent", "user", "environment") or not entry.keys() & {
-        "action",
-        "observation",
-    }:
-        return None
-    kind = entry.get("action") or entry.get("observation")
-    call = entry.get("tool_call_metadata")
-    arguments = entry["args"] if isinstance(entry.get("args"), dict) else {}
-    call_id = as_text(at(call, "tool_call_id") or first_of(entry, "cause", "id"))
-    if kind in ("null", "agent_state_changed", "change_agent_state", "recall", "condensation", "initialize"):
-        notes.add("Events left out, which are no message", kind)
-        return []
-    if "observation" in entry:
-        code = first_of(at(entry, "extras.metadata") or entry.get("extras") or {}, "exit_code")
-        failed = kind == "error" or (code > 0 if isinstance(code, int) else None)
-        return [Message("tool", content_text(entry.get("content"), None), call_id=call_id, failed=failed)]
-    if kind in ("system", "message") or entry["source"] != "agent":
-        role = "system" if kind == "system" else "assistant" if entry["source"] == "agent" else "user"
-        images = ["<image>"] * len(as_list(arguments.get("image_urls")))
-        return [
-            Message(role, "\n".join([as_text(arguments.get("content") or entry.get("message")), *images]))
-        ]
-    made = list(map(read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
-    matching = [pair for pair in made if pair[0] == call_id]
-    rest = {key: value for key, value in arguments.items() if key != "thought" and value not in (None, "")}
-    calls = matching[:1] or [(call_id, Call(as_text(at(call, "function_name") or kind), rest))]
-    is_later = bool(matching) and made[0][0] != call_id  # one reply's calls are separate events
-    return [
-        Message(
-            "assistant", "" if is_later else as_text(arguments.get("thought")), calls, is_fragment=is_later
-        )
-    ]
-
-
-def _openhands_sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
-    kind = entry.get("kind")
-    if (
-        not isinstance(kind, str)
-        or not kind.endswith(("Event", "Observation", "Condensation"))
-        or "source" not in entry
-    ):
-        return None
-    if kind == "MessageEvent":
-        return read_entry(entry.get("llm_message"), notes) or []
-    if kind == "SystemPromptEvent":
-        return [Message("system", content_text(entry.get("system_prompt"), notes))]
-    if kind == "ActionEvent":
-        text, reasoning = (content_text(entry.get(key), notes) for key in ("thought", "reasoning_content"))
-        return [
-            Message(
-                "assistant",
-                text,
-                [read_call(entry.get("tool_call"))],
-                reasoning,
-                is_fragment=not (text or reasoning),
-            )
-        ]
-    if "tool_call_id" in entry:
-        seen = entry["observation"] if isinstance(entry.get("observation"), dict) else entry
-        text = content_text(first_of(seen, "content", "output", "error", "rejection_reason"), None)
-        return [Message("tool", text, call_id=as_text(entry["tool_call_id"]), failed=_failed(seen))]
-    notes.add("Events left out, which are no message", kind)
-    return []
+def _of_producers(entry: Entry, notes: Notes) -> list[Message] | None:
+    """Some producers log events, each with a `source`, in place of messages."""
+    for name in ("harbor", "openhands") if "source" in entry else ():
+        if (messages := reader_named(name).module.messages(entry, notes)) is not None:
+            return cast(list[Message], messages)
+    return None
 
 
 def _without_role(entry: Entry, notes: Notes) -> list[Message] | None:
     """Gemini takes content without a role as the user's."""
-    return _chat(entry | {"role": "user"}, notes) if isinstance(entry.get("parts"), list) else None
+    return chat_message(entry | {"role": "user"}, notes) if isinstance(entry.get("parts"), list) else None
 
 
 DIALECTS: tuple[Callable[[Entry, Notes], list[Message] | None], ...] = (
-    _chat,
+    chat_message,
     _responses_item,
     _langchain,
-    _atif_step,
-    _openhands_event,
-    _openhands_sdk_event,
+    _of_producers,
     _without_role,
 )

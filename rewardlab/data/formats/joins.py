@@ -15,8 +15,9 @@ from rewardlab.data.files.reading import digest
 from rewardlab.data.formats.failures import is_outage
 from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, standardize
 from rewardlab.data.formats.metrics import Reading, read_metrics, without_outage
+from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.records import Record, object_records, read_records
-from rewardlab.data.formats.values import as_number, as_text, at, is_number
+from rewardlab.data.formats.values import as_number, as_text, is_number
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, listing
@@ -36,34 +37,11 @@ def read_table(given: Any, what: str, notes: Notes) -> tuple[list[Record], str]:
     return [Record(what, given)] if isinstance(given, Mapping) else object_records(given), what
 
 
-def is_swe_report(report: Mapping[str, Any]) -> bool:
-    """SWE-bench's summary, a leaderboard's results.json, or the report.json of one instance."""
-    is_summary = any(isinstance(report.get(key), list) for key in ("resolved_ids", "resolved"))
-    return is_summary or (len(report) == 1 and isinstance(at(next(iter(report.values())), "resolved"), bool))
-
-
-def swe_outcomes(report: Mapping[str, Any], instances: Iterable[str]) -> dict[str, bool | None]:
-    """Whether each instance was resolved; None where the harness itself failed."""
-    resolved = next(
-        (report[key] for key in ("resolved_ids", "resolved") if isinstance(report.get(key), list)), None
-    )
-    if resolved is None:
-        return {
-            name: None if result.get("infra_failure") else result["resolved"]
-            for name, result in report.items()
-        }
-    lists = {key.removesuffix("_ids"): names for key, names in report.items() if isinstance(names, list)}
-    # A leaderboard lists only the passes.
-    failed = [*lists.get("unresolved", instances), *lists.get("empty_patch", ())]
-    broken = [*lists.get("infra_failure", ()), *lists.get("error", ())]
-    return dict.fromkeys(failed, False) | dict.fromkeys(broken) | dict.fromkeys(resolved, True)
-
-
 def _rows_of_mapping(record: Record, tasks: Iterable[str]) -> list[Record]:
     """`{id: outcome}`, `{(task, rollout): outcome}`, `{id: {metric: value}}`, or SWE-bench's report."""
     place, given = record
-    if is_swe_report(given):
-        given = {name: {"resolved": resolved} for name, resolved in swe_outcomes(given, tasks).items()}
+    if (swe_bench := reader_named("swe-bench").module).is_swe_report(given):
+        given = {name: {"resolved": did} for name, did in swe_bench.swe_outcomes(given, tasks).items()}
     scalars = [
         as_number(v, f"the outcome of {k}", place) for k, v in given.items() if not isinstance(v, Mapping)
     ]

@@ -10,23 +10,20 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data import multiwoz
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest, fingerprint
 from rewardlab.data.formats.assembly import assembled
-from rewardlab.data.formats.caspi import is_caspi, load_caspi
 from rewardlab.data.formats.fields import (
     Fields,
     check_fields,
     squeezed,
 )
-from rewardlab.data.formats.joins import with_labels, with_outcomes
 from rewardlab.data.formats.metrics import Reading
+from rewardlab.data.formats.readers import reader_named, with_files
 from rewardlab.data.formats.reading import read_files, read_object
 from rewardlab.data.formats.tools import FailureTest, with_failures
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
-from rewardlab.data.multiwoz.rollouts import is_root
 from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
 
@@ -36,6 +33,7 @@ _MISSPELT = 0.9  # how like a tool's name another must be to count as a slip
 def load_corpus(
     data: Any,
     *,
+    format: str | None = None,
     fields: Fields | None = None,
     outcomes: Any = None,
     labels: Any = None,
@@ -56,6 +54,7 @@ def load_corpus(
     Parameters
     ----------
     data : A file, a folder, a list of those, a list of records, a DataFrame or a `Dataset`.
+    format : The reader, such as "inspect" or "chat", where the guess is wrong.
     fields : The data's own names for rewardlab's fields, as in `{"dialogue_id": "task.id"}`.
     outcomes : A table or a mapping of outcomes, which is joined by id.
     labels : A table of labels for turns.
@@ -83,17 +82,25 @@ def load_corpus(
     """
     check_fields(fields or {})
     fields = {**(fields or {}), **({"expected_actions": expected} if expected else {})}
-    reading = Reading(fields, [speakers] if isinstance(speakers, str) else speakers)
+    reading = Reading(
+        fields,
+        [speakers] if isinstance(speakers, str) else speakers,
+        reader_named(format) if format else None,
+    )
     given = data if isinstance(data, list | tuple) else [data]
     paths = [Path(entry).expanduser() for entry in given if isinstance(entry, str | os.PathLike)]
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
 
-    corpus = _whole_folder(paths[0], caspi_k, caspi_metric) if len(paths) == 1 else None
+    corpus = (
+        _whole_folder(paths[0], reading, {"k": caspi_k, "metric": caspi_metric}) if len(paths) == 1 else None
+    )
     if corpus is None:
         corpus = _read(data, paths, reading, outcomes, labels)
     elif outcomes is not None:
+        from rewardlab.data.formats.joins import with_outcomes
+
         joined = with_outcomes(corpus.rollouts, [None] * len(corpus.rollouts), outcomes, reading, True)
         corpus = Corpus.from_rollouts(joined, notes=(*corpus.notes, *reading.notes), origin=corpus.origin)
 
@@ -113,6 +120,8 @@ def load_corpus(
         tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
         corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)
     if labels is not None:
+        from rewardlab.data.formats.joins import with_labels
+
         corpus = with_labels(corpus, labels)
     named = [*paths, *(Path(table) for table in (outcomes, labels) if isinstance(table, str | os.PathLike))]
     origin = {**corpus.origin, **({"data": data_fingerprint(paths)} if paths else {})}
@@ -146,7 +155,11 @@ def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, lab
         "outcomes": sorted(reading.outcomes),
         "unstarted": len(reading.unstarted),
         "declared_writes": reading.writes,
-        "options": {"fields": dict(reading.fields), "speakers": list(reading.speakers)},
+        "options": {
+            "format": reading.reader and reading.reader.name,
+            "fields": dict(reading.fields),
+            "speakers": list(reading.speakers),
+        },
     }
     return Corpus.from_rollouts(rollouts, notes=reading.notes, origin=origin)
 
@@ -203,10 +216,8 @@ def data_fingerprint(paths: Iterable[Path]) -> str:
     return digest([fingerprint(path) for path in paths])
 
 
-def _whole_folder(path: Path, caspi_k: int | None, caspi_metric: str | None) -> Corpus | None:
-    """MultiWOZ and CASPI's files, whose rollouts come from several files at once."""
-    if is_root(path):
-        return multiwoz.load(path)
-    if path.parent.name == "predictions" and is_root(path.parent.parent):
-        return multiwoz.load(path.parent.parent, predictions=[path])
-    return load_caspi(path, caspi_k, caspi_metric) if is_caspi(path) else None
+def _whole_folder(path: Path, reading: Reading, options: Mapping[str, Any]) -> Corpus | None:
+    """A data set whose rollouts come from several files at once."""
+    near = list(path.iterdir()) if path.is_dir() else [path, path.parent]
+    corpora = (load(path, options) for load in with_files("load", near, reading.reader))
+    return next((corpus for corpus in corpora if corpus is not None), None)

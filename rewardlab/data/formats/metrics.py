@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.data.formats.fields import FIELDS, METRIC_NAMES, Fields
+from rewardlab.data.formats.readers import Reader
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import (
     as_number,
@@ -41,6 +42,7 @@ class Reading:
 
     fields: Fields = field(default_factory=dict)
     speakers: Collection[str] = ()
+    reader: Reader | None = None
     notes: Notes = field(default_factory=Notes)
     outcomes: set[str] = field(default_factory=set)  # metrics whose values say that they are outcomes
     formats: dict[str, None] = field(default_factory=dict)

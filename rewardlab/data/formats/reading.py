@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -13,11 +12,9 @@ from tqdm import tqdm
 
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import checksum, read_json
-from rewardlab.data.formats.assembly import Found, without_paths
+from rewardlab.data.formats.assembly import Found, by_job, without_paths
 from rewardlab.data.formats.chat import as_messages, without_reply
-from rewardlab.data.formats.containers import CONTAINERS
 from rewardlab.data.formats.dialects import is_message, normalize
-from rewardlab.data.formats.failures import is_outage
 from rewardlab.data.formats.fields import (
     EACH_ROW,
     OWN_IDS,
@@ -26,9 +23,8 @@ from rewardlab.data.formats.fields import (
     squeezed,
     standardize,
 )
-from rewardlab.data.formats.jobs import Jobs
-from rewardlab.data.formats.logs import chat_rollout, own_id
-from rewardlab.data.formats.metrics import Reading, read_metrics, without_outage
+from rewardlab.data.formats.logs import NO_TASK_ID, own_id
+from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import (
     DECLARED,
     KEPT_OPTIONS,
@@ -36,9 +32,17 @@ from rewardlab.data.formats.native import (
     STATED,
     check_whole,
     counted_from_zero,
-    native_rollout,
 )
-from rewardlab.data.formats.preferences import pair_fields, pair_rollouts
+from rewardlab.data.formats.readers import (
+    COMPLETIONS,
+    NATIVE,
+    SHAPES,
+    TABLE,
+    Reader,
+    producer_of,
+    shape_of,
+    with_files,
+)
 from rewardlab.data.formats.records import (
     FILE,
     SCOPE,
@@ -48,8 +52,6 @@ from rewardlab.data.formats.records import (
     read_records,
     suffix_of,
 )
-from rewardlab.data.formats.table import conversations, speaker_column, table_rollouts
-from rewardlab.data.formats.tools import declared_writes
 from rewardlab.data.formats.values import as_list, as_text, at, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
@@ -70,8 +72,8 @@ class NotUnderstood(InputError):
 def read_object(data: Any, name: str, reading: Reading) -> list[Found]:
     if isinstance(data, Mapping):
         raise InputError(f"{name} has the parts {listing(data)}. Pass one of them, or a list of records.")
-    form, records = _recognized(object_records(data), reading)
-    return _rollouts(_unpacked(form, records, name, reading.notes), form, name, None, reading)
+    producer, records = _recognized(object_records(data), reading)
+    return _rollouts(_unpacked(producer, records, name, reading.notes), producer, name, None, reading)
 
 
 def read_files(paths: Sequence[Path], reading: Reading, skipped: Iterable[object]) -> list[Found]:
@@ -80,39 +82,58 @@ def read_files(paths: Sequence[Path], reading: Reading, skipped: Iterable[object
     left_out = {Path(path).expanduser().resolve() for path in skipped if isinstance(path, str | os.PathLike)}
     top_of = {file: path if path.is_dir() else None for path in paths for file in _files(path, notes)}
     files = [file for file in top_of if file in paths or not left_out or file.resolve() not in left_out]
-    jobs = Jobs.among((file for file in files if file not in paths), paths)
-    if jobs.trials or jobs.reports:
-        notes.discard(_OTHER_FILES)
+    in_folders = [file for file in files if file not in paths]
+    layouts = []
+    for find in with_files("layout", in_folders, reading.reader):
+        if layout := find(in_folders, paths):
+            layouts.append(layout)
+            in_folders = layout.transcripts
+            notes.discard(_OTHER_FILES)
+    kept = {*paths, *in_folders}
+    groups = top_of | {file: trial for layout in layouts for file, trial in layout.trials.items()}
+    entries = _read_each([file for file in files if file in kept], paths, groups, reading)
+    for layout in layouts:
+        entries = layout.placed(entries, notes)
+    if layouts and all(entry.scope for entry in entries):
+        notes.discard(NO_TASK_ID)
+    return by_job(entries)
 
+
+def _read_each(
+    files: Sequence[Path], paths: Sequence[Path], groups: Mapping[Path, Path | None], reading: Reading
+) -> list[Found]:
+    """Where a run may draw on several files, those of one group are read together."""
+    notes = reading.notes
     entries: list[Found] = []
     errors = []
-    together: dict[tuple[str, Path | None], list[Record]] = defaultdict(list)
-    for file in tqdm(jobs.transcripts(files), desc="Reading", unit="file", delay=2, disable=len(files) == 1):
+    together: dict[tuple[Reader, Path | None], list[Record]] = defaultdict(list)
+    for file in tqdm(files, desc="Reading", unit="file", delay=2, disable=len(files) == 1):
         try:
-            form, records = _recognized(
+            producer, records = _recognized(
                 read_records(file, partial(is_known, fields=reading.fields), notes), reading
             )
-            if form and CONTAINERS[form].joins_files:
-                pool = together[form, jobs.trial_of(file) or top_of[file]]
-                pool += (Record(place, {**values, FILE: str(file)}) for place, values in records)
+            if producer and hasattr(producer.module, "JOINS_FILES"):
+                together[producer, groups[file]] += (
+                    Record(place, {**row, FILE: str(file)}) for place, row in records
+                )
             else:
                 entries += _rollouts(
-                    _unpacked(form, records, str(file), notes), form, str(file), file, reading
+                    _unpacked(producer, records, str(file), notes), producer, str(file), file, reading
                 )
         except NotUnderstood as error:
             if file in paths:
                 raise InputError(str(error)) from None
             errors.append(error)
             notes.add("Files left out, which hold no rollouts in a known form", file)
-    for (form, _), pool in together.items():
+    for (producer, _), pool in together.items():
         by_file: dict[str, list[Record]] = defaultdict(list)
-        for place, values in _unpacked(form, pool, listing(paths, 3), notes):
+        for place, values in _unpacked(producer, pool, listing(paths, 3), notes):
             by_file[values[FILE]].append(Record(place, values))
         for name, raw in by_file.items():
-            entries += _rollouts(raw, form, name, Path(name), reading)
+            entries += _rollouts(raw, producer, name, Path(name), reading)
     if errors and not entries:
         raise InputError(str(errors[0]))
-    return jobs.applied(entries, notes)
+    return entries
 
 
 def _files(path: Path, notes: Notes) -> Iterator[Path]:
@@ -138,7 +159,10 @@ def _check_stored(path: Path) -> None:
             raise InputError(f"{path} was cut short or changed since the run wrote it. Copy the run again.")
 
 
-def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, reading: Reading) -> list[Found]:
+def _rollouts(
+    raw: list[Record], producer: Reader | None, name: str, file: Path | None, reading: Reading
+) -> list[Found]:
+    form = producer.title if producer else ""
     if not raw:
         if not form:
             reading.notes.add("Empty files", name)
@@ -159,18 +183,22 @@ def _rollouts(raw: list[Record], form: str, name: str, file: Path | None, readin
     is_whole = any(
         isinstance(r.values.get(key), list) for r in records[:_LOOKED_AT] for key in ("turns", "messages")
     )
-    if not form and not is_whole and (speaker := speaker_column(records)):
-        records = conversations(records, speaker, name, reading)
+    if not form and not is_whole and (speaker := TABLE.module.speaker_column(records)):
+        records = TABLE.module.conversations(records, speaker, name, reading)
         form = "a table of messages"
-    placed, kind = _read_by_shape(_with_task_ids(records, reading), reading)
-    if not kind:
-        raise _not_understood(raw, {key for record in records for key in record.values}, name)
-    reading.formats[form or kind] = None
-
+    records = _with_task_ids(records, reading)
+    names = {key for record in records for key in record.values}
+    shape = shape_of(names, _has_messages(records[0])) if records else None
+    if reading.reader in SHAPES and not form and shape != reading.reader:
+        shape = reading.reader if shape and {shape, reading.reader} == {COMPLETIONS, TABLE} else None
+    if not shape:
+        raise _not_understood(raw, names, name)
+    reading.formats[form or shape.title] = None
+    placed = shape.module.rollouts(records, reading)
     spoken = list(_with_turns(placed, reading.notes))
     rollouts = counted_from_zero([rollout for _, rollout in spoken], name, reading.notes)
     return [
-        Found(rollout, place, file, scopes.get(place, ""), kind == "native")
+        Found(rollout, place, file, scopes.get(place, ""), shape == NATIVE)
         for (place, _), rollout in zip(spoken, rollouts, strict=True)
     ]
 
@@ -194,43 +222,36 @@ def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Iterator
         yield place, rollout if rollout.turns else without_reply(rollout, place, notes)
 
 
-def _read_by_shape(records: list[Record], reading: Reading) -> tuple[Iterable[tuple[str, Rollout]], str]:
-    """The rollouts with their places, and the name of their shape; "" if it is unknown."""
-    names = {key for record in records for key in record.values}
-    if pair := pair_fields(names):
-        return pair_rollouts(records, pair, reading), "preference pairs"
-    if "messages" in names:
-        return _whole_rollouts(records, reading), "chat logs"
-    if {"turns", "dialogue_id"} <= names and "response" not in names:
-        return _whole_rollouts(records, reading), "native"
-    has_turns = names & {"turn", "user", "rollout_id"} and not _has_messages(records[0])
-    if {"prompt", "response"} <= names and not has_turns:
-        return _whole_rollouts([_as_chat(record) for record in records], reading), "prompts and completions"
-    if "response" in names and names & {"dialogue_id", "conversation_id"}:
-        rows = [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records]
-        return table_rollouts(rows, reading), "a table of turns"
-    return (), ""
-
-
-def _recognized(given: Iterable[Record], reading: Reading) -> tuple[str, Iterator[Record]]:
-    """The name of the container that these records are in, if any, and the records again."""
+def _recognized(given: Iterable[Record], reading: Reading) -> tuple[Reader | None, Iterator[Record]]:
+    """The producer of these records, if they are in no plain shape; and the records again."""
     records = iter(given)
+    stated = reading.reader
+    if stated in SHAPES or (not stated and reading.fields.keys() & {"messages", "turns", "response"}):
+        return None, records
+    if stated and not hasattr(stated.module, "read"):  # it names only the folder's layout
+        stated = None
     start = list[Record]()
-    is_mapped = reading.fields.keys() & {"messages", "turns", "response"}
-    for record in () if is_mapped else islice(records, _LOOKED_AT):
-        start.append(record)
-        for form, container in CONTAINERS.items():
-            if container.recognizes(dict(record.values)):
-                return form, chain(start, records)
-    return "", chain(start, records)
+    for place, values in islice(records, _LOOKED_AT):
+        start.append(Record(place, values))
+        if stated and stated.module.recognizes(dict(values)):
+            return stated, chain(start, records)
+        if not stated and (producer := producer_of(values, place)):
+            return producer, chain(start, records)
+    # A producer's events may also stand in a bare list.
+    if stated and start and not (hasattr(stated.module, "messages") and is_message(start[0].values)):
+        raise NotUnderstood(
+            f"{start[0].place} is not in the format {stated.name}. Its fields are: {found_fields(start)}."
+        )
+    return None, chain(start, records)
 
 
-def _unpacked(form: str, records: Iterable[Record], name: str, notes: Notes) -> list[Record]:
-    """A record for each rollout, if they are in a container."""
-    if not form:
+def _unpacked(producer: Reader | None, records: Iterable[Record], name: str, notes: Notes) -> list[Record]:
+    """A record for each rollout."""
+    if not producer:
         return list(records)
-    with fixed_shape(name, f"It looks like {form}: export it again, or map its fields with fields=."):
-        return list(CONTAINERS[form].read(records, notes))
+    advice = f"It looks like {producer.title}: export it again, or state its format with format= or fields=."
+    with fixed_shape(name, advice):
+        return list(producer.module.read(records, notes))
 
 
 def _is_one_conversation(raw: Sequence[Record], file: Path | None, reading: Reading) -> bool:
@@ -245,31 +266,8 @@ def _is_one_conversation(raw: Sequence[Record], file: Path | None, reading: Read
     return not has_ids and 2 * sum(is_message(record.values) for record in start) > len(start)
 
 
-def _whole_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
-    for record, (metrics, tags) in zip(records, read_metrics(records, reading), strict=True):
-        rollout = (
-            chat_rollout(record, reading)
-            if "messages" in record.values
-            else native_rollout(record, reading.notes)
-        )
-        if is_outage(record.values):
-            metrics = without_outage(metrics, record.place, reading.notes)
-            if not (rollout.turns or rollout.closing or metrics):  # the agent was never asked
-                reading.unstarted.append(rollout.dialogue_id)
-                continue
-        reading.writes.update(declared_writes(record.values))
-        tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
-        yield record.place, replace(rollout, metrics=metrics, tags=tags)
-
-
 def _has_messages(record: Record) -> bool:
     return any(map(is_message, as_list(record.values.get("response"))[:1]))
-
-
-def _as_chat(record: Record) -> Record:
-    place, values = record
-    reply = as_messages(values.get("response"), "assistant") or [{"role": "assistant"}]
-    return Record(place, {**values, "messages": as_messages(values.get("prompt"), "user") + reply})
 
 
 def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:

@@ -25,10 +25,12 @@ _TURN_CONTENT = ("response", "user", "prompt", "act", "rollout_id")
 _NO_TURN = "Rows left out, which hold a total or a remark and no turn"
 
 
-def table_rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
     """Each rollout with its place. Its metrics and goal may stand on all its rows, or on one."""
     notes = reading.notes
-    records = _without_totals(records, notes)
+    records = _without_totals(
+        [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records], notes
+    )
     measured = read_metrics(
         [Record(place, {k: v for k, v in row.items() if k not in _OF_TURNS}) for place, row in records],
         reading,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from rewardlab.agents.readers.common import SUBAGENTS
 from rewardlab.data.formats.dialects import Message
-from rewardlab.data.formats.sessions import SUBAGENTS
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
 

@@ -1,15 +1,51 @@
-"""One exchange with a model: the messages in a request and in its response, for any provider."""
+"""Logged calls to a model's API: the messages in a request and in its response, for any provider."""
 
 from dataclasses import replace
 from typing import Any
 
+from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.chat import as_messages
-from rewardlab.data.formats.dialects import Message, content_text, is_message, normalize
+from rewardlab.data.formats.dialects import Entry, Message, content_text, is_message, normalize
 from rewardlab.data.formats.values import as_list, at, first_of, nested
 from rewardlab.data.notes import Notes
 
 SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions", "system")
 _ANSWER_PATHS = ("choices.0.message", "candidates.0.content", "message", "content", "output", "messages")
+_REQUESTS = ("request", "body", "responses_create_params")
+
+
+def recognizes(log: Entry) -> bool:
+    if log.keys() & {"chosen", "rejected", "output_1", "output_a"}:
+        return False
+    has_answer = any(at(log, f"{where}choices.0.message") for where in ("", "response."))
+    is_wrapped = any(
+        at(log, f"{where}.{key}") for where in _REQUESTS for key in ("messages", "input", "contents")
+    )
+    has_items = any(is_message(at(nested(log.get(key)), "0")) for key in ("contents", "input", "output"))
+    return is_wrapped or (
+        has_answer or is_message(log.get("response"))
+        if "messages" in log
+        else has_items and "completion" not in log
+    )
+
+
+def _run(log: Entry, notes: Notes) -> Entry:
+    """The body of a request to a model, with its response if that was logged too."""
+    request = first_of(log, *_REQUESTS)
+    log = without(log, *_REQUESTS) | request if isinstance(request, dict) else log
+    response = log["response"] if isinstance(log.get("response"), dict) else log
+    said = {key: response.get(key) for key in ("choices", "candidates", "output")}
+    answer = (
+        answer_of(response if is_message(response) else said)
+        if is_message(response) or any(said.values())
+        else []
+    )
+    rest = without(log, "contents", "input", "response", *said, *SYSTEM_KEYS)
+    source = {"model": response["model"]} if response.get("model") and not rest.get("model") else {}
+    return rest | source | {"messages": request_of(log, notes, response) + answer}
+
+
+read = each(_run)
 
 
 def request_of(request: Any, notes: Notes, response: Any = None) -> list[Any]:

@@ -12,7 +12,14 @@ from rewardlab.data.notes import Notes
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 
-def inspect_logs(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+JOINS_FILES = True
+
+
+def recognizes(values: Entry) -> object:
+    return at(values, "eval.task") or values.keys() >= {"epoch", "messages", "scores", "id"}
+
+
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
     by_task: dict[object, list[_Sample]] = defaultdict(list)
     for place, log in records:
         for sample in as_list(log.get("samples")) if "eval" in log else [dict(log)]:

@@ -1,0 +1,35 @@
+"""ConvLab's unified format of dialogues."""
+
+from rewardlab.agents.readers.common import each, without
+from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.values import at
+from rewardlab.data.multiwoz.slots import flat_text
+from rewardlab.data.notes import Notes
+
+
+def recognizes(values: Entry) -> object:
+    return (
+        at(values, "turns.0.speaker")
+        and at(values, "turns.0.utterance") is not None
+        and "dialogue_id" in values
+    )
+
+
+def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
+    turns = []
+    said = list[str]()
+    state = ""
+    for turn in dialogue["turns"]:
+        if turn["speaker"] == "user":
+            said = [*said, turn["utterance"]]
+            state = turn.get("state") or state
+            continue
+        acts = [act for group in (turn.get("dialogue_acts") or {}).values() for act in group]
+        act = " ".join(f"[{act['domain']}] [{act['intent']}] {act['slot']}".strip() for act in acts)
+        turns.append({"user": "\n".join(said), "response": turn["utterance"], "state": state, "act": act})
+        said = []
+    goal = at(dialogue, "goal.description") or flat_text(dialogue.get("goal"))
+    return without(dialogue, "domains") | {"turns": turns, "goal": goal, "closing": "\n".join(said)}
+
+
+read = each(_dialogue)

@@ -1,0 +1,59 @@
+"""Gemini CLI's session files."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
+from rewardlab.data.formats.dialects import Entry, Message, content_text
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.values import as_list, as_text, at, first_of
+from rewardlab.data.notes import Notes
+
+
+def recognizes(values: Entry) -> object:
+    return values.keys() >= {"sessionId", "projectHash"}
+
+
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """One object, or a line for each change: a message is written again as it grows."""
+    (place, header), *lines = records
+    if header.get("kind") == "subagent":
+        notes.add(SUBAGENTS, place)
+        return
+    entries: dict[object, Any] = {}
+    for line in (header, *(values for _, values in lines)):
+        if (whole := line.get("messages", at(line, "$set.messages"))) is not None:
+            entries = {entry.get("id", index): entry for index, entry in enumerate(whole)}
+        elif line.get("$rewindTo") in entries:
+            entries = dict(list(entries.items())[: list(entries).index(line["$rewindTo"])])
+            notes.add(ABANDONED, line["$rewindTo"])
+        elif "type" in line:
+            entries[line.get("id", len(entries))] = line
+    messages = [message for entry in entries.values() for message in _messages(entry, notes)]
+    source = next((entry["model"] for entry in entries.values() if entry.get("model")), None)
+    yield Record(place, {"id": header["sessionId"], "source": source, "messages": messages})
+
+
+def _messages(entry: Entry, notes: Notes) -> list[Any]:
+    if entry.get("type") == "user":
+        return [{"role": "user", "content": entry.get("content")}]
+    if entry.get("type") != "gemini":
+        notes.add(NO_MESSAGE, entry.get("type"))
+        return []
+    calls = as_list(entry.get("toolCalls"))
+    thoughts = [as_text(thought.get("description")) for thought in as_list(entry.get("thoughts"))]
+    messages: list[Any] = [
+        {"role": "assistant", "content": entry.get("content"), "reasoning": thoughts, "tool_calls": calls}
+    ]
+    for call in (call for call in calls if call.get("result") is not None):
+        response = at(call, "result.0.functionResponse.response")
+        output = (
+            first_of(response, "output", "error") or response
+            if isinstance(response, dict)
+            else call["result"]
+        )
+        failed = call.get("status") in ("error", "cancelled") or None
+        messages.append(
+            Message("tool", content_text(output, None), call_id=as_text(call.get("id")), failed=failed)
+        )
+    return messages

@@ -1,0 +1,174 @@
+"""Harbor and Terminal-Bench: trajectories in ATIF, and a job's folder of trials."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
+from rewardlab.data.formats.chat import without_reply
+from rewardlab.data.formats.dialects import Entry, Message, chat_message, content_text, states_failure
+from rewardlab.data.formats.failures import is_outage
+from rewardlab.data.formats.metrics import without_outage
+from rewardlab.data.formats.records import FILE, Record
+from rewardlab.data.formats.values import as_list, as_text, at
+from rewardlab.data.notes import Notes
+from rewardlab.data.rollouts import Rollout
+
+JOINS_FILES = True
+_AGENT_FOLDERS = ("agent", "agent-logs")
+
+
+def recognizes(values: Entry) -> object:
+    return as_text(values.get("schema_version")).startswith("ATIF") and "steps" in values
+
+
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """A run may continue in another file, and its subagents have files of their own."""
+    logs = list(records)
+    by_file = {str(Path(log[FILE])).lower(): log for _, log in logs if log.get(FILE)}
+
+    def beside(log: Any, name: object) -> Any:
+        if not (name and log.get(FILE)):
+            return None
+        return by_file.get(str(Path(log[FILE]).parent / str(name)).lower())
+
+    parts = {id(beside(log, log.get("continued_trajectory_ref"))) for _, log in logs}
+    references = [(log, reference) for _, log in logs for reference in _subagent_references(log)]
+    subagents = {id(beside(log, reference.get("trajectory_path"))) for log, reference in references}
+    for place, log in logs:
+        if id(log) in subagents:
+            notes.add(SUBAGENTS, place)
+        elif id(log) not in parts:
+            chain = [log]
+            while (
+                following := beside(chain[-1], chain[-1].get("continued_trajectory_ref"))
+            ) and following not in chain:
+                chain.append(following)
+            yield Record(place, _run(chain, notes))
+
+
+def _subagent_references(log: Any) -> Iterator[Entry]:
+    for step in log["steps"]:
+        for result in as_list(at(step, "observation.results")):
+            yield from as_list(result.get("subagent_trajectory_ref"))
+
+
+def _run(chain: Sequence[Any], notes: Notes) -> Entry:
+    log = chain[0]
+    steps = []
+    for part in chain:
+        for step in part["steps"]:
+            if at(step, "extra.is_sidechain"):
+                notes.add(SUBAGENTS, f"step {step.get('step_id')}")
+            elif step.get("is_copied_context") and (part is not log or step.get("source") == "agent"):
+                notes.add(COPIED, f"step {step.get('step_id')}")
+            elif step.get("model_name") == "<synthetic>":
+                notes.add(NO_MESSAGE, "a notice of the harness")
+            else:
+                steps.append(step)
+    used = (
+        "steps",
+        "agent",
+        "schema_version",
+        "final_metrics",
+        "continued_trajectory_ref",
+        "subagent_trajectories",
+    )
+    return {name: value for name, value in log.items() if name not in used} | {
+        "messages": steps,
+        "source": at(log, "agent.model_name") or at(log, "agent.name"),
+        "metadata": log.get("extra"),
+        "tags": {"agent_name": at(log, "agent.name"), "agent_version": at(log, "agent.version")},
+        "tools": at(log, "agent.tool_definitions"),
+    }
+
+
+def messages(entry: Entry, notes: Notes) -> list[Message] | None:
+    if "step_id" not in entry or "source" not in entry:
+        return None
+    metrics = entry["metrics"] if isinstance(entry.get("metrics"), dict) else {}
+    results = [result for result in as_list(at(entry, "observation.results")) if isinstance(result, dict)]
+    # The spec says not to train on a step that no model made.
+    weight = {"weight": 0} if entry.get("llm_call_count") == 0 else {}
+    is_only_results = results and not (entry.get("message") or entry.get("tool_calls"))
+    said = (
+        []
+        if is_only_results
+        else chat_message(metrics | entry | weight | {"role": entry["source"]}, notes) or []
+    )
+    return said + [
+        Message(
+            "tool",
+            content_text(result.get("content"), None),
+            call_id=as_text(result.get("source_call_id")),
+            failed=states_failure(result) or states_failure(result.get("extra") or {}),
+        )
+        for result in results
+    ]
+
+
+def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
+    results = {
+        file.parent: read_json(file) for file in files if file.name.lower() in ("result.json", "results.json")
+    }
+    trials = {
+        folder: result
+        for folder, result in results.items()
+        if at(result, "trial_name") and result.keys() & {"task_name", "task_id"}
+    }
+    if not trials:
+        return None
+    trial_of = {file: folder for file in files for folder in file.parents if folder in trials}
+    with_atif = {trial_of.get(file) for file in files if file.name.lower() == "trajectory.json"}
+    jobs = {trial.parent for trial in trials}
+
+    def is_transcript(file: Path) -> bool:
+        """Of a trial, only its trajectory is. Its other files hold the same run again, or none."""
+        if not (trial := trial_of.get(file)):
+            return file.parent not in jobs
+        is_agents = file.relative_to(trial).parts[0] in _AGENT_FOLDERS or "agent" in file.parts[-2:]
+        return is_agents and (trial not in with_atif or file.name.lower().startswith("trajectory"))
+
+    def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
+        by_trial: dict[Path | None, list[Found]] = defaultdict(list)
+        for entry in entries:
+            by_trial[trial_of.get(entry.file) if entry.file else None].append(entry)
+        runs = [
+            _as_trial(_one_run(by_trial[trial], trial, notes), result, notes)
+            for trial, result in trials.items()
+        ]
+        return by_trial[None] + runs
+
+    return Layout(list(filter(is_transcript, files)), placed, trial_of)
+
+
+def _one_run(transcripts: Sequence[Found], trial: Path, notes: Notes) -> Found:
+    if not transcripts:
+        empty = without_reply(Rollout(dialogue_id="", rollout_id="", turns=()), trial.name, notes)
+        return Found(empty, trial.name, trial, job=trial.parent)
+    *others, longest = sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
+    for other in others:
+        notes.add("Further transcripts of a trial left out", other.place)
+    return longest._replace(job=trial.parent)
+
+
+def _as_trial(entry: Found, result: Mapping[str, Any], notes: Notes) -> Found:
+    rewards = at(result, "verifier_result.rewards") or {"resolved": result.get("is_resolved")}
+    metrics = {name: float(value) for name, value in rewards.items() if isinstance(value, int | float)}
+    error = as_text(at(result, "exception_info.exception_type"))
+    if is_outage({"error": error}):
+        metrics = without_outage(metrics, entry.place, notes)
+    about = {"agent_name": at(result, "agent_info.name"), "exception": error}
+    rollout = replace(
+        entry.rollout,
+        dialogue_id=as_text(result.get("task_name") or result["task_id"]),
+        rollout_id=as_text(result["trial_name"]),
+        source=as_text(at(result, "agent_info.model_info.name")) or entry.rollout.source,
+        metrics=metrics,
+        tags={**entry.rollout.tags, **{name: value for name, value in about.items() if value}},
+    )
+    return entry._replace(rollout=rollout, scope=BENCHMARK)

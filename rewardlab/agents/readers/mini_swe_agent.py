@@ -1,0 +1,33 @@
+"""mini-swe-agent's `.traj.json` files."""
+
+import re
+
+from rewardlab.agents.readers.common import each, with_results, without
+from rewardlab.data.formats.dialects import Entry, normalize
+from rewardlab.data.formats.values import as_text, at
+from rewardlab.data.notes import Notes
+from rewardlab.data.turns import Call
+
+_BASH = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+
+
+def recognizes(values: Entry) -> object:
+    return as_text(values.get("trajectory_format")).startswith("mini-swe")
+
+
+def _run(log: Entry, notes: Notes) -> Entry:
+    """Without tool calling, it runs a reply's one block of bash, and the user says the output."""
+    messages = normalize(log["messages"], notes)
+    for message in messages:
+        if (
+            message.role == "assistant"
+            and not message.calls
+            and len(blocks := _BASH.findall(message.text)) == 1
+        ):
+            message.text = _BASH.sub("", message.text).strip()
+            message.calls = [("", Call("bash", {"command": blocks[0]}))]
+    about = {"source": at(log, "info.config.model.model_name"), "exit_status": at(log, "info.exit_status")}
+    return about | without(log, "info", "trajectory_format") | {"messages": with_results(messages)}
+
+
+read = each(_run)

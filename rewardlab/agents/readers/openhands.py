@@ -1,0 +1,111 @@
+"""OpenHands: an evaluation's `output.jsonl`, and the events of its SDK and of the releases before."""
+
+from rewardlab.agents.readers.common import NO_MESSAGE, each, without
+from rewardlab.data.formats.dialects import (
+    Entry,
+    Message,
+    content_text,
+    read_call,
+    read_entry,
+    states_failure,
+)
+from rewardlab.data.formats.values import as_list, as_text, at, first_of
+from rewardlab.data.notes import Notes
+from rewardlab.data.turns import Call
+
+
+def recognizes(values: Entry) -> object:
+    return at(values, "history.0.source") or at(values, "history.0.0.source")
+
+
+def _run(log: Entry, notes: Notes) -> Entry:
+    """A line of an evaluation's output.jsonl."""
+    events = [
+        event for entry in log["history"] for event in as_list(entry)
+    ]  # once pairs of action and observation
+    resolved = first_of(
+        {"a": at(log, "report.resolved"), "b": at(log, "test_result.report.resolved")}, "a", "b"
+    )
+    about = {"source": at(log, "metadata.llm_config.model")} | (
+        {} if resolved is None else {"resolved": resolved}
+    )
+    return (
+        about
+        | without(log, "history", "metadata", "metrics", "instruction", "instance")
+        | {"messages": events}
+    )
+
+
+read = each(_run)
+
+
+def messages(entry: Entry, notes: Notes) -> list[Message] | None:
+    older = _older_event(entry, notes)
+    return _sdk_event(entry, notes) if older is None else older
+
+
+def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
+    """The event stream of OpenHands before its SDK."""
+    if entry.get("source") not in ("agent", "user", "environment") or not entry.keys() & {
+        "action",
+        "observation",
+    }:
+        return None
+    kind = entry.get("action") or entry.get("observation")
+    call = entry.get("tool_call_metadata")
+    arguments = entry["args"] if isinstance(entry.get("args"), dict) else {}
+    call_id = as_text(at(call, "tool_call_id") or first_of(entry, "cause", "id"))
+    if kind in ("null", "agent_state_changed", "change_agent_state", "recall", "condensation", "initialize"):
+        notes.add(NO_MESSAGE, kind)
+        return []
+    if "observation" in entry:
+        code = first_of(at(entry, "extras.metadata") or entry.get("extras") or {}, "exit_code")
+        failed = kind == "error" or (code > 0 if isinstance(code, int) else None)
+        return [Message("tool", content_text(entry.get("content"), None), call_id=call_id, failed=failed)]
+    if kind in ("system", "message") or entry["source"] != "agent":
+        role = "system" if kind == "system" else "assistant" if entry["source"] == "agent" else "user"
+        images = ["<image>"] * len(as_list(arguments.get("image_urls")))
+        return [
+            Message(role, "\n".join([as_text(arguments.get("content") or entry.get("message")), *images]))
+        ]
+    made = list(map(read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
+    matching = [pair for pair in made if pair[0] == call_id]
+    rest = {key: value for key, value in arguments.items() if key != "thought" and value not in (None, "")}
+    calls = matching[:1] or [(call_id, Call(as_text(at(call, "function_name") or kind), rest))]
+    is_later = bool(matching) and made[0][0] != call_id  # one reply's calls are separate events
+    return [
+        Message(
+            "assistant", "" if is_later else as_text(arguments.get("thought")), calls, is_fragment=is_later
+        )
+    ]
+
+
+def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
+    kind = entry.get("kind")
+    if (
+        not isinstance(kind, str)
+        or not kind.endswith(("Event", "Observation", "Condensation"))
+        or "source" not in entry
+    ):
+        return None
+    if kind == "MessageEvent":
+        return read_entry(entry.get("llm_message"), notes) or []
+    if kind == "SystemPromptEvent":
+        return [Message("system", content_text(entry.get("system_prompt"), notes))]
+    if kind == "ActionEvent":
+        text, reasoning = (content_text(entry.get(key), notes) for key in ("thought", "reasoning_content"))
+        return [
+            Message(
+                "assistant",
+                text,
+                [read_call(entry.get("tool_call"))],
+                reasoning,
+                is_fragment=not (text or reasoning),
+            )
+        ]
+    if "tool_call_id" in entry:
+        seen = entry["observation"] if isinstance(entry.get("observation"), dict) else entry
+        text = content_text(first_of(seen, "content", "output", "error", "rejection_reason"), None)
+        return [Message("tool", text, call_id=as_text(entry["tool_call_id"]), failed=states_failure(seen))]
+    notes.add(NO_MESSAGE, kind)
+    return []

@@ -1,0 +1,52 @@
+"""SWE-agent's `.traj` files."""
+
+from collections.abc import Iterator
+
+from rewardlab.agents.readers.common import each, with_results, without
+from rewardlab.data.formats.dialects import Entry, Message, normalize
+from rewardlab.data.formats.values import as_text, at
+from rewardlab.data.notes import Notes
+from rewardlab.data.turns import Call
+
+
+def recognizes(values: Entry) -> object:
+    return at(values, "trajectory.0.action") is not None and "observation" in values["trajectory"][0]
+
+
+def _run(log: Entry, notes: Notes) -> Entry:
+    """`history` is what the model saw and said. Only `trajectory` has the last observation."""
+    entries = [entry for entry in log.get("history") or () if not entry.get("is_demo")]
+    if len(entries) < len(log.get("history") or ()):
+        notes.add("Demonstrations left out", as_text(log.get("environment")))
+    messages: list[Message] = []
+    for entry in entries or _swe_steps(log["trajectory"]):
+        read = normalize([entry], notes)
+        if (
+            entry.get("role") == "assistant"
+            and (action := as_text(entry.get("action")).strip())
+            and not read[0].calls
+        ):
+            read[0].text = as_text(entry.get("thought"))
+            read[0].calls = [("", Call(action.split()[0], {"command": action}))]
+        messages += read
+    if messages and messages[-1].calls and (seen := log["trajectory"][-1:]):
+        messages.append(Message("tool", as_text(seen[0].get("observation"))))
+    task = log.get("environment") if log.get("environment") not in ("main", "swe_main") else None
+    rest = without(log, "trajectory", "history", "environment", "replay_config", "info")
+    known = {"instance_id": task} if task else {}
+    return known | rest | {"messages": with_results(messages), "exit_status": at(log, "info.exit_status")}
+
+
+def _swe_steps(steps: list[Entry]) -> Iterator[Entry]:
+    yield from (entry for entry in at(steps, "0.query") or at(steps, "0.messages") or () if entry)
+    for step in steps:
+        yield {
+            "role": "assistant",
+            "content": step.get("response"),
+            "action": step["action"],
+            "thought": step.get("thought"),
+        }
+        yield {"role": "tool", "content": step.get("observation")}
+
+
+read = each(_run)

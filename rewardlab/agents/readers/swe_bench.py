@@ -1,0 +1,97 @@
+"""A SWE-bench run's folder, in which the harness's reports lie beside any agent's trajectories."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
+from rewardlab.data.formats.values import at
+from rewardlab.data.notes import Notes
+
+_PATCHES = ("preds.json", "all_preds.jsonl", "preds.jsonl")
+
+
+def is_swe_report(report: Mapping[str, Any]) -> bool:
+    """SWE-bench's summary, a leaderboard's results.json, or the report.json of one instance."""
+    is_summary = any(isinstance(report.get(key), list) for key in ("resolved_ids", "resolved"))
+    return is_summary or (len(report) == 1 and isinstance(at(next(iter(report.values())), "resolved"), bool))
+
+
+def swe_outcomes(report: Mapping[str, Any], instances: Iterable[str]) -> dict[str, bool | None]:
+    """Whether each instance was resolved; None where the harness itself failed."""
+    resolved = next(
+        (report[key] for key in ("resolved_ids", "resolved") if isinstance(report.get(key), list)), None
+    )
+    if resolved is None:
+        return {
+            name: None if result.get("infra_failure") else result["resolved"]
+            for name, result in report.items()
+        }
+    lists = {key.removesuffix("_ids"): names for key, names in report.items() if isinstance(names, list)}
+    # A leaderboard lists only the passes.
+    failed = [*lists.get("unresolved", instances), *lists.get("empty_patch", ())]
+    broken = [*lists.get("infra_failure", ()), *lists.get("error", ())]
+    return dict.fromkeys(failed, False) | dict.fromkeys(broken) | dict.fromkeys(resolved, True)
+
+
+def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
+    has_trajectories = any(map(_is_trajectory, files))
+
+    def may_report(file: Path) -> bool:
+        """The harness names its summary after the model and the run."""
+        is_summary = has_trajectories and file.parent in tops and file.suffix.lower() == ".json"
+        return file.name.lower() in ("results.json", "report.json") or (
+            is_summary and not _is_trajectory(file)
+        )
+
+    contents = {file: read_json(file) for file in filter(may_report, files)}
+    reports = {
+        file: report
+        for file, report in contents.items()
+        if isinstance(report, dict) and is_swe_report(report)
+    }
+    if not reports:
+        return None
+
+    def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
+        instances = list(map(_instance, entries))
+        said: dict[str, list[tuple[Path, bool | None]]] = defaultdict(list)
+        for file, report in reports.items():
+            for instance, resolved in swe_outcomes(report, instances).items():
+                said[instance].append((file, resolved))
+        return [
+            _with_outcome(entry, instance, said[instance] or said[entry.rollout.dialogue_id])
+            for entry, instance in zip(entries, instances, strict=True)
+        ]
+
+    return Layout(
+        [file for file in files if file not in reports and file.name.lower() not in _PATCHES], placed
+    )
+
+
+def _instance(entry: Found) -> str:
+    if entry.file and _is_trajectory(entry.file):
+        return entry.file.name[: entry.file.name.lower().rindex(".traj")]
+    return entry.rollout.dialogue_id
+
+
+def _with_outcome(entry: Found, instance: str, reports: Sequence[tuple[Path, bool | None]]) -> Found:
+    """From the nearest report that names its instance. The folder that holds both is its job."""
+    assert entry.file
+    shared = [
+        (Path(os.path.commonpath([path.absolute(), entry.file.absolute()])), said) for path, said in reports
+    ]
+    job, resolved = max(shared, key=lambda pair: len(pair[0].parts), default=(None, None))
+    if job and job.name == instance:
+        job = job.parent
+    metrics = {**entry.rollout.metrics, **({} if resolved is None else {"resolved": float(resolved)})}
+    rollout = replace(entry.rollout, dialogue_id=instance, metrics=metrics)
+    return entry._replace(rollout=rollout, scope=BENCHMARK, job=job)
+
+
+def _is_trajectory(file: Path) -> bool:
+    return ".traj" in file.name.lower()

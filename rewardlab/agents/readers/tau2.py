@@ -1,0 +1,68 @@
+"""tau2-bench: its results file, or its folder with a file for each simulation."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rewardlab.agents.readers.common import without
+from rewardlab.data.files.reading import read_json
+from rewardlab.data.formats.assembly import Found, Layout
+from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.records import FILE, SCOPE, Record
+from rewardlab.data.formats.values import at
+from rewardlab.data.notes import Notes
+
+JOINS_FILES = True
+
+
+def recognizes(values: Entry) -> object:
+    return values.keys() & {"simulations", "simulation_index"} or values.keys() >= {
+        "reward_info",
+        "messages",
+        "task_id",
+    }
+
+
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """In its folder form, `results.json` holds all but the simulations, which have a file each."""
+    logs = list(records)
+    headers = {Path(log[FILE]).parent: log for _, log in logs if "simulation_index" in log and log.get(FILE)}
+    for place, log in logs:
+        header = headers.get(Path(log.get(FILE) or "").parent.parent, log) if "messages" in log else log
+        expected = {
+            task.get("id"): at(task, "evaluation_criteria.actions") for task in header.get("tasks") or ()
+        }
+        for number, run in enumerate([log] if "messages" in log else log.get("simulations") or (), 1):
+            shared = {
+                FILE: header.get(FILE),
+                SCOPE: at(header, "info.environment_info.domain_name") or "tau2",
+                "source": at(header, "info.agent_info.llm"),
+                "goal": at(header, "info.environment_info.policy"),
+                "reward": at(run, "reward_info.reward"),
+                "expected_actions": expected.get(run.get("task_id")),
+            }
+            entries = [
+                result
+                for entry in run.get("messages") or ()
+                for result in entry.get("tool_messages", [entry])
+            ]
+            yield Record(
+                f"{place}, simulation {number}",
+                without(run, "info", "reward_info") | shared | {"messages": entries},
+            )
+
+
+def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
+    results = (file for file in files if file.name.lower() == "results.json")
+    folders = [file.parent for file in results if at(read_json(file), "simulation_index") is not None]
+
+    def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
+        return [
+            entry._replace(
+                job=next(
+                    (folder for folder in folders if entry.file and folder in entry.file.parents), entry.job
+                )
+            )
+            for entry in entries
+        ]
+
+    return Layout(list(files), placed) if folders else None

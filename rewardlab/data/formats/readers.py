@@ -1,0 +1,140 @@
+"""The one table of readers, and the choice among them. A reader's module is imported only if its marks occur.
+
+A module has those of these that its format needs:
+
+- `recognizes(values)` and `read(records, notes)`, which gives a record for each run, with `messages` and the
+  usual field names. With `JOINS_FILES`, it gets all of a folder's records at once.
+- `layout(files, tops)`, for a job's folder in which the outcomes lie beside the transcripts.
+- `load(path, options)`, for a data set that only makes sense as a whole folder.
+- `rollouts(records, reading)`, for one of the plain shapes that all records end up in.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rewardlab.errors import InputError, listing, unknown
+
+_OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
+_VERDICTS = ("label", "winner", "preference", "preferred", "choice")
+
+
+class Reader(NamedTuple):
+    name: str  # for `format=`
+    title: str
+    path: str  # of its module
+    fields: str = ""  # its records have one of these
+    files: str = ""  # its folders have a file that matches one of these
+
+    @property
+    def module(self) -> Any:
+        return import_module(f"rewardlab.{self.path}")
+
+
+API = Reader(
+    "api",
+    "model API calls",
+    "agents.readers.api_calls",
+    "request body responses_create_params choices response contents input output",
+)
+PAIRS = Reader("pairs", "preference pairs", "data.formats.preferences")
+CHAT = Reader("chat", "chat logs", "data.formats.logs")
+NATIVE = Reader("native", "native", "data.formats.logs")
+COMPLETIONS = Reader("completions", "prompts and completions", "data.formats.logs")
+TABLE = Reader("table", "a table of turns", "data.formats.table")
+SHAPES = (PAIRS, CHAT, NATIVE, COMPLETIONS, TABLE)
+READERS = [
+    Reader("inspect", "Inspect", "agents.readers.inspect_logs", "eval scores"),
+    Reader(
+        "tau2",
+        "tau2-bench",
+        "agents.readers.tau2",
+        "simulations simulation_index reward_info",
+        "results.json",
+    ),
+    Reader("harbor", "ATIF", "agents.readers.harbor", "schema_version", "result.json results.json"),
+    Reader("swe-bench", "SWE-bench", "agents.readers.swe_bench", "", "report.json results.json *.traj*"),
+    Reader("swe-agent", "SWE-agent", "agents.readers.swe_agent", "trajectory"),
+    Reader("mini-swe-agent", "mini-swe-agent", "agents.readers.mini_swe_agent", "trajectory_format"),
+    Reader("openhands", "OpenHands", "agents.readers.openhands", "history"),
+    Reader("claude-code", "Claude Code", "agents.readers.claude_code", "message"),
+    Reader("codex", "Codex CLI", "agents.readers.codex", "payload"),
+    Reader("gemini-cli", "Gemini CLI", "agents.readers.gemini_cli", "projectHash"),
+    Reader("adk", "Google ADK", "agents.readers.adk", "events"),
+    Reader(
+        "opentelemetry",
+        "OpenTelemetry",
+        "agents.readers.opentelemetry",
+        "resourceSpans resource_spans attributes",
+    ),
+    Reader("langfuse", "Langfuse", "agents.readers.langfuse", "observations trace traceId trace_id"),
+    Reader("verl", "verl", "agents.readers.verl", "gts step"),
+    Reader("convlab", "ConvLab", "agents.readers.convlab", "data_split original_id dataset domains"),
+    Reader("llama-factory", "LLaMA-Factory pairs", "agents.readers.llama_factory", "chosen_messages"),
+    API,
+    Reader("multiwoz", "MultiWOZ", "data.multiwoz.folder", "", "db predictions"),
+    Reader("caspi", "CASPI", "data.formats.caspi", "", "data_for_damd*.json reward_report_*.csv"),
+    *SHAPES,
+]
+_OTHER_NAMES = {
+    "atif": "harbor",
+    "terminal-bench": "harbor",
+    "otel": "opentelemetry",
+    "openinference": "opentelemetry",
+}
+
+
+def reader_named(name: str) -> Reader:
+    wanted = "-".join(str(name).lower().replace("_", " ").split())
+    for reader in READERS:
+        if _OTHER_NAMES.get(wanted, wanted) in (reader.name, reader.title.lower().replace(" ", "-")):
+            return reader
+    raise unknown("format", name, (reader.name for reader in READERS))
+
+
+def producer_of(values: Mapping[str, Any], place: str) -> Reader | None:
+    """The one producer that may have written a record. Any of them may log its calls to a model."""
+    marked = (reader for reader in READERS if not values.keys().isdisjoint(reader.fields.split()))
+    fitting = [reader for reader in marked if reader.module.recognizes(dict(values))]
+    if len(fitting) > 1 and API in fitting:
+        fitting.remove(API)
+    if len(fitting) > 1:
+        raise InputError(
+            f"{place} fits several formats: {listing(reader.name for reader in fitting)}. "
+            f'Say which it is, as in format="{fitting[0].name}".'
+        )
+    return fitting[0] if fitting else None
+
+
+def with_files(function: str, files: Iterable[Path], stated: Reader | None) -> list[Any]:
+    """That function of each reader whose files occur among these.
+
+    A plain shape, if stated, rules them out.
+    """
+    names = {Path(file.name.lower()) for file in files} if stated not in SHAPES else set()
+    marked = (r for r in READERS if any(name.match(mark) for mark in r.files.split() for name in names))
+    return [getattr(reader.module, function) for reader in marked if hasattr(reader.module, function)]
+
+
+def shape_of(names: Collection[str], replies_are_messages: bool) -> Reader | None:
+    """By the names of the fields, once those are rewardlab's own."""
+    if pair_fields(names):
+        return PAIRS
+    if "messages" in names:
+        return CHAT
+    if "response" not in names:
+        return NATIVE if {"turns", "dialogue_id"}.issubset(names) else None
+    if "prompt" in names and (replies_are_messages or {"turn", "user", "rollout_id"}.isdisjoint(names)):
+        return COMPLETIONS
+    return None if {"dialogue_id", "conversation_id"}.isdisjoint(names) else TABLE
+
+
+def pair_fields(names: Collection[str]) -> tuple[str, ...]:
+    """The two answers' fields, then the label's if there is one; empty for other data."""
+    if "chosen" in names and "rejected" in names:
+        return "chosen", "rejected"
+    outputs = sorted(name for name in names if _OUTPUT.fullmatch(name.replace("_", "")))
+    verdicts = [name for name in _VERDICTS if name in names]
+    return (*outputs, verdicts[0]) if len(outputs) == 2 and verdicts else ()
