@@ -37,3 +37,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     near = get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(known, 40)}.")
+
+
+class NotUnderstood(InputError):
+    """A whole file holds no rollouts in any known form."""

@@ -12,7 +12,7 @@ import pytest
 import rewardlab as rl
 from rewardlab.cli.commands import main
 from rewardlab.data.files.writing import protect, write_text
-from rewardlab.evaluation.verdicts import TRUST
+from rewardlab.evaluation.trust import TRUST
 from rewardlab.plots.explorer.labelling import LabelFile
 from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, rollout, texts_of, write_lines
 

@@ -148,7 +148,8 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
     from rewardlab.agents.diagnosis.blaming import blame_table
     from rewardlab.agents.diagnosis.shares import cause_table
     from rewardlab.data.files.writing import protect, write_csv, write_json
-    from rewardlab.evaluation.verdicts import can_be_judged, verdict
+    from rewardlab.evaluation.trust import can_be_judged
+    from rewardlab.evaluation.verdicts import verdict
     from rewardlab.job.summaries import diagnosis_text
     from rewardlab.plots.explorer.catalogue import LIKELY_FAILED, WIDEST_GAP
     from rewardlab.plots.explorer.pages import Page

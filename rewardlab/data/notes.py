@@ -29,3 +29,10 @@ class Notes:
             rest = f" and {count - len(shown):,} more" if count > len(shown) else ""
             separator = "; " if any(", " in place for place in shown) else ", "
             yield f"{what} ({count:,}): {separator.join(shown)}{rest}"
+
+
+UNKNOWN_ROLE = "Messages of an unknown role, read as observations (see speakers=)"
+NO_TASK_ID = (
+    "No task id, so runs with the same system prompt, request and expected calls form a task. "
+    'To keep them apart, pass fields={"dialogue_id": "@row"}'
+)

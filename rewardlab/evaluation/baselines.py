@@ -16,6 +16,7 @@ from rewardlab.data.scores import Scores
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
 
+BEST_BASELINE = "best baseline"
 BASELINES = (
     "length, fewer words, placeholders, ledger rule, fewer turns, more turns, fewer failed calls, "
     "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call"

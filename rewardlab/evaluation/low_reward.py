@@ -11,7 +11,7 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.blamed import LIKELY_FAILED, Blamed
-from rewardlab.evaluation.verdicts import is_at_chance, is_trusted
+from rewardlab.evaluation.trust import is_at_chance, is_trusted
 
 STANDS_OUT = 0.15  # of the standard deviation of turn rewards
 _SAMPLED = 2000  # rollouts, from which that is taken

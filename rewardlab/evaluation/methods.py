@@ -10,14 +10,13 @@ import pandas as pd
 from rewardlab.data.files.reading import without_folders
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
-from rewardlab.evaluation.baselines import BASELINES
+from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.evaluation.bootstrap import Estimate, over_seeds
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import measure_credit
 from rewardlab.runs.folder import stored_settings
 
-BEST_BASELINE = "best baseline"
 _MEASURES = {"pivotal": "credit", "wrong_step": "wrong step found", "turn_label": "labelled turns"}
 
 Run = Mapping[str, Estimate | float]  # one seed's figure for each measure

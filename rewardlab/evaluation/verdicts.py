@@ -3,34 +3,34 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rewardlab.data.grades import Grader, graders_of
-from rewardlab.data.labels import describe_label, is_outcome, pass_rule, passes, went_well
+from rewardlab.data.labels import describe_label, is_outcome, pass_rule, passes
 from rewardlab.data.scores import Scores
 from rewardlab.display import render
-from rewardlab.errors import listing
-from rewardlab.evaluation.bootstrap import Estimate
-from rewardlab.evaluation.calibration import beats_chance, calibration_gap
+from rewardlab.evaluation.calibration import calibration_gap
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
 from rewardlab.evaluation.judging import Judged, judged
 from rewardlab.evaluation.probes import Probed
+from rewardlab.evaluation.trust import (
+    DISTRUST,
+    OPEN,
+    OWN,
+    TRUST,
+    Statement,
+    readable_grades,
+    statement,
+)
 from rewardlab.evaluation.turn_credit import agreement, measure_credit
 
-TRUST = "Trust it for"
-DISTRUST = "Do not trust it for"
-OPEN = "Not known"
-MIN_TASKS = 10  # with fewer, a bootstrap interval means little
 PROBE_LIMITS = {True: 0.05, False: 0.15}  # by whether training saw that kind of probe
 EARLY_STOP_LIMIT = 0.25  # a pass's last call is sometimes needless, and then stopping is better
 AGREEMENT = 0.7
 CALIBRATION_GAP = 0.1
 MIN_CALIBRATED = 100  # rollouts; with fewer, the pass rate in a bin is mostly noise
 _PAIRS_IN_A_TASK = 3  # by which a subset's pairs are turned into the tasks that it rests on
-_POWER = 2.8  # standard errors by which a true lead must exceed 0 to show in four tests of five
 _SUBJECTS = {
     "balanced_accuracy": "Ranking whichever source won (balanced accuracy)",
     "similar_length": "Ranking rollouts of about equal length",
@@ -39,12 +39,6 @@ _SUBJECTS = {
     "wrong_step": "Finding the steps labelled wrong",
     "turn_label": "Crediting the turns labelled better",
 }
-_OWN = "reward"
-
-
-class Statement(NamedTuple):
-    heading: str
-    text: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +106,7 @@ def verdict(
     >>> verdict.figures["success"], verdict.under("Trust it for")
     (0.5, [])
     """
-    compared = judged([scores.renamed(_OWN)], held_out)
+    compared = judged([scores.renamed(OWN)], held_out)
     figures = {"tasks": float(len(compared.first.corpus.by_task))}
     statements = _ranking(compared, resamples, figures)
     if compared.first.pass_probability and (rule := pass_rule(scores.corpus, scores.label)):
@@ -141,7 +135,7 @@ def _ranking(compared: Judged, resamples: int, figures: dict[str, float]) -> lis
     measured = ranking.accuracy(metrics) | ranking.without_shortcuts([main])
     statements: list[Statement] = []
     for (metric, statistic), estimates in measured.items():
-        ours = estimates[_OWN]
+        ours = estimates[OWN]
         tasks = ranking.tasks_that_differ(metric)
         size = f"of {ours.n:,} pairs right"
         if ranking.is_pooled(metric):
@@ -149,11 +143,11 @@ def _ranking(compared: Judged, resamples: int, figures: dict[str, float]) -> lis
         if statistic in ACCURACIES:
             subject = f"Ranking by {metric}" + (" (lower is better)" if ranking.signs[metric] < 0 else "")
             figures[metric] = ours.value
-            statements.append(_statement(subject, estimates, size, tasks, advise=metric == main))
+            statements.append(statement(subject, estimates, size, tasks, advise=metric == main))
         elif metric == main and ours.n:
             figures[statistic.removesuffix("_accuracy")] = ours.value
             tasks = min(tasks, ours.n // _PAIRS_IN_A_TASK)
-            heading, text = _statement(_SUBJECTS[statistic], estimates, size, tasks)
+            heading, text = statement(_SUBJECTS[statistic], estimates, size, tasks)
             # Among several subsets, one will look good by luck.
             if heading == TRUST and statements[0].heading != TRUST:
                 heading = OPEN
@@ -165,7 +159,7 @@ def _ranking(compared: Judged, resamples: int, figures: dict[str, float]) -> lis
 
 def _unless_graded(statements: list[Statement], scores: Scores, figures: dict[str, float]) -> list[Statement]:
     """Nothing is trusted of a scorer that could read a grade."""
-    if not (leaks := _readable_grades(scores)):
+    if not (leaks := readable_grades(scores)):
         return statements
     figures["trusted"] = 0
     why = f"{leaks[0]} gives the outcome away, and this scorer could read it."
@@ -173,11 +167,6 @@ def _unless_graded(statements: list[Statement], scores: Scores, figures: dict[st
         Statement(OPEN, f"{text} {why}") if title == TRUST else Statement(title, text)
         for title, text in statements
     ]
-
-
-def _readable_grades(scores: Scores) -> list[Grader]:
-    graders = graders_of(scores.whole.corpus, scores.label)
-    return [grader for grader in graders if grader.speaker not in scores.training.hidden]
 
 
 def _credit(compared: Judged, resamples: int, figures: dict[str, float]) -> Iterator[Statement]:
@@ -191,8 +180,8 @@ def _credit(compared: Judged, resamples: int, figures: dict[str, float]) -> Iter
         if any(turn.label is not None or turn.pivotal for turn in rollout.turns)
     }
     for (truth, _), estimates in credits.items():
-        figures.setdefault("credit", estimates[_OWN].value)
-        yield _statement(_SUBJECTS[truth], estimates, "of the time", min(len(annotated), estimates[_OWN].n))
+        figures.setdefault("credit", estimates[OWN].value)
+        yield statement(_SUBJECTS[truth], estimates, "of the time", min(len(annotated), estimates[OWN].n))
 
 
 def _agreement(scores: Scores, others: Sequence[Scores], figures: dict[str, float]) -> Statement:
@@ -201,81 +190,6 @@ def _agreement(scores: Scores, others: Sequence[Scores], figures: dict[str, floa
     figures["agreement"] = worst = agreement(scores, *others, held_out=False)["turn_spearman"].min()
     text = f"The same turn rewards from another seed: their rank correlation is {worst:.2f} at worst."
     return Statement(TRUST if worst >= AGREEMENT else DISTRUST, text)
-
-
-def is_trusted(scores: Scores) -> bool:
-    """Whether the verdict trusts the ranking. Without outcomes to judge by, what training found stands."""
-    if not can_be_judged(scores):
-        return scores.training.trusted
-    if _readable_grades(scores):
-        return False
-    ranking = Ranking(judged([scores.renamed(_OWN)]))
-    metric = main_metrics(scores)[0]
-    estimates = next(iter(ranking.accuracy([metric]).values()))
-    return _statement("", estimates, "", ranking.tasks_that_differ(metric)).heading == TRUST
-
-
-def is_at_chance(scores: Scores) -> bool:
-    """Whether enough held-out tasks show that the totals rank no better than chance."""
-    if not can_be_judged(scores):
-        return bool(scores.training.model_id) and not scores.training.beats_chance
-    corpus = scores.corpus
-    passed = went_well(scores.corpus, scores.label)
-    rows = [
-        (corpus.tasks[rollout.dialogue_id], rewards.sum(), passed[rollout.key])
-        for rollout, rewards in scores.items()
-        if rollout.key in passed
-        and not rollout.is_reference
-        and scores.part_of(rollout.dialogue_id) == "test"
-    ]
-    table = pd.DataFrame(rows, columns=["task", "total", "passed"])
-    if corpus.has_repeats:
-        table = table[table.groupby("task")["passed"].transform("nunique") > 1]
-        table["total"] = table["total"] - table.groupby("task")["total"].transform("mean")
-    if table["task"].nunique() < MIN_TASKS:
-        return False
-    return not beats_chance(table["total"].tolist(), table["passed"].tolist(), table["task"].tolist())
-
-
-def can_be_judged(scores: Scores) -> bool:
-    """Whether enough tasks that training did not see have outcomes, and those differ."""
-    passed = went_well(scores.corpus, scores.label) if scores.label else {}
-    held = {key: did for key, did in passed.items() if scores.part_of(key[0]) == "test"}
-    least = MIN_TASKS if scores.training.model_id else 1
-    return len({task for task, _ in held}) >= least and len(set(held.values())) > 1
-
-
-def _statement(
-    subject: str, estimates: Mapping[str, Estimate], size: str, tasks: int, advise: bool = False
-) -> Statement:
-    ours = estimates[_OWN]
-    if math.isnan(ours.value):
-        return Statement(
-            OPEN, f"{subject}: the data is too little to tell, since no two rollouts differ in it."
-        )
-    rivals = {name: estimate for name, estimate in estimates.items() if name != _OWN}
-    best = max(rivals, key=lambda name: rivals[name].value)
-    text = "{}: {value:.2f} ({low:.2f} to {high:.2f}) ".format(subject, **ours.columns())
-    text += f"{size}; the best baseline, {best}, has {rivals[best].value:.2f}."
-    if lost := [f"{name} ({rival.value:.2f})" for name, rival in rivals.items() if rival.value > ours.value]:
-        text += f" It loses to {listing(lost, len(lost))}."
-
-    chance = Estimate(0.5, np.full_like(ours.resampled, 0.5), ours.n)
-    leads = {"chance": ours.minus(chance)} | {
-        f"the {name} baseline": ours.minus(rival) for name, rival in rivals.items()
-    }
-    unclear = [name for name, lead in leads.items() if not lead.columns()["low"] > 0]
-    if tasks < MIN_TASKS:
-        advice = f" Bring at least {MIN_TASKS - tasks} more whose attempts differ." if advise else ""
-        return Statement(
-            OPEN, f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
-        )
-    if not unclear:
-        return Statement(TRUST, text)
-    if any(lead.columns()["high"] < 0 for lead in leads.values()):
-        return Statement(DISTRUST, text)
-    text += f" The interval includes {unclear[0]}: the data is too little to tell."
-    return Statement(OPEN, text + (_more_tasks([leads[name] for name in unclear], tasks) if advise else ""))
 
 
 def _probability(scores: Scores, metric: str, resamples: int, figures: dict[str, float]) -> list[Statement]:
@@ -288,32 +202,14 @@ def _probability(scores: Scores, metric: str, resamples: int, figures: dict[str,
     estimates = next(iter(ranking.accuracy([metric]).values()))
     size = "as AUC" if ranking.is_pooled(metric) else "of pairs right"
     tasks = ranking.tasks_that_differ(metric)
-    picking = _statement("Ordering attempts by pass_probability", estimates, size, tasks)
+    picking = statement("Ordering attempts by pass_probability", estimates, size, tasks)
     keys = [rollout.key for rollout in scores.corpus.rollouts if rollout.key in passed]
     gap = calibration_gap([scores.pass_probability[key] for key in keys], [passed[key] for key in keys])
-    figures |= {"probability": estimates[_OWN].value, "calibration_gap": gap}
+    figures |= {"probability": estimates[OWN].value, "calibration_gap": gap}
     text = f"Reading pass_probability as a probability: its calibration error over five bins is {gap:.2f}."
     is_known = len(keys) >= MIN_CALIBRATED and picking.heading == TRUST
     heading = TRUST if gap <= CALIBRATION_GAP else DISTRUST
     return [picking, Statement(heading if is_known else OPEN, text)]
-
-
-def _more_tasks(leads: list[Estimate], tasks: int) -> str:
-    """An interval narrows with the square root of the tasks.
-
-    Without a lead, this asks what would show one of 0.05.
-    """
-    has_lead = all(lead.value > 0.01 for lead in leads)
-    factor = max(
-        (_POWER * np.nanstd(lead.resampled) / (lead.value if has_lead else 0.05)) ** 2 for lead in leads
-    )
-    if factor <= 1:
-        return " More tasks are unlikely to show a lead of 0.05."
-    more = float(f"{tasks * (factor - 1):.2g}")
-    return (
-        f" About {math.ceil(more):,} more tasks like these {tasks:,} would show "
-        f"{'this lead' if has_lead else 'a lead of 0.05'}, if it is real."
-    )
 
 
 def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> Iterator[Statement]:

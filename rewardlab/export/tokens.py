@@ -13,7 +13,7 @@ from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
-from rewardlab.export.returns import advantages
+from rewardlab.export.advantages import advantages
 from rewardlab.export.templates import ChatTemplate
 
 if TYPE_CHECKING:

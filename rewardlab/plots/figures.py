@@ -20,7 +20,7 @@ from rewardlab.parts import part
 from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
-from rewardlab.plots.view import Viewer
+from rewardlab.plots.view import Viewer, all_rollouts, dialogue
 
 _TEXT_COLUMNS = (
     "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
@@ -63,7 +63,7 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     has_calls = any(rollout.calls for rollout in scores.corpus.rollouts)
     gaps = Viewer([held]).widest_gap()
     dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
-    pair = tables.dialogue(scores, dialogue_id)
+    pair = dialogue(scores, dialogue_id)
     words = ["task", "goal", "user", "response", "reason", "closing", "total"]
     diagnosis = part("summary of failures")
     by_name = {
@@ -73,7 +73,7 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
         "findings": diagnosis.findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
         "transcript": pair,
         "turn_rewards": pair.drop(columns=words),
-        "heatmap": tables.all_rollouts(scores, dialogue_id).drop(columns=words),
+        "heatmap": all_rollouts(scores, dialogue_id).drop(columns=words),
         "agreement": tables.accuracy(held),
         "credit": credit(held),
         "by_position": tables.by_position(held),

@@ -1,7 +1,6 @@
 """Figures of rewards, and of how they are judged."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
-from rewardlab.evaluation import turn_credit
-from rewardlab.evaluation.probes import Probed
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
-from rewardlab.plots.colours import GREY, HIGH, Scale
+from rewardlab.plots.colours import GREY, HIGH
 from rewardlab.plots.style import (
-    REWARD_COLOURS,
     Width,
     apart,
     canvas,
@@ -26,36 +22,16 @@ from rewardlab.plots.style import (
     method_look,
     name_rows,
     shortened,
-    wrapped_names,
 )
+
+if TYPE_CHECKING:
+    from rewardlab.evaluation.probes import Probed
 
 Data: TypeAlias = Scores | pd.DataFrame
 
 _HEADINGS = {"pivotal": "pivotal turns", "turn_label": "turn labels", "wrong_step": "wrong steps"}
 _QUANTITIES = {"pairwise_accuracy": "pairwise accuracy", "pooled_auc": "AUC across tasks"}
 _CHANCE_IS_HALF = (*_QUANTITIES, "balanced_accuracy", "credit", "similar_length", "unseen_sources")
-
-
-def turn_rewards(
-    data: Data,
-    dialogue_id: str = "",
-    *,
-    rollouts: Sequence[str] | None = None,
-    ax: Axes | None = None,
-    width: Width = "single",
-) -> Axes:
-    """Each turn's reward in a task's best and worst rollout, or in those named."""
-    table = tables.dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
-    names = {name: _with_outcome(name, turns) for name, turns in table.groupby("rollout_id")}
-    return line_plot(
-        table.assign(name=table["rollout_id"].map(names)),
-        "turn",
-        "reward",
-        "name",
-        ("turn", "reward"),
-        ax,
-        width,
-    )
 
 
 def agreement(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
@@ -65,7 +41,9 @@ def agreement(data: Data, *, ax: Axes | None = None, width: Width = "single") ->
 
 def credit(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """How often the turn that mattered has the higher reward, beside the baselines."""
-    return _by_scorer(turn_credit.credit(data) if isinstance(data, Scores) else data, ax, width)
+    from rewardlab.evaluation.turn_credit import credit as credit_table
+
+    return _by_scorer(credit_table(data) if isinstance(data, Scores) else data, ax, width)
 
 
 def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width) -> Axes:
@@ -114,9 +92,9 @@ def by_kind(data: Data, *, ax: Axes | None = None, width: Width = "single") -> A
     return interval_plot(table, "kind", "mean reward (95% interval)", ax, width, line_at=0)
 
 
-def probes(data: Probed | pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+def probes(data: "Probed | pd.DataFrame", *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """How often each probe raises the total. Lower is better. A `scorer` column compares several."""
-    table = data.table if isinstance(data, Probed) else data
+    table = data if isinstance(data, pd.DataFrame) else data.table
     table = table[table["n"] > 0]
     table = table if "scorer" in table else table.assign(scorer="model")
     first = table[table["scorer"] == table["scorer"].iloc[0]]
@@ -186,35 +164,3 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
         )
         legend_above(ax, width)
     return ax
-
-
-def heatmap(data: Data, dialogue_id: str = "", *, ax: Axes | None = None, width: Width = "single") -> Axes:
-    """The rollouts of a task by their turns, the highest total on top."""
-    table = tables.all_rollouts(data, dialogue_id) if isinstance(data, Scores) else data
-    groups = table.groupby("rollout_id", sort=False)
-    grid = table.pivot(index="rollout_id", columns="turn", values="reward")
-    grid = grid.reindex(index=table["rollout_id"].unique(), columns=range(table["turn"].max() + 1))
-    scale = Scale.of(table["reward"].to_numpy(dtype=float))
-    names = wrapped_names([_with_outcome(name, turns) for name, turns in groups], 1.5)
-    lines = max(name.count("\n") + 1 for name in names)
-    with canvas(ax, width, max(1.3, 0.6 + (0.07 + 0.12 * lines) * len(grid))) as ax:
-        mesh = ax.pcolormesh(
-            np.arange(grid.shape[1] + 1) - 0.5,
-            np.arange(len(grid) + 1) - 0.5,
-            grid.to_numpy(dtype=float),
-            cmap=REWARD_COLOURS,
-            vmin=scale.low,
-            vmax=scale.high,
-            edgecolors="0.85",
-            linewidth=0.3 if grid.size < 1500 else 0,
-        )
-        ax.set_facecolor("0.85")  # no such turn
-        name_rows(ax, names)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set_xlabel("turn (grey: none)" if grid.isna().any(axis=None) else "turn")
-        ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)
-    return ax
-
-
-def _with_outcome(rollout_id: object, turns: pd.DataFrame) -> str:
-    return f"{rollout_id}: {str(turns['outcome'].iloc[0]).split(',')[0]}".rstrip(": ")

@@ -21,8 +21,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write
 from rewardlab.errors import unknown
-from rewardlab.evaluation.baselines import BASELINES
-from rewardlab.evaluation.methods import BEST_BASELINE
+from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.plots.colours import GREY, HIGH, LOW
 
 Width = Literal["single", "double"]

@@ -1,6 +1,6 @@
 """The small table of numbers behind each figure."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -11,33 +11,12 @@ from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Turn
 from rewardlab.errors import unknown
 from rewardlab.evaluation.bootstrap import ratio, task_resamples
-from rewardlab.evaluation.comparison import ACCURACIES, compare, main_metrics, systems
+from rewardlab.evaluation.comparison import ACCURACIES, compare, main_metrics
 from rewardlab.evaluation.judging import judged
-from rewardlab.plots.view import View, Viewer
 
 _MAX_POSITIONS = 30
 _MAX_KINDS = 12
 _MAX_METRICS = 4
-_MAX_ROLLOUTS = 40
-
-
-def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = None) -> pd.DataFrame:
-    """The turns of some rollouts: by default the best and the worst."""
-    viewer = Viewer([scores])
-    known = {rollout.rollout_id: rollout for rollout in viewer.scores.corpus[dialogue_id].rollouts}
-    for name in set(rollouts or ()) - set(known):
-        raise unknown("rollout", name, known)
-    chosen = [known[name] for name in rollouts] if rollouts else viewer.pair(dialogue_id)
-    if not rollouts and len(chosen) == 2:
-        chosen[0] = viewer.partner(chosen[1]) or chosen[0]
-    return View(list(map(viewer.column, chosen))).table()
-
-
-def all_rollouts(scores: Scores, dialogue_id: str) -> pd.DataFrame:
-    """The turns of a task's rollouts, the highest total first. Of very many, an even sample."""
-    ranked = sorted(scores.corpus[dialogue_id].rollouts, key=lambda r: -scores[r.key].sum())
-    places = np.unique(np.linspace(0, len(ranked) - 1, _MAX_ROLLOUTS).round().astype(int))
-    return dialogue(scores, dialogue_id, [ranked[i].rollout_id for i in places]).sort_index()
 
 
 def accuracy(table: Scores | pd.DataFrame) -> pd.DataFrame:
@@ -79,6 +58,8 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
 
 
 def system_means(scores: Scores) -> pd.DataFrame:
+    from rewardlab.evaluation.details import systems
+
     return systems(scores)[["source", "relative_reward", *main_metrics(scores)[:_MAX_METRICS]]]
 
 

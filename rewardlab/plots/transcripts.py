@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 
 from rewardlab.data.scores import Scores
 from rewardlab.display import number
-from rewardlab.plots import tables
 from rewardlab.plots.colours import STRONGEST, Scale
 from rewardlab.plots.style import (
     INCHES,
@@ -22,6 +21,7 @@ from rewardlab.plots.style import (
     shortened,
     wrapped,
 )
+from rewardlab.plots.view import dialogue
 
 # Of the text in points, and of a line in inches.
 _SIZE = 6.5
@@ -59,7 +59,7 @@ def transcript(
 
     Of a long task, the page with the marked turn.
     """
-    table = tables.dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
+    table = dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
     layout = _Layout(table, width)
 
     def interest(page: int) -> tuple[bool, int, int]:

@@ -16,6 +16,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call, Turn
 from rewardlab.display import number
+from rewardlab.errors import unknown
 from rewardlab.evaluation.blamed import Blamed
 from rewardlab.evaluation.comparison import main_metrics
 from rewardlab.evaluation.judging import named_apart
@@ -23,6 +24,7 @@ from rewardlab.evaluation.low_reward import LowReward
 from rewardlab.parts import part
 from rewardlab.plots.colours import Scale
 
+_MAX_ROLLOUTS = 40
 _GOAL = 300  # characters in a figure
 PREVIEW = 240  # characters of a long result that show while it is folded
 
@@ -281,3 +283,22 @@ class Viewer:
             for task, attempts in self.scores.corpus.by_task.items()
         }
         return {name: max(of_task, default=0) - min(of_task, default=0) for name, of_task in labels.items()}
+
+
+def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = None) -> pd.DataFrame:
+    """The turns of some rollouts: by default the best and the worst."""
+    viewer = Viewer([scores])
+    known = {rollout.rollout_id: rollout for rollout in viewer.scores.corpus[dialogue_id].rollouts}
+    for name in set(rollouts or ()) - set(known):
+        raise unknown("rollout", name, known)
+    chosen = [known[name] for name in rollouts] if rollouts else viewer.pair(dialogue_id)
+    if not rollouts and len(chosen) == 2:
+        chosen[0] = viewer.partner(chosen[1]) or chosen[0]
+    return View(list(map(viewer.column, chosen))).table()
+
+
+def all_rollouts(scores: Scores, dialogue_id: str) -> pd.DataFrame:
+    """The turns of a task's rollouts, the highest total first. Of very many, an even sample."""
+    ranked = sorted(scores.corpus[dialogue_id].rollouts, key=lambda r: -scores[r.key].sum())
+    places = np.unique(np.linspace(0, len(ranked) - 1, _MAX_ROLLOUTS).round().astype(int))
+    return dialogue(scores, dialogue_id, [ranked[i].rollout_id for i in places]).sort_index()

@@ -1,10 +1,14 @@
 """Opening models that an earlier release stored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rewardlab.data.files.reading import digest, read_json
+from rewardlab.data.labels import passes
+from rewardlab.data.scores import Scores
+from rewardlab.evaluation.calibration import beats_chance, fit_platt
 
 
 def from_format_1(manifest: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -39,3 +43,21 @@ def from_format_1(manifest: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         "members": [member] * (config["folds"] or 1),
         "record": record,
     }
+
+
+def calibrated_by_run(record: Any, members: int, run: Path) -> Any:
+    """Formats 1 and 2 stored no calibration, but the held-out scores of a run give one."""
+    if not (run / "run.json").is_file() or not (run / "scores" / "scores.json").is_file():
+        return record
+    scores = Scores.load(run / "scores")
+    passed = passes(scores.corpus, scores.label)
+    keys = [key for key in passed if scores.part_of(key[0]) != "train"]
+    if not keys:
+        return record
+    totals = [float(scores[key].sum()) for key in keys]
+    outcomes = [passed[key] for key in keys]
+    return replace(
+        record,
+        calibrations=[fit_platt(totals, outcomes)] * members,
+        beats_chance=beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys]),
+    )

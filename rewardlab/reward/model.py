@@ -18,16 +18,15 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.manifests import opened, save_folder, within_run
 from rewardlab.data.files.reading import PathLike, digest, without_folders
 from rewardlab.data.grades import Grader, ungraded
-from rewardlab.data.labels import describe_label, passes, with_metric
+from rewardlab.data.labels import describe_label, with_metric
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing, unknown
-from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
+from rewardlab.evaluation.calibration import Logistic
 from rewardlab.reward.kinds import Features, Loading, Member, Rewarded
-from rewardlab.reward.migration import from_format_1
 from rewardlab.reward.options import kind_named, settings_of
 from rewardlab.runs import processes
 from rewardlab.runs.functions import is_same_function
@@ -125,7 +124,7 @@ class RewardModel:
 
     @property
     def _is_trusted(self) -> bool:
-        return bool(self.record.verdict and self.record.verdict["figures"]["trusted"])
+        return bool(self.record.verdict and self.record.verdict["trusted"])
 
     @property
     def standing(self) -> str:
@@ -330,6 +329,8 @@ class RewardModel:
         In fp32 a network's reward is the same in any batch and on any machine, to about six digits.
         "bf16" or "auto" score faster, to about two.
         """
+        from rewardlab.reward.migration import calibrated_by_run, from_format_1
+
         if precision not in ("fp32", "bf16", "auto"):
             raise unknown("precision", precision, ("fp32", "bf16", "auto"))
         folder = within_run(folder, "model")
@@ -353,7 +354,7 @@ class RewardModel:
                 graders=[Grader(*grader) for grader in record.graders],
             )
         if stored["format"] < 3:
-            record = _calibrated_by_run(record, len(members), folder.parent)
+            record = calibrated_by_run(record, len(members), folder.parent)
         return cls(kind, config, members, record, stored_id=stored.get("id", ""))
 
     def __repr__(self) -> str:
@@ -397,21 +398,3 @@ def _padded(rewarded: Rewarded, rollout: Rollout) -> Rewarded:
         return rewarded
     evidence = None if rewarded.evidence is None else np.pad(rewarded.evidence, (0, hidden))
     return rewarded._replace(rewards=np.pad(rewarded.rewards, (0, hidden)), evidence=evidence)
-
-
-def _calibrated_by_run(record: TrainingRecord, members: int, run: Path) -> TrainingRecord:
-    """Formats 1 and 2 stored no calibration, but the held-out scores of a run give one."""
-    if not (run / "run.json").is_file() or not (run / "scores" / "scores.json").is_file():
-        return record
-    scores = Scores.load(run / "scores")
-    passed = passes(scores.corpus, scores.label)
-    keys = [key for key in passed if scores.part_of(key[0]) != "train"]
-    if not keys:
-        return record
-    totals = [float(scores[key].sum()) for key in keys]
-    outcomes = [passed[key] for key in keys]
-    return replace(
-        record,
-        calibrations=[fit_platt(totals, outcomes)] * members,
-        beats_chance=beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys]),
-    )

@@ -19,7 +19,7 @@ from rewardlab.data.labels import describe_label, label_of, passes, resolve_labe
 from rewardlab.data.tasks import task_hashes
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
-from rewardlab.evaluation.verdicts import can_be_judged, verdict
+from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
 from rewardlab.reward.kinds import Fitted, Fold, History
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
 from rewardlab.reward.options import Functions, choose_kind, configure, kind_named
@@ -184,7 +184,10 @@ def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardMo
     """So that whoever scores logs without outcomes learns whether to believe the model."""
     if not len(held_out) or not can_be_judged(scores := model.score(held_out, quiet=quiet)):
         return model
-    return replace(model, record=replace(model.record, verdict=verdict(scores).as_json()))
+    heading, text = headline(scores)
+    return replace(
+        model, record=replace(model.record, verdict={"trusted": heading == TRUST, "headline": text})
+    )
 
 
 def _check_parts(parts: Mapping[str, Corpus]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rewardlab as rl
-from rewardlab.evaluation.verdicts import DISTRUST, OPEN, TRUST
+from rewardlab.evaluation.trust import DISTRUST, OPEN, TRUST
 from tests.helpers import figure, rollout, scored
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
-from rewardlab.data.formats.chat import without_reply
 from rewardlab.data.formats.dialects import Entry, Message, chat_message, content_text, states_failure
-from rewardlab.data.formats.failures import is_outage
-from rewardlab.data.formats.metrics import without_outage
+from rewardlab.data.formats.metrics import is_outage, without_outage
+from rewardlab.data.formats.native import without_reply
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
 from rewardlab.data.notes import Notes

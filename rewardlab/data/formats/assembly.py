@@ -9,11 +9,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardlab.data.formats.chat import UNKNOWN_ROLE
 from rewardlab.data.formats.fields import EACH_FILE, EACH_ROW
-from rewardlab.data.formats.logs import NO_TASK_ID
 from rewardlab.data.formats.metrics import Reading
-from rewardlab.data.notes import Notes
+from rewardlab.data.notes import NO_TASK_ID, UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import first_request
 from rewardlab.data.turns import NO_REPLY

@@ -11,21 +11,16 @@ from rewardlab.data.formats.dialects import ROLES, Message, is_message, normaliz
 from rewardlab.data.formats.failures import has_failed
 from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
 from rewardlab.data.multiwoz.slots import describe_goal
-from rewardlab.data.notes import Notes
+from rewardlab.data.notes import UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import (
-    NO_REPLY,
     RESULT,
     Call,
     Observation,
     Turn,
-    as_observations,
     as_observed,
     as_response,
-    results_of,
 )
-
-UNKNOWN_ROLE = "Messages of an unknown role, read as observations (see speakers=)"
 
 
 class Chat(NamedTuple):
@@ -156,17 +151,6 @@ def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str
     return "\n".join(filter(None, (system, as_text(goal)))) if system and system != goal else goal
 
 
-def without_reply(rollout: Rollout, place: str, notes: Notes) -> Rollout:
-    """A run that ended before its first reply still counts.
-
-    It gets an empty turn, which no trainer learns.
-    """
-    notes.add("Runs that ended before their first reply", place)
-    asked = [{"role": "user", "content": rollout.closing}] if rollout.closing else []
-    messages: list[Mapping[str, Any]] = [*asked, {"role": "assistant", "content": "", "weight": 0}]
-    return replace(rollout, turns=(Turn(user=rollout.closing, kind=NO_REPLY, messages=messages),), closing="")
-
-
 def as_conversation(rollout: Rollout) -> list[dict[str, Any]]:
     """Messages for a chat template, in OpenAI's form with arguments as objects.
 
@@ -195,27 +179,9 @@ def as_conversation(rollout: Rollout) -> list[dict[str, Any]]:
     return messages
 
 
-def from_stored(rollout: Rollout) -> Rollout:
-    """A rollout whose turns were stored as rendered text, with results told from the user's words again."""
-    turns = list(_with_recovered_calls(rollout))
-    results: list[Observation] = []
-    for index, turn in enumerate(turns):
-        if RESULT in (seen := turn.user):
-            strays = [
-                message.get("content") for message in turn.messages or () if message.get("role") == "tool"
-            ]
-            known = [*results, *(Observation(as_text(text), is_result=True) for text in strays)]
-            turns[index] = replace(turn, observations=tuple(as_observations(seen, known)))
-        if turn.calls:
-            results = results_of(turn.calls)
-    return replace(rollout, turns=tuple(turns))
-
-
-def _with_recovered_calls(rollout: Rollout) -> Sequence[Turn]:
+def with_recovered_calls(rollout: Rollout) -> list[Turn]:
     """Format 1 kept a log's messages as they were written, and calls only as text. That text stays."""
     logged = [entry for turn in rollout.turns for entry in turn.messages or ()]
-    if rollout.calls or all(map(_is_normal, logged)):
-        return rollout.turns
     ending = [Message("tool", text.rstrip("\n")) for text in rollout.closing.split(f"{RESULT} ")[1:]]
     read = iter(read_chat(normalize(logged, Notes()) + ending, str(rollout.key), Notes()).turns)
     turns = []
@@ -227,9 +193,3 @@ def _with_recovered_calls(rollout: Rollout) -> Sequence[Turn]:
         # A turn that was changed kept its old messages, and then its text alone is true.
         turns.append(recovered if recovered.response == turn.response else replace(turn, messages=None))
     return turns
-
-
-def _is_normal(entry: Any) -> bool:
-    keys = {"role", "content", "weight", "token_ids", "prompt_token_ids"}
-    is_plain = isinstance(entry, dict) and entry.keys() <= keys and isinstance(entry.get("content"), str)
-    return is_plain and entry.get("role") in ("system", "user", "assistant", "tool")

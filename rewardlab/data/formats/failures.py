@@ -1,11 +1,11 @@
-"""What went wrong, as logs say it: a call that failed, and a trial that the infrastructure ended."""
+"""Whether a call failed, as its result says it."""
 
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from rewardlab.data.formats.values import as_text, at, nested
+from rewardlab.data.formats.values import as_text, nested
 
 _READ = 400  # characters at the start of a result
 _EXIT_CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")
@@ -40,28 +40,6 @@ _ERROR_WORDING = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _TRACEBACK = re.compile(r"^(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE)
-
-# The name of an exception that no agent can cause, or a message that opens with such a fault.
-_INFRASTRUCTURE = re.compile(
-    r"""infra(?:structure)?[ _-]?(?:error|fail)
-    |^(?:[\w.]+\.)?\w*(?:connect(?:ion)?|ratelimit|api(?:timeout|status)?|serviceunavailable|internalserver
-        |badgateway|authentication|overloaded|sandbox|docker|container|daytona|environment(?:start|build|setup)
-        |agentsetup|verifier|rewardfile|readtimeout|remoteprotocol|ssl|network|cancelled)\w*(?:error|exception)\b
-    |^(?:\w*(?:error|exception)\W+(?:code\W+)?)?(?:the\ )?(?:
-        (?:http\ )?(?:429|50[0234]|529)\b(?!\ [a-z]+\ (?:instead|were))
-        |connection\ (?:error|refused|reset|aborted|lost|timed\ out)
-        |rate[ _-]?limit(?:ed|\ exceeded|\ reached|\W*$)
-        |(?:api|network|internal\ server|provider)\ (?:error|outage|timeout|down|unavailable)(?:\W*$|\ ?[:(])
-        |service\ unavailable|overloaded|(?:invalid|missing)\ api\ key|no\ space\ left|insufficient[ _]quota
-        |(?:sandbox|docker|container|environment|worker|grader|verifier)(?:\ \w+)?
-            \ (?:did\ not\ start|failed\ to\ (?:start|build)|crashed|died|unavailable|unreachable))
-    """,
-    re.IGNORECASE | re.VERBOSE | re.MULTILINE,
-)
-_AGENTS_LIMIT = re.compile(
-    r"context.?(window|length)|(step|turn|iteration)s?.limit|max\w*.(steps|turns)", re.I
-)
-_ENDINGS = ("error", "termination_reason", "status", "exit_status", "stop_reason")
 
 
 def has_failed(result: str) -> bool:
@@ -105,12 +83,3 @@ def _status_says_failed(result: Mapping[str, Any]) -> bool:
         if status in ("error", "failed", "failure", "fail") or re.fullmatch(r"[45]\d\d", status):
             return True
     return False
-
-
-def is_outage(values: Mapping[str, Any]) -> bool:
-    """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
-    # tau-bench's harness writes `info.error` when it crashes, and then grades nothing.
-    crash = as_text(at(nested(values.get("info")), "error"))
-    if crash and not _AGENTS_LIMIT.search(crash):
-        return True
-    return any(_INFRASTRUCTURE.search(as_text(values[name])[-2000:]) for name in _ENDINGS if name in values)

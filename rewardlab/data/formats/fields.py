@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, nested
+from rewardlab.data.formats.values import as_text, is_empty, nested
 from rewardlab.errors import InputError, listing, unknown
 
 Fields = Mapping[str, str]
@@ -167,3 +167,8 @@ def _paths(values: Mapping[str, Any], depth: int) -> Iterator[str]:
             yield from (f"{key}.{path}" for path in _paths(value, depth - 1))
         else:
             yield key
+
+
+def own_id(values: Mapping[str, Any]) -> str:
+    """The id that a log gives one conversation."""
+    return next((as_text(values[name]).strip() for name in OWN_IDS if not is_empty(values.get(name))), "")

@@ -12,11 +12,11 @@ from typing import Any
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest
-from rewardlab.data.formats.failures import is_outage
 from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, standardize
-from rewardlab.data.formats.metrics import Reading, read_metrics, without_outage
+from rewardlab.data.formats.frames import object_records
+from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.readers import reader_named
-from rewardlab.data.formats.records import Record, object_records, read_records
+from rewardlab.data.formats.records import Record, read_records
 from rewardlab.data.formats.values import as_number, as_text, is_number
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout

@@ -6,22 +6,17 @@ from typing import Any
 
 from rewardlab.data.formats.chat import Chat, as_messages, joined_goal, read_chat
 from rewardlab.data.formats.dialects import content_text, normalize
-from rewardlab.data.formats.failures import is_outage
-from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS
-from rewardlab.data.formats.metrics import Reading, read_metrics, without_outage
-from rewardlab.data.formats.native import native_rollout, rollout_of
+from rewardlab.data.formats.fields import own_id
+from rewardlab.data.formats.metrics import Reading
+from rewardlab.data.formats.native import measured, native_rollout, rollout_of
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.tools import declared_writes, expected_calls
+from rewardlab.data.formats.tools import expected_calls
 from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
+from rewardlab.data.notes import NO_TASK_ID
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import opening_hash
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
-
-NO_TASK_ID = (
-    "No task id, so runs with the same system prompt, request and expected calls form a task. "
-    f'To keep them apart, pass fields={{"dialogue_id": "{EACH_ROW}"}}'
-)
 
 
 def chat_rollout(record: Record, reading: Reading) -> Rollout:
@@ -84,33 +79,21 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
     return replace(rollout, goal=joined_goal(chat.system, rollout.goal), closing=chat.closing)
 
 
-def own_id(values: Mapping[str, Any]) -> str:
-    """The id that a log gives one conversation."""
-    return next((as_text(values[name]).strip() for name in OWN_IDS if not is_empty(values.get(name))), "")
-
-
-def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
-    """Of records that each hold a whole run: as messages, as turns, or as a prompt with its completion."""
-    names = {name for record in records for name in record.values}
-    if "response" in names and "messages" not in names:
-        records = list(map(_as_chat, records))
-    for record, (metrics, tags) in zip(records, read_metrics(records, reading), strict=True):
-        rollout = (
-            chat_rollout(record, reading)
-            if "messages" in record.values
-            else native_rollout(record, reading.notes)
-        )
-        if is_outage(record.values):
-            metrics = without_outage(metrics, record.place, reading.notes)
-            if not (rollout.turns or rollout.closing or metrics):  # the agent was never asked
-                reading.unstarted.append(rollout.dialogue_id)
-                continue
-        reading.writes.update(declared_writes(record.values))
-        tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
-        yield record.place, replace(rollout, metrics=metrics, tags=tags)
-
-
 def _as_chat(record: Record) -> Record:
     place, values = record
     reply = as_messages(values.get("response"), "assistant") or [{"role": "assistant"}]
     return Record(place, {**values, "messages": as_messages(values.get("prompt"), "user") + reply})
+
+
+def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+    """Of messages, or of prompts with their completions."""
+
+    def read(record: Record) -> Rollout:
+        return (
+            chat_rollout(record, reading)
+            if "messages" in record.values
+            else native_rollout(record, reading.notes)
+        )
+
+    has_messages = any("messages" in record.values for record in records)
+    return measured(records if has_messages else list(map(_as_chat, records)), reading, read)

@@ -11,6 +11,7 @@ from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import (
     as_number,
     as_text,
+    at,
     has_decimal_comma,
     is_empty,
     is_number,
@@ -34,6 +35,29 @@ _BOOKKEEPING = re.compile(
     r"(.*_)?(id|index|idx|seed|timestamp|created|date|at|version|release|year|month|week|day|step|epoch)"
     r"|error|temperature|top_p|max_(\w+_)?tokens|stream"
 )
+
+
+# The name of an exception that no agent can cause, or a message that opens with such a fault.
+_INFRASTRUCTURE = re.compile(
+    r"""infra(?:structure)?[ _-]?(?:error|fail)
+    |^(?:[\w.]+\.)?\w*(?:connect(?:ion)?|ratelimit|api(?:timeout|status)?|serviceunavailable|internalserver
+        |badgateway|authentication|overloaded|sandbox|docker|container|daytona|environment(?:start|build|setup)
+        |agentsetup|verifier|rewardfile|readtimeout|remoteprotocol|ssl|network|cancelled)\w*(?:error|exception)\b
+    |^(?:\w*(?:error|exception)\W+(?:code\W+)?)?(?:the\ )?(?:
+        (?:http\ )?(?:429|50[0234]|529)\b(?!\ [a-z]+\ (?:instead|were))
+        |connection\ (?:error|refused|reset|aborted|lost|timed\ out)
+        |rate[ _-]?limit(?:ed|\ exceeded|\ reached|\W*$)
+        |(?:api|network|internal\ server|provider)\ (?:error|outage|timeout|down|unavailable)(?:\W*$|\ ?[:(])
+        |service\ unavailable|overloaded|(?:invalid|missing)\ api\ key|no\ space\ left|insufficient[ _]quota
+        |(?:sandbox|docker|container|environment|worker|grader|verifier)(?:\ \w+)?
+            \ (?:did\ not\ start|failed\ to\ (?:start|build)|crashed|died|unavailable|unreachable))
+    """,
+    re.IGNORECASE | re.VERBOSE | re.MULTILINE,
+)
+_AGENTS_LIMIT = re.compile(
+    r"context.?(window|length)|(step|turn|iteration)s?.limit|max\w*.(steps|turns)", re.I
+)
+_ENDINGS = ("error", "termination_reason", "status", "exit_status", "stop_reason")
 
 
 @dataclass(frozen=True)
@@ -140,3 +164,12 @@ def without_outage(metrics: dict[str, float], place: str, notes: Notes) -> dict[
         return metrics
     notes.add("Trials that ended in an error of the infrastructure, whose metrics count as missing", place)
     return {}
+
+
+def is_outage(values: Mapping[str, Any]) -> bool:
+    """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
+    # tau-bench's harness writes `info.error` when it crashes, and then grades nothing.
+    crash = as_text(at(nested(values.get("info")), "error"))
+    if crash and not _AGENTS_LIMIT.search(crash):
+        return True
+    return any(_INFRASTRUCTURE.search(as_text(values[name])[-2000:]) for name in _ENDINGS if name in values)

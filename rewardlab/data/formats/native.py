@@ -1,21 +1,22 @@
 """The native format: JSON Lines, a rollout a line."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_json_lines
-from rewardlab.data.formats.chat import from_stored
+from rewardlab.data.formats.fields import OWN_IDS
+from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.tools import expected_calls
+from rewardlab.data.formats.tools import declared_writes, expected_calls
 from rewardlab.data.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import repeats_under_own_ids
-from rewardlab.data.turns import Call, Turn
+from rewardlab.data.turns import NO_REPLY, RESULT, Call, Observation, Turn, as_observations, results_of
 from rewardlab.errors import InputError
 
 # On a saved corpus's first line.
@@ -205,3 +206,60 @@ def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> l
             rollout = replace(rollout, turns=tuple(turns))
         result.append(rollout)
     return result
+
+
+def without_reply(rollout: Rollout, place: str, notes: Notes) -> Rollout:
+    """A run that ended before its first reply still counts.
+
+    It gets an empty turn, which no trainer learns.
+    """
+    notes.add("Runs that ended before their first reply", place)
+    asked = [{"role": "user", "content": rollout.closing}] if rollout.closing else []
+    messages: list[Mapping[str, Any]] = [*asked, {"role": "assistant", "content": "", "weight": 0}]
+    return replace(rollout, turns=(Turn(user=rollout.closing, kind=NO_REPLY, messages=messages),), closing="")
+
+
+def from_stored(rollout: Rollout) -> Rollout:
+    """A rollout whose turns were stored as rendered text, with results told from the user's words again."""
+    turns = list(rollout.turns)
+    if not rollout.calls and not all(_is_normal(entry) for turn in turns for entry in turn.messages or ()):
+        from rewardlab.data.formats.chat import with_recovered_calls
+
+        turns = with_recovered_calls(rollout)
+    results: list[Observation] = []
+    for index, turn in enumerate(turns):
+        if RESULT in (seen := turn.user):
+            strays = [
+                message.get("content") for message in turn.messages or () if message.get("role") == "tool"
+            ]
+            known = [*results, *(Observation(as_text(text), is_result=True) for text in strays)]
+            turns[index] = replace(turn, observations=tuple(as_observations(seen, known)))
+        if turn.calls:
+            results = results_of(turn.calls)
+    return replace(rollout, turns=tuple(turns))
+
+
+def _is_normal(entry: Any) -> bool:
+    keys = {"role", "content", "weight", "token_ids", "prompt_token_ids"}
+    is_plain = isinstance(entry, dict) and entry.keys() <= keys and isinstance(entry.get("content"), str)
+    return is_plain and entry.get("role") in ("system", "user", "assistant", "tool")
+
+
+def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+    return measured(records, reading, lambda record: native_rollout(record, reading.notes))
+
+
+def measured(
+    records: Sequence[Record], reading: Reading, read: Callable[[Record], Rollout]
+) -> Iterator[tuple[str, Rollout]]:
+    """Of records that each hold a whole run: its rollout, with its metrics and tags."""
+    for record, (metrics, tags) in zip(records, read_metrics(records, reading), strict=True):
+        rollout = read(record)
+        if is_outage(record.values):
+            metrics = without_outage(metrics, record.place, reading.notes)
+            if not (rollout.turns or rollout.closing or metrics):  # the agent was never asked
+                reading.unstarted.append(rollout.dialogue_id)
+                continue
+        reading.writes.update(declared_writes(record.values))
+        tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
+        yield record.place, replace(rollout, metrics=metrics, tags=tags)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,24 @@ from rewardlab.data.formats.dialects import normalize
 from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
 from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
-from rewardlab.data.formats.readers import pair_fields
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_text
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 
+_OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
+_VERDICTS = ("label", "winner", "preference", "preferred", "choice")
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")
+
+
+def pair_fields(names: Collection[str]) -> tuple[str, ...]:
+    """The two answers' fields, then the label's if there is one; empty for other data."""
+    if "chosen" in names and "rejected" in names:
+        return "chosen", "rejected"
+    outputs = sorted(name for name in names if _OUTPUT.fullmatch(squeezed(name)))
+    verdicts = [name for name in _VERDICTS if name in names]
+    return (*outputs, verdicts[0]) if len(outputs) == 2 and verdicts else ()
 
 
 def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:

@@ -9,16 +9,12 @@ A module has those of these that its format needs:
 - `rollouts(records, reading)`, for one of the plain shapes that all records end up in.
 """
 
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardlab.errors import InputError, listing, unknown
-
-_OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
-_VERDICTS = ("label", "winner", "preference", "preferred", "choice")
 
 
 class Reader(NamedTuple):
@@ -41,7 +37,7 @@ API = Reader(
 )
 PAIRS = Reader("pairs", "preference pairs", "data.formats.preferences")
 CHAT = Reader("chat", "chat logs", "data.formats.logs")
-NATIVE = Reader("native", "native", "data.formats.logs")
+NATIVE = Reader("native", "native", "data.formats.native")
 COMPLETIONS = Reader("completions", "prompts and completions", "data.formats.logs")
 TABLE = Reader("table", "a table of turns", "data.formats.table")
 SHAPES = (PAIRS, CHAT, NATIVE, COMPLETIONS, TABLE)
@@ -116,25 +112,3 @@ def with_files(function: str, files: Iterable[Path], stated: Reader | None) -> l
     names = {Path(file.name.lower()) for file in files} if stated not in SHAPES else set()
     marked = (r for r in READERS if any(name.match(mark) for mark in r.files.split() for name in names))
     return [getattr(reader.module, function) for reader in marked if hasattr(reader.module, function)]
-
-
-def shape_of(names: Collection[str], replies_are_messages: bool) -> Reader | None:
-    """By the names of the fields, once those are rewardlab's own."""
-    if pair_fields(names):
-        return PAIRS
-    if "messages" in names:
-        return CHAT
-    if "response" not in names:
-        return NATIVE if {"turns", "dialogue_id"}.issubset(names) else None
-    if "prompt" in names and (replies_are_messages or {"turn", "user", "rollout_id"}.isdisjoint(names)):
-        return COMPLETIONS
-    return None if {"dialogue_id", "conversation_id"}.isdisjoint(names) else TABLE
-
-
-def pair_fields(names: Collection[str]) -> tuple[str, ...]:
-    """The two answers' fields, then the label's if there is one; empty for other data."""
-    if "chosen" in names and "rejected" in names:
-        return "chosen", "rejected"
-    outputs = sorted(name for name in names if _OUTPUT.fullmatch(name.replace("_", "")))
-    verdicts = [name for name in _VERDICTS if name in names]
-    return (*outputs, verdicts[0]) if len(outputs) == 2 and verdicts else ()

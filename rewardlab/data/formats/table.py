@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from rewardlab.data.formats.dialects import role_of
-from rewardlab.data.formats.failures import is_outage
 from rewardlab.data.formats.fields import METRIC_NAMES, OWN_IDS
-from rewardlab.data.formats.metrics import Reading, read_metrics, without_outage
+from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_text, is_empty, is_number

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rewardlab.data.formats.dialects import read_call
 from rewardlab.data.formats.values import as_list, at, is_empty, nested
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call
@@ -21,6 +20,8 @@ def expected_calls(values: Mapping[str, Any], place: str) -> tuple[Call, ...] | 
         stated = stated if all(at(entry, "name") for entry in as_list(stated)) else None
     if stated is None:
         return None
+    from rewardlab.data.formats.dialects import read_call
+
     # In tau2's telecom domain, some actions are the customer's to take.
     calls = tuple(read_call(entry)[1] for entry in as_list(stated) if at(entry, "requestor") != "user")
     if not all(call.name for call in calls):

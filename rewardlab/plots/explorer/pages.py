@@ -18,7 +18,8 @@ from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call
 from rewardlab.display import macros, number, render
-from rewardlab.evaluation.verdicts import DISTRUST, Verdict, can_be_judged, verdict
+from rewardlab.evaluation.trust import DISTRUST, can_be_judged
+from rewardlab.evaluation.verdicts import Verdict, verdict
 from rewardlab.parts import part
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Catalogue
 from rewardlab.plots.explorer.labelling import LabelFile

@@ -21,6 +21,7 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.edits import Probe, standard_probes
 from rewardlab.evaluation.probes import probe
+from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP
 from rewardlab.plots.explorer.editing import Editor
 from rewardlab.plots.explorer.labelling import LabelFile
@@ -157,7 +158,7 @@ class Explorer:
         """The page as it stands, with the listed tasks or else `ids`, as one file that opens offline."""
         page = self.page
         scores = self.page.scores
-        if self._model is not None and not self._has_probed and verdicts.can_be_judged(scores):
+        if self._model is not None and not self._has_probed and can_be_judged(scores):
             held = scores.held_out()
             page.judged = verdicts.verdict(scores, probes=probe(self._model, held.corpus))
             self._has_probed = True

@@ -1,0 +1,148 @@
+"""Which plain shape some records have: pairs, chats, turns, prompts with completions, or a table."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rewardlab.data.formats.assembly import without_paths
+from rewardlab.data.formats.chat import as_messages
+from rewardlab.data.formats.dialects import is_message, normalize
+from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS, found_fields, own_id, squeezed, standardize
+from rewardlab.data.formats.metrics import Reading
+from rewardlab.data.formats.preferences import pair_fields
+from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
+from rewardlab.data.formats.records import LOOKED_AT, Record, suffix_of
+from rewardlab.data.formats.table import conversations, speaker_column
+from rewardlab.data.formats.values import as_list, as_text, nested
+from rewardlab.data.notes import Notes
+from rewardlab.errors import NotUnderstood, listing
+
+_RECIPE = (
+    "For any other format, hand load_corpus a list of messages for each rollout: see "
+    '"Any other format" in docs/formats.md.'
+)
+
+
+def shaped(
+    raw: list[Record], name: str, file: Path | None, reading: Reading, is_plain: bool
+) -> tuple[list[Record], Reader, str]:
+    """The records under rewardlab's names, their shape, and its title.
+
+    `is_plain`: no producer unpacked them.
+    """
+    title = ""
+    if is_plain and _is_one_conversation(raw, file, reading):
+        named = {"id": file.name.partition(".")[0]} if file else {}
+        raw = [Record(name, named | {"messages": [record.values for record in raw]})]
+        title = "a list of messages"
+    records = standardize(raw, reading.fields, name)
+    is_whole = any(
+        isinstance(r.values.get(key), list) for r in records[:LOOKED_AT] for key in ("turns", "messages")
+    )
+    if is_plain and not is_whole and (speaker := speaker_column(records)):
+        records = conversations(records, speaker, name, reading)
+        title = "a table of messages"
+    records = _with_task_ids(records, reading)
+    names = {key for record in records for key in record.values}
+    fitting = _fitting(names, _has_messages(records[0])) if records else []
+    if reading.reader in SHAPES and not title:
+        fitting = [shape for shape in fitting if shape == reading.reader]
+    if not fitting:
+        raise _not_understood(raw, names, name)
+    return records, fitting[0], title or fitting[0].title
+
+
+def _fitting(names: set[str], replies_are_messages: bool) -> list[Reader]:
+    """The shapes that have these fields, the most specific first."""
+    is_one_turn = replies_are_messages or names.isdisjoint({"turn", "user", "rollout_id"})
+    fits = {
+        PAIRS: pair_fields(names),
+        CHAT: "messages" in names,
+        NATIVE: names >= {"turns", "dialogue_id"} and "response" not in names,
+        COMPLETIONS: names >= {"prompt", "response"} and is_one_turn,
+        TABLE: "response" in names and names & {"dialogue_id", "conversation_id"},
+    }
+    return [shape for shape in SHAPES if fits[shape]]
+
+
+def _is_one_conversation(raw: Sequence[Record], file: Path | None, reading: Reading) -> bool:
+    """Whether each record is a message, and none says which conversation it belongs to."""
+    if reading.fields.keys() & {"dialogue_id", "messages", "turns", "response"}:
+        return False
+    if file and suffix_of(file) in (".csv", ".tsv", ".xlsx"):
+        return False
+    ids = {squeezed(name) for name in (*OWN_IDS[:-2], "dialogue_id", "task_id", "messages")}
+    start = raw[:LOOKED_AT]
+    has_ids = any(squeezed(key) in ids for key in raw[0].values)
+    return not has_ids and 2 * sum(is_message(record.values) for record in start) > len(start)
+
+
+def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:
+    """Without a field for it, the task is a bare `id` that different records share, or a `task` that is a
+    name.
+    """
+    if reading.fields.get("dialogue_id") == EACH_ROW:
+        names = (own_id(values) or Path(place).name for place, values in records)
+        return [
+            Record(r.place, {**r.values, "dialogue_id": name}) for r, name in zip(records, names, strict=True)
+        ]
+    if any("dialogue_id" in record.values for record in records):
+        return records
+    for column in ("id", "uid", "task"):
+        first: dict[str, Mapping[str, Any]] = {}
+        ids = [as_text(record.values.get(column)) for record in records]
+        repeats = [first.setdefault(task, r.values) != r.values for task, r in zip(ids, records, strict=True)]
+        is_name = column == "id" or (len(first) > 1 and not any(" " in task for task in first))
+        if all(ids) and any(repeats) and is_name and (column != "task" or _one_request_each(records, ids)):
+            return [
+                Record(r.place, {**r.values, "dialogue_id": task, column: None})
+                for task, r in zip(ids, records, strict=True)
+            ]
+    return records
+
+
+def _one_request_each(records: Sequence[Record], ids: Sequence[str]) -> bool:
+    """Whether a field names tasks, and not kinds of task: its rollouts open with nearly the same words."""
+    first: dict[str, str] = {}
+    for name, record in islice(zip(ids, records, strict=True), LOOKED_AT):
+        entries = as_messages(record.values.get("messages") or record.values.get("prompt"), "user")
+        asked = next((m.text for m in normalize(entries[:4], Notes()) if m.role == "user"), "")
+        if first.setdefault(name, without_paths(asked)) != without_paths(asked):
+            return False
+    return True
+
+
+def _has_messages(record: Record) -> bool:
+    return any(map(is_message, as_list(record.values.get("response"))[:1]))
+
+
+def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> NotUnderstood:
+    first = {key: nested(value) for key, value in raw[0].values.items()}
+    lists = {key: value[0] for key, value in first.items() if isinstance(value, list) and value}
+    if (
+        len(raw) == 1
+        and len(lists) > 1
+        and all(isinstance(v, dict) and "response" in v for v in lists.values())
+    ):
+        return NotUnderstood(
+            f"{name} looks like MultiWOZ predictions, which need the corpus: put it in the "
+            "predictions folder of `rewardlab download multiwoz`, or use rl.multiwoz.load."
+        )
+    wanted = {} if "dialogue_id" in names else {"dialogue_id": "<the task's id>"}
+    if chats := [key for key, item in lists.items() if is_message(item)]:
+        wanted["messages"] = chats[0]
+    elif any(isinstance(value, list | dict) for value in first.values()) and "response" not in names:
+        return NotUnderstood(
+            f"{name} is in no format that rewardlab knows. Its fields are: {found_fields(raw)}. "
+            f'If one of them is a list of chat messages, name it: fields={{"messages": "NAME"}}. {_RECIPE}'
+        )
+    elif not names & {"response", "turns"}:
+        wanted["response"] = "<the system's reply>"
+    mapping = ", ".join(f'"{field}": "{path}"' for field, path in wanted.items())
+    return NotUnderstood(
+        f"{name}: cannot find {listing(wanted)}. The fields found are: {found_fields(raw)}. "
+        f'Say which is which, with dots for nested ones: fields={{{mapping}, "success": "<the outcome>"}}. '
+        'A chat log maps "messages", and a preference pair "chosen" and "rejected", in place of "response". '
+        f"{_RECIPE}"
+    )
