@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import rewardlab as rl
+from benchmarks.tables import update_docs
 from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from tests.helpers import ROOT, SHARED
@@ -59,6 +60,7 @@ def save_tables(subject, **tables):
     for name, rows in tables.items():
         print(pd.DataFrame(rows).round(3).to_string(index=False), flush=True)
         save_figures({f"table-{name}": pd.DataFrame(rows)}, FIGURES / subject)
+    update_docs()
 
 
 def pairwise_accuracy(rollouts, column):

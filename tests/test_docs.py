@@ -7,6 +7,7 @@ from dataclasses import asdict
 import pytest
 
 import rewardlab as rl
+from benchmarks.tables import with_tables
 from rewardlab import policy, replies
 from rewardlab.agents.trace import settings as trace
 from rewardlab.cli.execution import NOTEBOOKS
@@ -51,3 +52,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_tables_are_those_that_the_benchmarks_wrote(page):
+    assert with_tables(text := page.read_text(encoding="utf-8")) == text

@@ -38,9 +38,11 @@ def fit_weights(
     penalty: float | Floats,
     signs: Floats,
     start: Floats | None = None,
+    prior: float | Floats = 0.0,
 ) -> Floats:
-    """Minimize Σ weight · log(1 + exp(−margin)) + ½ Σ penalty · w², with w ≤ 0 where the sign is −1 and w ≥ 0
-    where it is 1.
+    """Minimize Σ weight · log(1 + exp(−margin)) + ½ Σ penalty · (w − prior)².
+
+    A weight stays at or below 0 where its sign is −1, and at or above 0 where it is 1.
     """
     first, second, weight, sharpness, offset = np.array(preferences).T
     better = first.astype(int)
@@ -53,8 +55,8 @@ def fit_weights(
         margin = sharpness * (scores[better] - scores[worse]) + offset
         pull = weight * sharpness * special.expit(-margin)
         by_row = np.bincount(worse, pull, rows) - np.bincount(better, pull, rows)
-        loss = (weight * np.logaddexp(0, -margin)).sum() + (penalty * weights**2).sum() / 2
-        return float(loss), transposed @ by_row + penalty * weights
+        loss = (weight * np.logaddexp(0, -margin)).sum() + (penalty * (weights - prior) ** 2).sum() / 2
+        return float(loss), transposed @ by_row + penalty * (weights - prior)
 
     lowest = np.where(signs > 0, 0, -np.inf)
     highest = np.where(signs < 0, 0, np.inf)

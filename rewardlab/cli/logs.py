@@ -83,9 +83,9 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
 
 def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
     from rewardlab.data.labels import went_well
-    from rewardlab.reward.splits import has_lists, learnable
+    from rewardlab.reward.splits import learnable
 
-    if has_lists(corpus):
+    if corpus.has_repeats:
         count = len(learnable(corpus, label, True))
         what = "tasks have attempts with different outcomes"
         (rough, dependable) = _ENOUGH["within"]

@@ -180,7 +180,7 @@ class Corpus:
     @cached_property
     def has_repeats(self) -> bool:
         """Whether rollouts can be compared within tasks: at least half have another attempt beside them."""
-        sizes = [sum(not rollout.is_reference for rollout in attempts) for attempts in self.by_task.values()]
+        sizes = list(map(len, self.by_task.values()))
         return 2 * sum(size for size in sizes if size > 1) >= max(sum(sizes), 1)
 
     def split(

@@ -91,22 +91,21 @@ def _share(above: Floats, below: Floats) -> Floats:
 
 def pooled_auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strata: Ints) -> Floats:
     """The chance that a good rollout outscores a bad one of any task in its stratum, for each resample."""
-    order = np.lexsort((totals, strata))
-    totals = totals[order]
-    good = good[order]
-    task = task[order]
-    strata = strata[order]
-    is_first = np.diff(strata, prepend=strata[0] - 1) != 0
-    starts = np.flatnonzero(is_first | (np.diff(totals, prepend=np.nan) != 0))
-    firsts = np.flatnonzero(is_first[starts])
-    aucs = []
-    for rows in np.array_split(resamples, len(resamples) * len(task) // _MAX_CELLS + 1):
-        passes, fails = (
-            np.add.reduceat(rows[:, task] * kind, starts, axis=1, dtype=float) for kind in (good, ~good)
-        )
-        lower = fails.cumsum(1) - fails
-        lower -= lower[:, firsts][:, is_first[starts].cumsum() - 1]
-        possible = (np.add.reduceat(passes, firsts, axis=1) * np.add.reduceat(fails, firsts, axis=1)).sum(1)
-        with np.errstate(invalid="ignore"):
-            aucs.append((passes * (lower + fails / 2)).sum(1) / possible)
-    return np.concatenate(aucs)
+    won = np.zeros(len(resamples))
+    possible = np.zeros(len(resamples))
+    for stratum in np.unique(strata):
+        rows = np.flatnonzero(strata == stratum)
+        if good[rows].all() or not good[rows].any():
+            continue
+        rows = rows[np.argsort(totals[rows])]
+        ties = np.flatnonzero(
+            np.diff(totals[rows], prepend=np.nan) != 0
+        )  # where each run of equal totals starts
+        for block in np.array_split(np.arange(len(resamples)), len(resamples) * len(rows) // _MAX_CELLS + 1):
+            weights = resamples[np.ix_(block, task[rows])]
+            passes = np.add.reduceat(weights * good[rows], ties, axis=1, dtype=float)
+            fails = np.add.reduceat(weights * ~good[rows], ties, axis=1, dtype=float)
+            weight_below = fails.cumsum(1) - fails
+            won[block] += (passes * (weight_below + fails / 2)).sum(1)
+            possible[block] += passes.sum(1) * fails.sum(1)
+    return won / np.where(possible > 0, possible, np.nan)

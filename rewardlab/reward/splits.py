@@ -64,11 +64,6 @@ def splits_of(
     return splits
 
 
-def has_lists(pool: Corpus) -> bool:
-    """Whether most rollouts have another beside them to be ranked against, a reference included."""
-    return 2 * sum(len(runs) for runs in pool.by_task.values() if len(runs) > 1) >= len(pool.rollouts)
-
-
 def default_folds(pool: Corpus, weights: Weights, within_tasks: bool) -> int | None:
     """For cross-fitting. With too few tasks for that, there is one fit."""
     useful = {pool.grouping.of[dialogue.id] for dialogue in learnable(pool, weights, within_tasks)}

@@ -23,7 +23,7 @@ from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
 from rewardlab.reward.kinds import Fitted, Fold, History
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
 from rewardlab.reward.options import Functions, choose_kind, configure, kind_named
-from rewardlab.reward.splits import Split, default_folds, has_lists, learnable, splits_of
+from rewardlab.reward.splits import Split, default_folds, learnable, splits_of
 from rewardlab.runs import processes
 from rewardlab.runs.folder import Run, stored_settings
 
@@ -214,7 +214,7 @@ def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool
     if not learnable(pool, weights, within_tasks):
         why = (
             f"in every task the rollouts are tied on {listing(weights)}"
-            if has_lists(pool)
+            if pool.has_repeats
             else "each task has one rollout"
         )
         raise NothingToLearn(

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import sparse, special
 
 from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
 from rewardlab.agents.diagnosis.statistics import codes
+from rewardlab.agents.regression import Preference, fit_weights
 from rewardlab.agents.steps.differences import Tolerance, differences, signatures
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.returns import Floats
@@ -139,20 +140,19 @@ def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> 
 
 
 def _weights(features: Floats, task: rankings.Ints, passed: Floats) -> Floats:
-    """Pairwise logistic regression, never negative, and drawn towards the prior. Each task counts once."""
-    pairs = list(rankings.pairs(task, passed))
-    better, worse = (np.concatenate([pair[side] for pair in pairs]) for side in (0, 1))
-    gaps = features[better] - features[worse]
-    shares = 1 / np.sqrt(np.bincount(task[better])[task[better]])
+    """Pairwise logistic regression, drawn towards the prior.
 
-    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
-        margins = gaps @ weights
-        away = weights - PRIOR_WEIGHTS
-        loss = shares @ np.logaddexp(0, -margins) + PRIOR_STRENGTH @ away**2 / 2
-        return loss, PRIOR_STRENGTH * away - (shares * special.expit(-margins)) @ gaps
-
-    bounds = optimize.Bounds(1e-3, np.inf)
-    return np.asarray(optimize.minimize(loss_and_gradient, PRIOR_WEIGHTS, jac=True, bounds=bounds).x)
+    A task's many pairs count as their square root.
+    """
+    pairs = [pair for some in rankings.pairs(task, passed) for pair in zip(*some, strict=True)]
+    if not pairs:
+        return PRIOR_WEIGHTS
+    counts = Counter(task[better] for better, _ in pairs)
+    preferences = [Preference(better, worse, counts[task[better]] ** -0.5) for better, worse in pairs]
+    weights = fit_weights(
+        sparse.csr_array(features), preferences, PRIOR_STRENGTH, np.ones(3), prior=PRIOR_WEIGHTS
+    )
+    return np.maximum(weights, 1e-3)  # so that each still breaks a tie
 
 
 def _pass_rates(rules: Mapping[str, Floats], task: rankings.Ints, passed: Floats) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from rewardlab.agents.steps.description import request_features
+from rewardlab.agents.steps.difficulty import Requests
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.rankings import Flags, Ints
@@ -17,9 +17,6 @@ MIN_TASKS = 5  # in which a behaviour must vary, or occur
 WITHIN_SHARE = 0.2  # of the tasks that show a behaviour, in which it must vary to be compared within tasks
 EXPLAINED = 0.8  # of a behaviour's variance; if a control explains more, the two cannot be told apart
 _LEFT_BY_SOURCE = 0.04  # the share of that variance within tasks that the source must leave
-_REQUEST_WORDS = 1500
-_REQUEST_PENALTY = 3.0
-_REQUEST_FOLDS = 5
 _MAX_SWEEPS = 50
 _MAX_CELLS = 2**23  # of rollouts × behaviours at once
 
@@ -95,7 +92,8 @@ class Regression:
                 noise = _means(rest[:, 0] ** 2, task) * (sizes / np.maximum(sizes - 1, 1))[task, 0]
             else:
                 rest = _demeaned(values, source)
-                rest = self._beyond_request(rest, rows) if comparison == "beyond request" else rest
+                if comparison == "beyond request":
+                    rest = rest - self._requests.among(rows).predicted(rest)
                 least = (1 - EXPLAINED) * values[:, 2:].var(0)
                 noise = np.full(len(rest), rest[:, 0].var())
             slopes = _slopes(
@@ -105,30 +103,9 @@ class Regression:
             estimates[:, columns] = np.where(rest[:, 2:].var(0) > least, slopes, np.nan)
         return Effects(estimates[0], estimates[1], np.nan_to_num(estimates[2]), is_within)
 
-    def _beyond_request(self, values: Any, rows: Flags) -> Any:
-        """Less a ridge regression on the request's words, with each task predicted from the other folds."""
-        from sklearn.linear_model import Ridge
-
-        asked = self._requests[rows]
-        fold = self.task[rows] % _REQUEST_FOLDS
-        rest = values.copy()
-        for part in np.unique(fold) if asked.shape[1] and len(set(fold)) > 1 else ():
-            ridge = Ridge(_REQUEST_PENALTY, solver="cholesky").fit(asked[fold != part], values[fold != part])
-            rest[fold == part] -= ridge.predict(asked[fold == part])
-        return rest
-
     @cached_property
-    def _requests(self) -> Any:
-        asked = [request_features(rollout) for rollout in self.rollouts]
-        tasks_with = pd.Series(
-            [
-                word
-                for word, _ in {(w, t) for request, t in zip(asked, self.task, strict=True) for w in request}
-            ]
-        )
-        counts = tasks_with.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        common = counts.index[counts >= MIN_TASKS][: min(_REQUEST_WORDS, _MAX_CELLS * 4 // len(asked))]
-        return np.array([[word in request for word in common] for request in asked], dtype=np.float32)
+    def _requests(self) -> Requests:
+        return Requests.of(self.rollouts, self.task, MIN_TASKS)
 
 
 def _slopes(

@@ -81,20 +81,30 @@ def _parser() -> Any:
 
 
 def _shell_commands(script: str) -> Iterator[Command]:
-    waiting = [(_parser().parse(script.encode(errors="replace")).root_node, False)]
+    tree = _parser().parse(script.encode(errors="replace"))
+    for node in _command_nodes(tree.root_node):
+        parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
+        yield from _named([_unquoted(part.text.decode()) for part in parts if part], _writes_file(node))
+
+
+def _command_nodes(root: Any) -> Iterator[Any]:
+    """In the order of the script. A long list nests too deeply for recursion."""
+    waiting = [root]
     while waiting:
-        node, writes_file = waiting.pop()
+        node = waiting.pop()
         if node.type == "command":
-            parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
-            words = [_unquoted(part.text.decode()) for part in parts if part]
-            yield from _named(words, writes_file or _redirects_to_file(node))
+            yield node
         elif node.type != "heredoc_body":
-            children = node.named_children
-            # A redirection applies to the last command of the list or pipe before it.
-            is_redirected = node.type == "redirected_statement"
-            target = children[:1] if is_redirected else children[-1:]
-            writes_file = writes_file or (is_redirected and _redirects_to_file(node))
-            waiting += [(child, writes_file and child in target) for child in reversed(children)]
+            waiting += reversed(node.named_children)
+
+
+def _writes_file(command: Any) -> bool:
+    """A redirection applies to the last command of the list or pipe before it."""
+    node = command
+    while node.parent and node.parent.type != "redirected_statement" and node.next_named_sibling is None:
+        node = node.parent
+    is_redirected = node.parent and node.parent.type == "redirected_statement" and not node.prev_named_sibling
+    return _redirects_to_file(command) or bool(is_redirected and _redirects_to_file(node.parent))
 
 
 def _unquoted(word: str) -> str:

@@ -1,6 +1,5 @@
 """Fitting a profile to a corpus, and working out its steps once."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,9 +16,7 @@ from rewardlab.agents.steps.words import name_parts, words
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.privacy.masking import masked
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
-from rewardlab.data.tasks import first_request
 from rewardlab.data.turns import Call
 
 USUALLY = 0.5  # the share of a tool's rollouts in which an order must hold to be the usual one
@@ -128,13 +125,6 @@ def _usual_order(rollouts: Iterable[Sequence[Step]]) -> tuple[Pairs, Pairs]:
     preceded = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[b])
     followed = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[a])
     return preceded, followed
-
-
-def request_features(rollout: Rollout) -> set[str]:
-    """What may tell a hard task from an easy one before any step: the request's words, and its length."""
-    request = " ".join(first_request(rollout))
-    lengths = (f"longer than {2**power}" for power in range(4, int(math.log2(len(request) + 1))))
-    return {*filter(str.isalpha, words(request)), *lengths}
 
 
 def step_table(data: Corpus | Scores) -> pd.DataFrame:

@@ -8,11 +8,11 @@ from random import Random
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from rewardlab.agents.regression import Preference, fit_weights, margins, mean_loss
+from rewardlab.agents.steps.difficulty import Requests
 from rewardlab.agents.trace.design import DAMAGE_SHARES, Design, Key
-from rewardlab.agents.trace.difficulty import fit_difficulty
 from rewardlab.agents.trace.groups import BIAS, FREE, GROUPS, Feature
 from rewardlab.agents.trace.preferences import ordered_calls, pairs, singles
 from rewardlab.agents.trace.settings import Config
@@ -21,9 +21,8 @@ from rewardlab.data.labels import label_of, ordered_turns
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Fold, History
-from rewardlab.reward.splits import has_lists
 
-PENALTIES = (200.0, 60.0, 20.0)  # weaker ones ranked no better in cross-validation, and failed the probes
+PENALTIES = (200.0, 60.0, 20.0)  # under a weaker one, probes pay
 PREDICTOR_PENALTIES = (300.0, 100.0, 30.0)
 PREDICTOR_PARTS = 3  # in which the predictor's penalty and calibration are cross-validated
 # A term's weight, as a share of the outcomes' own.
@@ -32,6 +31,7 @@ RIGHT_WRITE_SHARE = 0.005
 SINGLE_WEIGHT = 0.25  # of one rollout's outcome in the predictor, against 1 for a pair
 _LABELLED_ROLLOUT = 2.0  # the weight of one rollout's turn labels, likewise
 _MAX_TURN_PAIRS = 80  # of one rollout
+_LEAST_CHANCE = 0.05  # of passing or of failing that a request alone may predict
 _SHARP = 4.0  # of a preference that asks for a sign more than a size
 _THRESHOLD_VALUE = 10.0  # large, so that the penalty hardly holds the threshold back
 
@@ -64,6 +64,7 @@ class Problem:
         task = np.unique(
             [design.pool.copies[rollout.dialogue_id] for rollout in self.rollouts], return_inverse=True
         )[1]
+        self.task = task
         by_task = sparse.csr_array((np.ones(len(task), np.float32), (task, np.arange(len(task)))))
         self.task_counts = ((by_task @ abs(self.totals)) > 0).sum(0)
         self.is_common = (self.task_counts >= design.min_tasks) & design.is_usable
@@ -139,17 +140,18 @@ def _outcome_term(problem: Problem) -> tuple[dict[str, float], _Term]:
     """Pairs within a task; or with one attempt at each, every outcome beyond what its request predicts."""
     difficulty: dict[str, float] = {}
     preferences = problem.pairs
-    offsets = None
-    if not has_lists(problem.corpus):
+    if not problem.corpus.has_repeats:
+        offsets = None
         if "difficulty" not in problem.config.without:
-            tasks = [problem.design.pool.copies[rollout.dialogue_id] for rollout in problem.rollouts]
-            design = problem.design
-            difficulty, offsets = fit_difficulty(
-                problem.rollouts, problem.passed, tasks, design.min_tasks, design.secret_words
+            requests = Requests.of(
+                problem.rollouts, problem.task, problem.design.min_tasks, problem.design.secret_words
             )
-        preferences = singles(
-            problem.labels, problem.threshold, None if offsets is None else offsets.tolist()
-        )
+            passed = np.array(problem.passed, dtype=float)
+            difficulty = requests.weights(passed)
+            offsets = special.logit(
+                requests.predicted(passed).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+            ).tolist()
+        preferences = singles(problem.labels, problem.threshold, offsets)
     return difficulty, _Term(preferences, [min(single.better, single.worse) for single in preferences])
 
 

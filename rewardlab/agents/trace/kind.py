@@ -4,15 +4,13 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from rewardlab.agents.steps.description import request_features
+from rewardlab.agents.steps.difficulty import request_features
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.trace.design import design_of
 from rewardlab.agents.trace.features import Change, TraceReader
@@ -23,10 +21,10 @@ from rewardlab.agents.trace.settings import Config
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest, read_json
 from rewardlab.data.labels import pass_rule
+from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, listing
 from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
-from rewardlab.reward.splits import has_lists
 
 _FILE = "weights.json"
 
@@ -40,27 +38,18 @@ class TraceMember:
     predictor: Weights  # of the log-odds of passing; empty where outcomes are not pass or fail
     difficulty: Mapping[str, float]
 
-    @cached_property
-    def _both(self) -> dict[Feature, complex]:
-        """A feature's two weights as one complex number, so that a single look-up and sum serve both."""
-        features = self.weights.keys() | self.predictor.keys()
-        return {key: complex(self.weights.get(key, 0), self.predictor.get(key, 0)) for key in features}
-
     def rewarded(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Rewarded]:
         return [self._rewarded(rollout) for rollout in rollouts]
 
     def _rewarded(self, rollout: Rollout) -> Rewarded:
-        rewards = [0.0] * len(rollout.turns)
-        evidence = [0.0] * len(rollout.turns)
-        evidence[0] = self.predictor.get(BIAS, 0)
-        for change in self.reader.changes(rollout):
-            worth = _worth(change, self._both)
-            rewards[change.step.turn] += worth.real
-            evidence[change.step.turn] += worth.imag
+        changes = list(self.reader.changes(rollout))
+        rewards = _by_turn(changes, self.weights)
+        evidence = _by_turn(changes, self.predictor)
+        evidence[0] += self.predictor.get(BIAS, 0)
         difficulty = None
         if self.difficulty:
             difficulty = sum(self.difficulty.get(word, 0) for word in sorted(request_features(rollout)))
-        return Rewarded(np.array(rewards), np.array(evidence) if self.predictor else None, difficulty)
+        return Rewarded(rewards, evidence if self.predictor else None, difficulty)
 
     def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
         turns: list[dict[str, float]] = [defaultdict(float) for _ in rollout.turns]
@@ -80,13 +69,16 @@ class TraceMember:
         return f"{len(self.weights):,} weights; tools taken to write: {writing}"
 
 
-def _worth(change: Change, weights: Mapping[Feature, complex]) -> complex:
-    added = sum(map(weights.get, change.added, repeat(0j)))
-    return added - sum(map(weights.get, change.removed, repeat(0j)))
+def _by_turn(changes: Sequence[Change], weights: Weights) -> Floats:
+    def summed(features: Sequence[Feature]) -> float:
+        return sum(filter(None, map(weights.get, features)))
+
+    worths = [summed(change.added) - summed(change.removed) for change in changes]
+    return np.bincount([change.step.turn for change in changes], worths).astype(float)
 
 
 def compares_within_tasks(config: Config, pool: Corpus) -> bool:
-    return has_lists(pool)
+    return pool.has_repeats
 
 
 def fields_read(config: Config) -> list[str]:

@@ -28,7 +28,7 @@ from rewardlab.reward.neural.network import RewardNetwork, Rewards
 from rewardlab.reward.neural.objective import Objective, builtin_loss
 from rewardlab.reward.neural.settings import LOSSES, RELATIVE_LOSSES, Config
 from rewardlab.reward.neural.tokens import Layout, Reader
-from rewardlab.reward.splits import has_lists, learnable
+from rewardlab.reward.splits import learnable
 from rewardlab.runs.devices import best_device, exact_fp32, own_random_state, uses_bf16
 from rewardlab.runs.loop import follow
 from rewardlab.runs.weights import (
@@ -93,7 +93,7 @@ class NeuralMember:
 
 
 def compares_within_tasks(config: Config, pool: Corpus) -> bool:
-    return config.loss in RELATIVE_LOSSES if config.loss in LOSSES[1:] else has_lists(pool)
+    return config.loss in RELATIVE_LOSSES if config.loss in LOSSES[1:] else pool.has_repeats
 
 
 def fields_read(config: Config) -> list[str]:

@@ -88,23 +88,32 @@ class Reader:
         return list(range(max(self.tokenizer.get_vocab().values()) + 1))
 
     def _lay_out(self, whole: dict[str, list[int]], silence: list[int] | None) -> tuple[TurnInput, list[str]]:
-        layout = self.layout
+        """A turn's input, and the names of the parts that were cut to fit."""
         if self.style.input == "published":
-            keep = min(PUBLISHED_PART, layout.max_tokens // 3) - 1
-            kept = {name: part[-keep:] for name, part in whole.items() if name != "user"}
-            start = []
+            kept = _last_tokens(whole, min(PUBLISHED_PART, self.layout.max_tokens // 3) - 1)
         else:
-            kept = _share_room(whole, layout.max_tokens - len(whole) - 1)
-            start = [] if layout.start is None else [layout.start]
-
-        def joined(*names: str) -> Tokens:
-            return (*start, *(token for name in names for token in (*kept[name], layout.separator)))
-
+            kept = _share_room(whole, self.layout.max_tokens - len(whole) - 1)
         cut = [name for name, part in kept.items() if len(part) < len(whole[name])]
         if silence is None:
-            return TurnInput(joined(*kept)), cut
-        kept["silence"] = _cut(silence, len(kept["state"]))
-        return TurnInput(joined("state"), joined("action"), joined("silence")), cut
+            return TurnInput(self._joined(*kept.values())), cut
+        ledger = TurnInput(
+            main=self._joined(kept["state"]),
+            wording=self._joined(kept["action"]),
+            silence=self._joined(_cut(silence, len(kept["state"]))),
+        )
+        return ledger, cut
+
+    def _joined(self, *parts: list[int]) -> Tokens:
+        """Each part ends on the separator. The published input has no start marker."""
+        tokens = [] if self.layout.start is None or self.style.input == "published" else [self.layout.start]
+        for part in parts:
+            tokens += [*part, self.layout.separator]
+        return tuple(tokens)
+
+
+def _last_tokens(whole: dict[str, list[int]], count: int) -> dict[str, list[int]]:
+    """The published input keeps the end of each part, and has nothing of the user."""
+    return {name: part[-count:] for name, part in whole.items() if name != "user"}
 
 
 def _share_room(whole: dict[str, list[int]], room: int) -> dict[str, list[int]]:
