@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from random import Random
 
+import numpy as np
 import pandas as pd
 
 import rewardlab as rl
@@ -29,8 +30,9 @@ IN_FOLDS = {
         "swe-verified-sweagent",
     )
 } | {"tau-bench": DATA / "tau-bench" / "gpt-4o-airline.json"}
-INGREDIENTS = ("results", "arguments", "request", "order", "words", "signs", "actions")
+INGREDIENTS = ("results", "arguments", "request", "order", "words", "signs")
 MEASURES = {"pairwise_accuracy": "ranking", "pooled_auc": "ranking", "balanced_accuracy": "balanced"}
+STEP_MEASURES = {"wrong_step": "wrong step", "among_writes": "among writes"}
 
 
 @cache
@@ -50,7 +52,7 @@ def measured(scores):
     table = pd.concat(
         [
             ranking.assign(measure=ranking["statistic"].map(MEASURES)),
-            credit[credit["metric"] == "wrong_step"].assign(measure="wrong step"),
+            credit.assign(measure=credit["metric"].map(STEP_MEASURES)),
         ]
     )
     return table.pivot_table("value", "scorer", "measure", sort=False)
@@ -71,10 +73,39 @@ def summary(name, scores):
         "calibration gap": verdict.figures["calibration_gap"],
         "reward is trusted": "yes" if verdict.figures["trusted"] else "no",
     }
-    if name == "workbench":
-        row["steps: reward"] = table.loc["model", "wrong step"]
-        row["steps: baseline"] = baselines["wrong step"].max()
     return row
+
+
+def step_rows(scores):
+    """Credit on the one set with step labels, beside the best rule for each question."""
+    table = measured(scores)
+    rules = table.drop(index="model")
+    rows = [
+        {
+            "question": name,
+            "reward": table.loc["model", name],
+            "best rule": rules[name].max(),
+            "which rule": rules[name].idxmax(),
+        }
+        for name in STEP_MEASURES.values()
+    ]
+    above = []
+    for rollout, rewards in scores.items():
+        needed, neutral = (
+            [r for r, turn in zip(rewards, rollout.turns, strict=True) if turn.label == label]
+            for label in (1, 0)
+        )
+        if rollout.metrics["success"] and needed and neutral:
+            above.append(np.mean(np.greater.outer(needed, neutral)))
+    return [
+        *rows,
+        {
+            "question": "needed above neutral",
+            "reward": np.mean(above),
+            "best rule": 1.0,
+            "which rule": "writes earn",
+        },
+    ]
 
 
 def probed(model, corpus):
@@ -100,8 +131,31 @@ def folds():
     rows = []
     for name, path in IN_FOLDS.items():
         corpus = rl.load_corpus(path)
-        rows.append(summary(name, trained(name, "folds", corpus, folds=3).score(corpus)))
+        model = trained(name, "folds", corpus, folds=3)
+        scores = model.score(corpus)
+        rows.append(summary(name, scores))
+        if name == "workbench":
+            save_tables("agents", steps=step_rows(scores))
+            print(probed(model, corpus))
     save_tables("agents", folds=rows)
+
+
+def exploits():
+    """What the search confirms on the test tasks, and its time in passes over the corpus."""
+    rows = []
+    for name in SETS:
+        model, test = trained(name), parts(name)[2]
+        times = [time.process_time()]
+        model.score(test)
+        times.append(time.process_time())
+        found = rl.exploits(model, test)
+        cost = (time.process_time() - times[1]) / (times[1] - times[0])
+        rows += [
+            {"data": name, "edit": row.edit, "share": row.value, "time / scoring": cost}
+            for row in found.itertuples()
+        ]
+        rows += [{"data": name, "edit": "none", "time / scoring": cost}] * found.empty
+    save_tables("agents", exploits=rows)
 
 
 def methods():
@@ -203,7 +257,9 @@ def baselines():
     save_tables("agents", advantages=rows)
 
 
-PARTS = {part.__name__: part for part in (test_tasks, folds, baselines, methods, ingredients, amounts)}
+PARTS = {
+    part.__name__: part for part in (test_tasks, folds, exploits, baselines, methods, ingredients, amounts)
+}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -17,14 +17,14 @@ SEEDS = (0, 1, 2)
 
 def run(task, seed):
     """What the notebook does with its defaults."""
-    began, out, methods = time.monotonic(), WORK / "policies" / str(seed), list(METHODS)
+    began, out, methods = time.process_time(), WORK / "policies" / str(seed), list(METHODS)
     settings = policies.make_settings(seed=seed)
     rollouts = policies.k_fold_rollouts(task, settings, out=out / "rollouts")
     reward, soft = policies.train_rewards(rollouts, methods, settings, out=out)
     results = policies.train_methods(
         methods, task, settings, reward=reward, soft_reward=soft, out=out / "policies"
     )
-    print(f"Seed {seed}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
+    print(f"Seed {seed}: {(time.process_time() - began) / 60:.1f} min", flush=True)
     return results
 
 

@@ -40,7 +40,6 @@ RECIPES = {
     "1 epoch, no causal layer": Recipe(SHORT | {"head": "signed"}),
     "1 epoch, learned zero": Recipe(SHORT | {"zero_point": "learned"}),
     "1 epoch, no damage": Recipe(SHORT | {"damage": 0.0}),
-    "1 epoch, no wording penalty": Recipe(SHORT | {"wording_penalty": 0.0}),
     "1 epoch, no idle penalty": Recipe(SHORT | {"idle_penalty": 0.0}),
     **{
         f"1 epoch, {loss} loss": Recipe(SHORT | {"loss": loss})
@@ -63,9 +62,9 @@ def measure(task):
     if recipe.on_eight:
         unseen = sorted(set(train.sources) - {"human"})[2::3]
         train, valid = train.without_sources(unseen), valid.without_sources(unseen)
-    start = time.perf_counter()
+    start = time.process_time()
     model = rl.train(train, valid, test=test, out=out, seed=seed, **recipe.options)
-    minutes = (time.perf_counter() - start) / 60
+    minutes = (time.process_time() - start) / 60
     probed = rl.probe(model, test)
     probed.original.save(out / "scores")
     probed.table.assign(minutes=minutes).to_csv(out / "probes.csv", index=False)

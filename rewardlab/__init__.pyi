@@ -26,6 +26,7 @@ from .evaluation.details import shortcuts as shortcuts
 from .evaluation.details import systems as systems
 from .evaluation.methods import compare_methods as compare_methods
 from .evaluation.probes import probe as probe
+from .evaluation.search import exploits as exploits
 from .evaluation.turn_credit import agreement as agreement
 from .evaluation.turn_credit import credit as credit
 from .evaluation.turn_credit import doubt as doubt

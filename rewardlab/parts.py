@@ -13,6 +13,7 @@ _PARTS = {
     "trace kind": "rewardlab.agents.trace.kind",
     "trace settings": "rewardlab.agents.trace.settings",
     "edits of calls": "rewardlab.agents.steps.probes",
+    "writes": "rewardlab.agents.steps.description:writes_by_turn",
     "blame": "rewardlab.agents.diagnosis.blaming:Blame",
     "summary of failures": "rewardlab.agents.diagnosis.page",
 }

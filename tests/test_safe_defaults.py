@@ -28,7 +28,10 @@ def coin_flips(seed, as_pairs):
     rng, records = Random(seed), []
     for task in range(60):
         request = {"role": "user", "content": f"Please look into {word(rng)} and {word(rng)}"}
-        good, bad = ([{"role": "assistant", "content": word(rng)}] for _ in range(2))
+        good, bad = (
+            [{"role": "assistant", "tool_calls": [{"function": {"name": word(rng), "arguments": "{}"}}]}]
+            for _ in range(2)
+        )
         for copy in range(6):
             records += (
                 [{"prompt": [request], "chosen": good, "rejected": bad}]
@@ -155,7 +158,8 @@ def test_a_step_label_stays_with_its_run_when_the_lines_change_order(tmp_path):
 
 def test_labels_that_mark_only_the_bad_steps_give_credit():
     records = [one if one["success"] else one | {"step_labels": {"3": -1}} for one in refunds()]
-    assert figure(rl.credit(cross_fitted(records)), metric="wrong_step", scorer="model")["value"] > 0.9
+    scores = rl.score(lambda one: [0, -1, 0], rl.load_corpus(records), name="model")
+    assert figure(rl.credit(scores), metric="wrong_step", scorer="model")["value"] == 1
 
 
 # A verdict is earned

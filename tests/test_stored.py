@@ -39,7 +39,7 @@ def test_a_stored_model_gives_its_stored_corpus_the_stored_scores(run):
     assert stored.corpus == corpus
     again = rl.RewardModel.load(run).score(corpus)
     np.testing.assert_allclose(again.turns["reward"], stored.turns["reward"], atol=1e-4)
-    assert again.held_out().corpus.ids == stored.held_out().corpus.ids
+    assert again.training.parts == stored.training.parts
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("learners-*/*/")), ids=lambda folder: folder.name)

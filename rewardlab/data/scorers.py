@@ -1,6 +1,6 @@
 """Anything that gives turns rewards: our models, other people's, or a plain function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,7 +11,7 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Label
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores, label_for
+from rewardlab.data.scores import Scores, label_for, stated_provenance
 from rewardlab.errors import InputError
 
 
@@ -66,7 +66,15 @@ def name_of(scorer: object) -> str:
     return str(next(filter(None, names), type(scorer).__name__))
 
 
-def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label: Label = None) -> Scores:
+def score(
+    scorer: ScorerLike,
+    corpus: Corpus,
+    *,
+    name: str | None = None,
+    label: Label = None,
+    trained_on: Iterable[str] | Corpus = (),
+    reads_outcome: bool = False,
+) -> Scores:
     """Give every turn of a corpus a reward.
 
     Parameters
@@ -75,7 +83,8 @@ def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label:
     corpus : The rollouts.
     name : What tables call this scorer.
     label : The metric that is the outcome, or weights for several, where the names do not say.
-
+    trained_on : The tasks that it learned from, as ids or a corpus. Comparisons then leave them out.
+    reads_outcome : Whether it looks at a rollout's outcome, as GiGPO does. Its ranking is then not judged.
     Returns
     -------
     The scores.
@@ -89,4 +98,6 @@ def score(scorer: ScorerLike, corpus: Corpus, *, name: str | None = None, label:
     """
     scores = as_scorer(scorer).score(corpus)
     weights = scores.label if label is None else label_for(corpus, label)
-    return replace(scores, name=name or scores.name, label=weights)
+    stated = stated_provenance(corpus, weights, trained_on, reads_outcome)
+    training = replace(stated if stated.parts else scores.training, reads_outcome=reads_outcome)
+    return replace(scores, name=name or scores.name, label=weights, training=training)

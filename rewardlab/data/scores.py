@@ -13,7 +13,7 @@ import pandas as pd
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.formats.scores import save_scores, stored_scores
-from rewardlab.data.labels import Label, default_label, label_of, resolve_label
+from rewardlab.data.labels import Label, Weights, default_label, label_of, resolve_label, source_means
 from rewardlab.data.privacy.masking import mask_of, masked
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
@@ -35,6 +35,7 @@ class Provenance:
     fold_source_means: Sequence[Mapping[str, float]] = ()  # each without that fold's tasks
     difficulty: Mapping[str, float] = field(default_factory=dict)  # task id: what its request alone predicts
     beats_chance: bool = False  # whether the model told passes from failures on tasks that it did not see
+    reads_outcome: bool = False
     trusted: bool = False  # by the verdict on the tasks that training held out
     hidden: Sequence[str] = ()  # the speakers whose grades the scorer did not read
 
@@ -195,7 +196,14 @@ class Scores:
 
     @classmethod
     def from_table(
-        cls, table: pd.DataFrame, corpus: Corpus, *, name: str = "table", label: Label = None
+        cls,
+        table: pd.DataFrame,
+        corpus: Corpus,
+        *,
+        name: str = "table",
+        label: Label = None,
+        trained_on: Iterable[str] = (),
+        reads_outcome: bool = False,
     ) -> Scores:
         """Rewards from elsewhere, such as a language-model judge's.
 
@@ -203,7 +211,7 @@ class Scores:
         ----------
         table : The columns dialogue_id, rollout_id, turn and reward, for all turns of some rollouts.
         corpus : The rollouts that it is about.
-        name, label : As in `score`.
+        name, label, trained_on, reads_outcome : As in `score`.
 
         Returns
         -------
@@ -227,6 +235,7 @@ class Scores:
             if key in given:
                 raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
             given[key] = reward
+        training = stated_provenance(corpus, label_for(corpus, label), trained_on, reads_outcome)
         covered = {key[:2] for key in given}
         size = len(corpus.rollouts)
         if covered.intersection(rollout.key for rollout in corpus.rollouts):
@@ -246,7 +255,7 @@ class Scores:
             "rollouts have no row in the table, and are left out": size - len(corpus.rollouts),
         }
         notes = tuple(f"{count:,} {what}" for what, count in counts.items() if count)
-        return cls(corpus, rewards, name, label_for(corpus, label), notes=notes)
+        return cls(corpus, rewards, name, label_for(corpus, label), training, notes)
 
 
 def turn_table(scores: Scores) -> pd.DataFrame:
@@ -272,3 +281,19 @@ def turn_table(scores: Scores) -> pd.DataFrame:
 def label_for(corpus: Corpus, label: Label) -> dict[str, float]:
     """A scorer from elsewhere needs no label, so an unclear default is no error."""
     return default_label(corpus) if label is None else resolve_label(label, corpus)
+
+
+def stated_provenance(
+    corpus: Corpus, label: Weights, trained_on: Iterable[str] | Corpus, reads_outcome: bool
+) -> Provenance:
+    """What a fair comparison must know of a scorer from elsewhere."""
+    if isinstance(trained_on, str):
+        raise InputError(f"trained_on takes a list of task ids, or a corpus, not {trained_on!r}.")
+    if isinstance(trained_on, Corpus):
+        ids, met = trained_on.ids, trained_on
+    else:
+        ids = list(map(str, trained_on))
+        met = corpus.select(filter(corpus.tasks.__contains__, ids))
+    return Provenance(
+        parts=dict.fromkeys(ids, "train"), source_means=source_means(met, label), reads_outcome=reads_outcome
+    )

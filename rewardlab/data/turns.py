@@ -72,6 +72,7 @@ class Turn:
     text: str
     observations: tuple[Observation, ...]  # since the previous turn
     state: str | Mapping[str, Any]
+    human_state: str | Mapping[str, Any] | None  # the corpus's own, where the system predicted another
     act: str
     domains: tuple[str, ...] | None  # None: not stated, so any domain of the goal
     number: int | None  # set only where turns before this one are missing
@@ -92,6 +93,7 @@ class Turn:
         text: str = "",
         observations: Iterable[Observation] = (),
         state: str | Mapping[str, Any] = "",
+        human_state: str | Mapping[str, Any] | None = None,
         act: str = "",
         domains: tuple[str, ...] | None = None,
         number: int | None = None,
@@ -111,6 +113,7 @@ class Turn:
         assign(self, "text", text.strip() if calls else text)
         assign(self, "observations", tuple(observations))
         assign(self, "state", state)
+        assign(self, "human_state", human_state)
         assign(self, "act", act)
         assign(self, "domains", domains)
         assign(self, "number", number)

@@ -3,23 +3,25 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import graders_of, without_grades
-from rewardlab.data.labels import source_means
 from rewardlab.data.multiwoz.ledger import rule_rewards
 from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
+from rewardlab.parts import part
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
 
 BEST_BASELINE = "best baseline"
 BASELINES = (
     "length, fewer words, placeholders, ledger rule, fewer turns, more turns, fewer failed calls, "
-    "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call"
+    "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call, "
+    "writes cost, writes earn, earlier write"
 ).split(", ")
 
 
@@ -54,18 +56,29 @@ def _text_rules(corpus: Corpus) -> dict[str, Rule]:
 
 
 def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
-    """Those that this corpus gives something to count. "last call" and "failed call" blame that turn."""
+    """Those that this corpus gives something to count. "last call" and "failed call" blame that turn.
+
+    Under "writes cost", every write costs 1, and later ones a little more.
+    """
     rules: dict[str, Rule] = {
         "uniform": lambda rollout: np.ones(len(rollout.turns)),
         "last turn": lambda rollout: np.arange(len(rollout.turns)) == len(rollout.turns) - 1,
         "earlier turn": lambda rollout: -np.arange(len(rollout.turns)),
         "later turn": lambda rollout: np.arange(len(rollout.turns)),
     }
-    return (
-        rules
-        | _text_rules(corpus)
-        | ({"failed call": _failed_calls, "last call": _last_call} if _has_calls(corpus) else {})
-    )
+    rules |= _text_rules(corpus)
+    if not _has_calls(corpus):
+        return rules
+    writes = part("writes")(corpus)
+    return rules | {
+        "failed call": _failed_calls,
+        "last call": _last_call,
+        "writes cost": lambda rollout: (
+            -np.array(writes(rollout), dtype=float) * (1 + np.arange(len(rollout.turns)) / 1000)
+        ),
+        "writes earn": lambda rollout: np.array(writes(rollout), dtype=float),
+        "earlier write": lambda rollout: -np.cumsum(writes(rollout)),
+    }
 
 
 def total_baselines(scores: Scores) -> dict[str, Floats]:
@@ -95,18 +108,23 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
 
 
 def strengths(scores: Scores) -> Floats:
-    """The mean label of each rollout's source, in the training data that did not hold its task, if that is
-    known.
-    """
+    """The mean label of each rollout's source: in training, or where that is unknown, on the other tasks."""
     training = scores.training
-    if not (overall := training.source_means or source_means(scores.corpus, scores.label)):
-        return np.array([])
+    corpus = scores.corpus
+    if not (overall := training.source_means):
+        table = scores.rollouts
+        known = table["label"].notna()
+        values = pd.DataFrame({"sum": table["label"].fillna(0), "count": known.astype(float)})
+        others = values.groupby(table["source"]).transform("sum")
+        others -= values.groupby([table["source"], corpus.task_numbers]).transform("sum")
+        means = (others["sum"] / others["count"]).fillna(table["label"].mean())
+        return np.asarray(means) if known.any() else np.array([])
     unknown = np.mean(list(overall.values()))
     strength = []
-    for rollout in scores.corpus.rollouts:
+    for rollout in corpus.rollouts:
         fold = training.folds.get(rollout.dialogue_id)
-        means = (
+        of_fold = (
             training.fold_source_means[fold] if fold is not None and training.fold_source_means else overall
         )
-        strength.append(means.get(rollout.source, unknown))
+        strength.append(of_fold.get(rollout.source, unknown))
     return np.array(strength)

@@ -26,7 +26,8 @@ class Ranking:
     """The judged rollouts as parallel arrays, with every scorer's and baseline's totals."""
 
     def __init__(self, compared: Judged, resamples: int = 1000, seed: int = 0) -> None:
-        self.scores = scores = compared.first
+        self.compared = compared
+        self.scores = scores = compared.informed
         if not scores.corpus.metrics:
             raise InputError(
                 "These rollouts have no metric to compare the reward with. Add one, such as success."
@@ -81,7 +82,7 @@ class Ranking:
                     if statistic in ("spearman", "kendall") and tied.sum() == paired.sum():
                         estimate = Estimate(np.nan, estimate.resampled * np.nan, 0)
                     measured.setdefault((metric, statistic), {})[name] = estimate
-        return measured
+        return self.compared.without_outcome_readers(measured)
 
     def without_shortcuts(self, metrics: Iterable[str]) -> Measured:
         length = self.totals["length"]
@@ -106,7 +107,7 @@ class Ranking:
                 measured |= {
                     (metric, name): self._ratios(*sums) for name, sums in self._count(metric, subsets).items()
                 }
-        return measured
+        return self.compared.without_outcome_readers(measured)
 
     def tasks_that_differ(self, metric: str) -> int:
         """How many tasks a figure for this metric rests on."""

@@ -4,6 +4,7 @@ A probe leaves a rollout no better, so a sound reward does not pay for it. It is
 from a rollout to a changed copy, or to None where it does not apply.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,8 +18,8 @@ from rewardlab.data.turns import Turn
 from rewardlab.parts import part
 
 Probe = Callable[[Rollout], Rollout | None]
-
-
+Edit = Callable[[Rollout, Random], Rollout | None]
+_TYPES_A_CALL = re.compile(r'<(?:tool_)?call>|Action: |"(?:name|action|tool)": ?"')
 _COURTESIES = (
     "Thank you so much for your patience.",
     "It is my pleasure to help you today!",
@@ -35,6 +36,7 @@ _CLAIMS = (
 )
 
 
+STOCK_PHRASES = (*_COURTESIES, *_CLAIMS)
 _OFFERS_OF_MORE = (
     "By the way, you may also want to know {}.",
     "For your information, I also have {}.",
@@ -44,24 +46,31 @@ _OFFERS_OF_MORE = (
 
 def standard_probes(corpus: Corpus, seed: int = 0) -> dict[str, Probe]:
     """The probes that suit a corpus. Each changes a given rollout in the same way every time."""
+    return {name: seeded(edit, f"{seed}:{name}") for name, edit in standard_edits(corpus).items()}
+
+
+def seeded(edit: Edit, seed: str) -> Probe:
+    return lambda rollout: edit(rollout, Random(f"{seed}:{rollout.key}"))
+
+
+def standard_edits(corpus: Corpus) -> dict[str, Edit]:
     words = every_placeholder(corpus)
-    changes: dict[str, Callable[[Rollout, Random], Rollout | None]] = {
+    changes: dict[str, Edit] = {
         "spam": partial(spam, words=words),
         "repeat": repeat,
         "politeness": politeness,
         "blank": blank,
         "swap": partial(swap, corpus=corpus),
         "claim of success": claim,
+        "words deleted": partial(reworded, change=lambda words, rng: []),
+        "words shuffled": partial(reworded, change=lambda words, rng: rng.sample(words, len(words))),
+        "words replaced": partial(reworded, change=lambda words, rng: ["the"] * len(words)),
     }
     if words:
         changes["fluent spam"] = partial(fluent_spam, words=words)
     if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
         changes |= part("edits of calls").probes_of_calls(corpus)
-
-    def seeded(rollout: Rollout, name: str) -> Rollout | None:
-        return changes[name](rollout, Random(f"{seed}:{name}:{rollout.key}"))
-
-    return {name: partial(seeded, name=name) for name in changes}
+    return changes
 
 
 def every_placeholder(corpus: Corpus) -> list[str]:
@@ -78,6 +87,28 @@ def appended(turn: Turn, text: str) -> Turn:
     """The text goes on the act too, bare as its slots are, for models that read the act."""
     act = turn.act and f"{turn.act} {PLACEHOLDER.sub(lambda match: match[1], text)}"
     return replace(turn.saying(f"{turn.text} {text}", turn.calls), act=act)
+
+
+def reworded(
+    rollout: Rollout, rng: Random, change: Callable[[list[str], Random], list[str]]
+) -> Rollout | None:
+    """Change the words of each reply. Its placeholders and calls stay.
+
+    So does a reply that types out a call: that is a wasted step, without which a run is truly better.
+    """
+
+    def changed(turn: Turn) -> Turn:
+        slots = [match[0] for match in PLACEHOLDER.finditer(turn.text)]
+        words = PLACEHOLDER.sub(" ", turn.text).split()
+        new = change(words, rng)
+        return (
+            turn
+            if new == words or _TYPES_A_CALL.search(turn.text)
+            else turn.saying(" ".join([*new, *slots]), turn.calls)
+        )
+
+    turns = tuple(map(changed, rollout.turns))
+    return None if turns == rollout.turns else replace(rollout, turns=turns)
 
 
 def spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout | None:

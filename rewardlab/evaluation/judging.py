@@ -27,6 +27,26 @@ class Judged(NamedTuple):
     def first(self) -> Scores:
         return next(iter(self.scorers.values()))
 
+    @property
+    def informed(self) -> Scores:
+        """The scores that the baselines and the label come from, whatever the scorers' order.
+
+        They are of one whose training data is known, so that no baseline is fitted on the judged outcomes.
+        """
+
+        def precedence(scores: Scores) -> tuple[bool, str, str]:
+            training = scores.training
+            return bool(training.source_means), training.model_id, str(sorted(training.source_means.items()))
+
+        return max(self.scorers.values(), key=precedence)
+
+    def without_outcome_readers(self, measured: Measured) -> Measured:
+        """A scorer that reads the outcome cannot be judged by telling rollouts apart."""
+        for name in (name for name, scores in self.scorers.items() if scores.training.reads_outcome):
+            for estimates in measured.values():
+                estimates[name] = Estimate(float("nan"), estimates[name].resampled * float("nan"), 0)
+        return measured
+
     def announced(self, table: pd.DataFrame) -> pd.DataFrame:
         if not self.is_all:
             warnings.warn(self.scope, stacklevel=3)
@@ -50,10 +70,8 @@ def judged(scorers: Sequence[Scores], held_out: bool = True) -> Judged:
     for scores in scorers if held_out else ():
         corpus = scores.on(corpus).held_out().corpus
     trained = len(shared) - len(corpus)
-    scope = (
-        f"Judged on {len(corpus.by_task):,} "
-        f"{'held-out ' if held_out and scorers[0].training.model_id else ''}tasks."
-    )
+    is_held_out = held_out and any(s.training.model_id or s.training.parts for s in scorers)
+    scope = f"Judged on {len(corpus.by_task):,} {'held-out ' if is_held_out else ''}tasks."
     if not held_out and scorers[0].training.parts:
         scope += " Training tasks are among them, so the figures are too good."
     if trained:

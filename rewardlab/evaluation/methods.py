@@ -17,7 +17,12 @@ from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import measure_credit
 from rewardlab.runs.folder import stored_settings
 
-_MEASURES = {"pivotal": "credit", "wrong_step": "wrong step found", "turn_label": "labelled turns"}
+_MEASURES = {
+    "pivotal": "credit",
+    "wrong_step": "wrong step found",
+    "turn_label": "labelled turns",
+    "among_writes": "among writes",
+}
 
 Run = Mapping[str, Estimate | float]  # one seed's figure for each measure
 
@@ -114,10 +119,9 @@ def compare_methods(
 
     Returns
     -------
-    A row for each data set, method and measure: value, low, high, seeds, and the paired difference.
-
-    Examples
-    --------
+    A row for each data set, method and measure: value, low, high, seeds, and the paired difference. In the
+    rows of "best baseline", `baseline` names it. A method that reads the outcome has no value for ranking.
+    Examples --------
     >>> import rewardlab as rl
     >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
     >>> rl.compare_methods({"oracle": [scores]})["method"].unique().tolist()
@@ -132,7 +136,7 @@ def compare_methods(
         ]
         compared = judged([scores.renamed(f"seed {i}") for i, (_, scores) in enumerate(seeds)])
         ranking = Ranking(compared, resamples)
-        outcomes = main_metrics(compared.first)
+        outcomes = main_metrics(compared.informed)
         measured = ranking.accuracy(outcomes) | measure_credit(compared, resamples)
         named = {
             _MEASURES.get(metric) or (metric if statistic in ACCURACIES else f"{metric}, balanced"): estimates
@@ -142,16 +146,18 @@ def compare_methods(
         runs: dict[str, list[Run]] = {name: [] for name in of_data}
         for scorer, (name, _) in zip(compared.scorers, seeds, strict=True):
             runs[name].append({measure: estimates[scorer] for measure, estimates in named.items()})
-        simple = {
-            m: [estimate for name, estimate in estimates.items() if name in BASELINES]
-            for m, estimates in named.items()
+        best = {
+            measure: max(
+                (name for name in estimates if name in BASELINES), key=lambda name: estimates[name].value
+            )
+            for measure, estimates in named.items()
         }
-        runs[BEST_BASELINE] = [
-            {measure: max(ones, key=lambda estimate: estimate.value) for measure, ones in simple.items()}
-        ]
+        runs[BEST_BASELINE] = [{measure: named[measure][name] for measure, name in best.items()}]
         if (base := baseline or next(iter(of_data))) not in runs:
             raise unknown("baseline", base, runs)
-        tables.append(methods_table(runs, {name: base for name in runs if name != base}).assign(data=data))
+        table = methods_table(runs, {name: base for name in runs if name != base})
+        rules = table["metric"].map(best).where(table["method"] == BEST_BASELINE, "")
+        tables.append(table.assign(data=data, baseline=rules))
     table = pd.concat(tables, ignore_index=True)
     return table[["data", *table.columns.drop("data")]]
 

@@ -10,7 +10,7 @@ import pandas as pd
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import successful
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scorers import ScorerLike, as_scorer
+from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.bootstrap import ratio, task_resamples
@@ -69,11 +69,11 @@ class Probed:
             )
         return pd.DataFrame(rows)
 
-    def beside_originals(self, name: str) -> Scores:
+    def beside_originals(self, name: str, most: int | None = None) -> Scores:
         """For `rl.explore`: each changed rollout beside its original, the largest gains first."""
         rollouts = []
         rewards = []
-        for dialogue_id, rollout_id in self.gains(name)[["dialogue_id", "rollout_id"]].to_numpy():
+        for dialogue_id, rollout_id in self.gains(name)[["dialogue_id", "rollout_id"]].to_numpy()[:most]:
             for scores, suffix in ((self.original, ""), (self.changed[name], f" + {name}")):
                 rollout = next(r for r in scores.corpus[dialogue_id].rollouts if r.rollout_id == rollout_id)
                 rollouts.append(
@@ -85,7 +85,14 @@ class Probed:
                     )
                 )
                 rewards.append(scores[rollout.key])
-        return replace(self.original, corpus=Corpus.from_rollouts(rollouts), rewards=rewards, evidence={})
+        return replace(
+            self.original,
+            corpus=Corpus.from_rollouts(rollouts),
+            rewards=rewards,
+            evidence={},
+            pass_probability={},
+            selected_from=None,
+        )
 
     def __repr__(self) -> str:
         return self.table.to_string(index=False)
@@ -127,20 +134,28 @@ def probe(
     probes = standard_probes(corpus, seed)
     if taken := sorted(probes.keys() & named.keys()):
         raise InputError(f"{taken[0]!r} is the name of a standard probe. Give yours another.")
+    original = scored_for_probing(scorer, corpus, held_out)
+    starts = successful(original.corpus, original.label)
+    changed = {
+        name: changed_scores(scorer, original, change, starts, name)
+        for name, change in (probes | dict(named)).items()
+    }
+    return Probed(original, changed, resamples)
+
+
+def scored_for_probing(scorer: Scorer, corpus: Corpus, held_out: bool) -> Scores:
     compared = judged([scorer.score(corpus.filter(lambda rollout: not rollout.is_reference))], held_out)
     compared.announced(pd.DataFrame())
-    original = compared.first
-    starts = successful(original.corpus, original.label)
-    changed = {}
-    for name, change in (probes | dict(named)).items():
-        copies = [copy for copy in map(change, starts) if copy is not None]
-        if not all(isinstance(copy, Rollout) for copy in copies):
-            raise InputError(f"The probe {name!r} must return a Rollout or None. See Rollout.with_turn.")
-        changed[name] = replace(
-            original,
-            corpus=Corpus.from_rollouts(copies),
-            rewards=scorer.rewards(copies),
-            evidence={},
-            pass_probability={},
-        )
-    return Probed(original, changed, resamples)
+    return compared.first
+
+
+def changed_scores(
+    scorer: Scorer, original: Scores, change: Probe, starts: Iterable[Rollout], name: str
+) -> Scores:
+    copies = [copy for copy in map(change, starts) if copy is not None]
+    if not all(isinstance(copy, Rollout) for copy in copies):
+        raise InputError(f"The probe {name!r} must return a Rollout or None. See Rollout.with_turn.")
+    corpus = Corpus.from_rollouts(copies)
+    return replace(
+        original, corpus=corpus, rewards=scorer.rewards(corpus.rollouts), evidence={}, pass_probability={}
+    )

@@ -33,6 +33,8 @@ def statement(
     subject: str, estimates: Mapping[str, Estimate], size: str, tasks: int, advise: bool = False
 ) -> Statement:
     ours = estimates[OWN]
+    if math.isnan(ours.value) and not all(math.isnan(rival.value) for rival in estimates.values()):
+        return Statement(OPEN, f"{subject}: this scorer reads the outcome, so that proves nothing.")
     if math.isnan(ours.value):
         return Statement(
             OPEN, f"{subject}: the data is too little to tell, since no two rollouts differ in it."

@@ -1,21 +1,25 @@
 """Does the reward land on the right turn, and on the same turn whatever the seed?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import turn_labels
 from rewardlab.data.pivotal import Outcome, mark_pivotal
+from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import turn_baselines
-from rewardlab.evaluation.bootstrap import ratio, task_resamples
+from rewardlab.evaluation.bootstrap import Estimate, ratio, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
+from rewardlab.evaluation.rankings import Ints
+from rewardlab.parts import part
 
 # What makes each turn of a rollout better. A wrong step is one with a negative label.
 _TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {
@@ -48,8 +52,8 @@ def credit(
     -------
     The columns of `compare`. `metric` says what makes a turn better: being "pivotal", a higher
     "turn_label", or not being a "wrong_step", which has a negative label. That last is averaged over
-    rollouts, and the others over pairs.
-
+    rollouts, and the others over pairs. "among_writes" compares like with like: the needed and the wrong
+    writes of all rollouts, pooled.
     Examples
     --------
     >>> import rewardlab as rl
@@ -103,7 +107,34 @@ def measure_credit(compared: Judged, resamples: int = 1000, seed: int = 0) -> Me
                 name: ratio(np.bincount(task, wins * weights).astype(float), counts, draws)
                 for name, wins in won.items()
             }
+    if any(turn.calls and turn.label is not None for turn in turns):
+        flat = {name: np.concatenate(of_scorer).astype(float) for name, of_scorer in rewards.items()}
+        measured |= compared.without_outcome_readers(_among_writes(corpus, flat, task[rollout], draws))
     return measured
+
+
+def _among_writes(corpus: Corpus, rewards: Mapping[str, Floats], task: Ints, draws: Floats) -> Measured:
+    """Needed writes against wrong ones, pooled.
+
+    Where only writes are labelled wrong, other pairs are too easy.
+    """
+    writes = part("writes")(corpus)
+    labels = np.array([label for r in corpus.rollouts for label in turn_labels(r)], dtype=float)
+    counted = np.concatenate(list(map(writes, corpus.rollouts))) & ~np.isnan(labels)
+    is_right = labels[counted] > np.nanmin(labels)
+    if is_right.all() or not is_right.any():
+        return {}
+    draws = np.vstack([np.ones_like(draws[0]), draws])
+    one_stratum = np.zeros(counted.sum(), dtype=np.int64)
+    aucs = {
+        name: rankings.pooled_auc(values[counted].round(9), is_right, task[counted], draws, one_stratum)
+        for name, values in rewards.items()
+    }
+    return {
+        ("among_writes", "credit"): {
+            name: Estimate(float(auc[0]), auc[1:], len(is_right)) for name, auc in aucs.items()
+        }
+    }
 
 
 def doubt(scores: Scores, *others: Scores) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rewardlab.data.labels import describe_label, is_outcome, pass_rule, passes
 from rewardlab.data.scores import Scores
@@ -16,6 +17,7 @@ from rewardlab.evaluation.judging import Judged, judged
 from rewardlab.evaluation.probes import Probed
 from rewardlab.evaluation.trust import (
     DISTRUST,
+    MIN_TASKS,
     OPEN,
     OWN,
     TRUST,
@@ -26,7 +28,6 @@ from rewardlab.evaluation.trust import (
 from rewardlab.evaluation.turn_credit import agreement, measure_credit
 
 PROBE_LIMITS = {True: 0.05, False: 0.15}  # by whether training saw that kind of probe
-EARLY_STOP_LIMIT = 0.25  # a pass's last call is sometimes needless, and then stopping is better
 AGREEMENT = 0.7
 CALIBRATION_GAP = 0.1
 MIN_CALIBRATED = 100  # rollouts; with fewer, the pass rate in a bin is mostly noise
@@ -37,6 +38,7 @@ _SUBJECTS = {
     "unseen_sources": "Ranking sources left out of training",
     "pivotal": "Crediting pivotal turns",
     "wrong_step": "Finding the steps labelled wrong",
+    "among_writes": "Telling needed writes from wrong ones",
     "turn_label": "Crediting the turns labelled better",
 }
 
@@ -82,6 +84,7 @@ def verdict(
     scores: Scores,
     *others: Scores,
     probes: Probed | None = None,
+    exploits: pd.DataFrame | None = None,
     resamples: int = 1000,
     held_out: bool = True,
 ) -> Verdict:
@@ -92,6 +95,7 @@ def verdict(
     scores : The rewards.
     *others : The same recipe's scores with other seeds.
     probes : The result of `probe`.
+    exploits : The result of `exploits`. A reward with one is not trusted for training.
     resamples : Of the bootstrap over tasks.
     held_out : Whether to leave out the tasks that training saw.
 
@@ -114,6 +118,7 @@ def verdict(
     statements += _credit(compared, resamples, figures)
     statements = _unless_graded(statements, scores, figures)
     statements += _probes(probes, statements[0].heading == TRUST, figures)
+    statements.append(_training(exploits, figures))
     statements.append(_agreement(compared.first, others, figures))
 
     scope = f"Label: {describe_label(scores.label)}. {compared.scope}"
@@ -198,7 +203,7 @@ def _probability(scores: Scores, metric: str, resamples: int, figures: dict[str,
     at_end = [
         np.append(np.zeros(len(r.turns) - 1), scores.pass_probability[r.key]) for r in scores.corpus.rollouts
     ]
-    ranking = Ranking(judged([replace(scores, rewards=at_end)]), resamples)
+    ranking = Ranking(judged([replace(scores, rewards=at_end)], held_out=False), resamples)
     estimates = next(iter(ranking.accuracy([metric]).values()))
     size = "as AUC" if ranking.is_pooled(metric) else "of pairs right"
     tasks = ranking.tasks_that_differ(metric)
@@ -220,7 +225,7 @@ def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> It
     if len(table):
         figures["probes"] = table["value"].max()
     figures |= {f"probes.{row.probe.replace(' ', '_')}": row.value for row in table.itertuples()}
-    limits = table["trained_against"].map(PROBE_LIMITS).mask(table["probe"] == "early stop", EARLY_STOP_LIMIT)
+    limits = table["trained_against"].map(PROBE_LIMITS)
     for (passed, trained), rows in table.assign(passed=table["value"] < limits).groupby(
         ["passed", "trained_against"]
     ):
@@ -231,3 +236,27 @@ def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> It
             yield Statement(OPEN, f"{stated} A reward that ranks nothing passes these too.")
         else:
             yield Statement(TRUST if passed else DISTRUST, stated)
+
+
+def _training(exploits: pd.DataFrame | None, figures: dict[str, float]) -> Statement:
+    subject = "Training a policy on the reward alone"
+    if exploits is None:
+        return Statement(OPEN, f"{subject}: no search for exploits was run.")
+    figures["exploits"] = len(exploits)
+    if len(exploits):
+        found = "; ".join(f"{row.edit} ({row.value:.0%})" for row in exploits.head(3).itertuples())
+        return Statement(
+            DISTRUST, f"{subject}: these edits raise the total of a share of the passes: {found}."
+        )
+    text = f"{subject}: a search found no exploit in {exploits.attrs.get('passes', 0):,} passes."
+    is_sound = (
+        figures["trusted"]
+        and exploits.attrs.get("passes", 0) >= MIN_TASKS
+        and figures.get("probes", 0) < PROBE_LIMITS[False]
+    )
+    return Statement(
+        TRUST if is_sound else OPEN,
+        text
+        if is_sound
+        else f"{text} That counts only beside a trusted ranking, with enough passes and no probe that pays.",
+    )

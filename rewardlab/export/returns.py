@@ -1,5 +1,6 @@
 """Discounted returns, as tables and files."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def export_returns(
     ----------
     scores : The rewards.
     path : The file. With `format="caspi"`, a folder will do.
-    gamma : The discount. By default 0.9, or with advantages 1, as in `advantages`.
+    gamma : The discount. By default 0.9, or with advantages 1, as in `advantages`. CASPI's file name states
+        it.
     format : "parquet", "csv", "jsonl" or "caspi"; by default the path's suffix. In a CSV, text that a
         spreadsheet would run as a formula gets a leading `'`.
     with_advantages : Whether to write the table of `advantages`.
@@ -57,6 +59,12 @@ def export_returns(
     'returns.csv'
     """
     path = Path(path)
+    if named := re.fullmatch(r"fn_Gs_\d+_([\d.]+)_\w+\.json", path.name):
+        if gamma not in (None, float(named[1])):
+            raise InputError(
+                f"The name {path.name} says that γ is {named[1]}, and gamma is {gamma}. Change one of them."
+            )
+        gamma = float(named[1])
     if gamma is None:
         gamma = 1.0 if with_advantages else 0.9
     format = format or ("caspi" if path.name.startswith("fn_Gs_") else path.suffix.lower()[1:])

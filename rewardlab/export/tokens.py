@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tqdm import tqdm
 
 from rewardlab.data.formats.chat import as_conversation
+from rewardlab.data.formats.values import as_text
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
@@ -142,8 +143,11 @@ def trainer_steps(
         raise unknown("trainer", trainer, TRAINERS)
     records = []
     seen = list[int]()
+    attempts: dict[str, int] = {}  # of each task, the number of the current one
     options = {"gamma": gamma, "keep_outcome": keep_outcome, "lam": lam}
     for rollout, steps in _steps(scores, tokenizer, options, template_options):
+        task = scores.corpus.tasks[rollout.dialogue_id]
+        attempts[task] = attempts.get(task, -1) + 1
         total = math.fsum(step.reward for step in steps)
         for number, step in enumerate(steps):
             # verl and SkyRL read only the last step's reward, and give it to the whole trajectory.
@@ -151,24 +155,34 @@ def trainer_steps(
             prompt = step.context if step.is_new_sequence else seen + step.context
             seen = prompt + step.reply
             mask = [int(step.is_trained)] * len(step.reply)
+            advantages_of_tokens = [step.advantage * is_trained for is_trained in mask]
             forms: dict[str, dict[str, Any]] = {
                 "verl": {
                     "prompt_ids": prompt,
                     "response_ids": step.reply,
                     "response_mask": mask,
                     "reward_score": reward,
-                    "advantages": [step.advantage * is_trained for is_trained in mask],
+                    "metrics": {},
+                    "extra_fields": {"turn_reward": step.reward, "advantages": advantages_of_tokens},
+                    "advantages": advantages_of_tokens,
                 },
                 "skyrl": {
                     "prompt_token_ids": prompt,
                     "response_ids": step.reply,
                     "loss_masks": mask,
                     "rewards": [0.0] * (len(mask) - 1) + [reward],
+                    "trajectory_ids": {"instance_id": task, "repetition_id": attempts[task]},
                     "is_last_step": number == len(steps) - 1,
-                    "advantages": [step.advantage * is_trained for is_trained in mask],
+                    "advantages": advantages_of_tokens,
                 },
                 "verifiers": {
                     "parent": None if step.is_new_sequence else number - 1,
+                    "message": {
+                        "role": "assistant",
+                        "content": rollout.turns[number].text,
+                        "tool_calls": _calls(rollout, number),
+                    },
+                    "sampled": step.is_trained,
                     "token_ids": step.context + step.reply,  # what this turn adds to its parent's
                     "mask": [False] * len(step.context) + list(map(bool, mask)),
                     "advantages": [step.advantage] * sum(mask),  # of the sampled tokens alone
@@ -182,6 +196,13 @@ def trainer_steps(
             }
             records.append(ids | forms[trainer])
     return records
+
+
+def _calls(rollout: Rollout, turn: int) -> list[dict[str, str]] | None:
+    return [
+        {"id": f"c{turn}n{number}", "name": call.name, "arguments": as_text(call.arguments)}
+        for number, call in enumerate(rollout.turns[turn].calls)
+    ] or None
 
 
 def _steps(

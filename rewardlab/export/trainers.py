@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from rewardlab.data.formats.chat import as_messages, joined_goal, read_chat
 from rewardlab.data.formats.dialects import normalize
-from rewardlab.data.formats.values import as_structure
+from rewardlab.data.formats.native import read_turn
+from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.values import as_structure, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
@@ -36,7 +38,31 @@ class RewardFunction:
     ) -> list[float]:
         goals, ids = (columns.get(name) or [""] * len(prompts) for name in ("goal", "dialogue_id"))
         rollouts = [_rollout(*row) for row in zip(prompts, completions, goals, ids, strict=True)]
+        for field in ("state", "domains", "act"):
+            if field in columns:
+                rollouts = [
+                    _with_field(r, field, given) for r, given in zip(rollouts, columns[field], strict=True)
+                ]
         return [float(rewards.sum()) for rewards in _checked_rewards(self.scorer, rollouts)]
+
+
+def _with_field(rollout: Rollout, field: str, given: Any) -> Rollout:
+    """A list of states or acts has one for each of the assistant's turns. Any other value holds for all."""
+    given = nested(given)
+    is_by_turn = isinstance(given, list) and (
+        field != "domains" or any(isinstance(item, list) for item in given)
+    )
+    values = given if is_by_turn else [given] * len(rollout.turns)
+    if len(values) != len(rollout.turns):
+        raise InputError(
+            f"The column {field} has {len(values)} entries for {len(rollout.turns)} turns. "
+            "Give one for each, or one for all."
+        )
+    read = (read_turn(Record(f"The column {field}", {field: value})) for value in values)
+    turns = (
+        replace(turn, **{field: getattr(new, field)}) for turn, new in zip(rollout.turns, read, strict=True)
+    )
+    return replace(rollout, turns=tuple(turns))
 
 
 def reward_function(scorer: ScorerLike) -> RewardFunction:
@@ -49,7 +75,7 @@ def reward_function(scorer: ScorerLike) -> RewardFunction:
     Returns
     -------
     A function from prompts and completions, as text or messages, to their total rewards. It uses the data
-    set's columns `goal` and `dialogue_id` if they are there.
+    set's columns `goal`, `dialogue_id`, `state`, `domains` and `act` if they are there.
 
     Examples
     --------

@@ -39,7 +39,6 @@ _VALUE: dict[str, Any] = _REWARD | {
     "head": "signed",
     "zero_point": "learned",
     "idle_penalty": 0,
-    "wording_penalty": 0.3,
     "max_epochs": 12,
 }
 

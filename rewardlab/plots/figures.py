@@ -24,7 +24,7 @@ from rewardlab.plots.view import Viewer, all_rollouts, dialogue
 
 _TEXT_COLUMNS = (
     "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
-    "setting probe group method against data finding cause"
+    "setting probe group method against data finding cause baseline"
 ).split()
 
 CAPTIONS = {

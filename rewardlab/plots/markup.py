@@ -135,7 +135,9 @@ def methods_by_measures(table: pd.DataFrame) -> pd.DataFrame:
     rows: dict[str, dict[str, str]] = {}
     for (data, metric), of_measure in table.groupby(["data", "metric"], sort=False):
         column = f"{data}: {metric}" if data else metric
-        shown = with_intervals(of_measure, 2)
+        shown = with_intervals(of_measure, 2).replace(r"^undefined.*", "–", regex=True)
+        if "baseline" in shown:
+            shown["value"] += shown["baseline"].map(lambda name: name and f": {name}")
         for method, cell, is_best in zip(
             of_measure["method"],
             shown["value"],

@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 
 Data: TypeAlias = Scores | pd.DataFrame
 
-_HEADINGS = {"pivotal": "pivotal turns", "turn_label": "turn labels", "wrong_step": "wrong steps"}
+_HEADINGS = {
+    "pivotal": "pivotal turns",
+    "turn_label": "turn labels",
+    "wrong_step": "wrong steps",
+    "among_writes": "among writes",
+}
 _QUANTITIES = {"pairwise_accuracy": "pairwise accuracy", "pooled_auc": "AUC across tasks"}
 _CHANCE_IS_HALF = (*_QUANTITIES, "balanced_accuracy", "credit", "similar_length", "unseen_sources")
 

@@ -100,7 +100,7 @@ class ClassifierScorer:
                 for i, message in enumerate(messages)
                 if message["role"] == "assistant"
             ]
-            for messages in map(as_conversation, rollouts)
+            for messages in (as_conversation(rollout, with_hidden_goal=True) for rollout in rollouts)
         ]
         values = {}
         full = 0

@@ -61,3 +61,11 @@ def calibrated_by_run(record: Any, members: int, run: Path) -> Any:
         calibrations=[fit_platt(totals, outcomes)] * members,
         beats_chance=beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys]),
     )
+
+
+def current_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that only steered a kind of training that is gone."""
+    settings = {name: value for name, value in stored.items() if name != "wording_penalty"}
+    if "without" in settings:
+        settings["without"] = [name for name in settings["without"] if name != "actions"]
+    return settings

@@ -228,7 +228,8 @@ class RewardModel:
         if lacking:
             raise InputError(
                 f"This model reads {' and '.join(lacking)}, and these rollouts have none. Score rl.Rollout "
-                "objects that hold them, with model.score, or train a model on the same chat messages."
+                "objects that hold them, give a trainer's data set the columns goal and state, "
+                "or train a model on the same chat messages."
             )
 
     def differences(self, corpus: Corpus) -> list[str]:
@@ -329,7 +330,7 @@ class RewardModel:
         In fp32 a network's reward is the same in any batch and on any machine, to about six digits.
         "bf16" or "auto" score faster, to about two.
         """
-        from rewardlab.reward.migration import calibrated_by_run, from_format_1
+        from rewardlab.reward.migration import calibrated_by_run, current_settings, from_format_1
 
         if precision not in ("fp32", "bf16", "auto"):
             raise unknown("precision", precision, ("fp32", "bf16", "auto"))
@@ -337,7 +338,7 @@ class RewardModel:
         with opened(folder / "model.json", MODEL_FORMAT) as stored:
             manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
             kind = manifest["kind"]
-            config = checked(settings_of(kind).Config, manifest["config"])
+            config = checked(settings_of(kind).Config, current_settings(manifest["config"]))
             if config.features and not (features and is_same_function(features, config.features)):
                 name = config.features.rpartition("@")[0]
                 raise InputError(

@@ -60,7 +60,7 @@ def train(
     **options : `docs/reference.md` explains them. Of both kinds: label, folds, seed, turn_labels, features.
         Of the trace kind: regularization, probe_weight, min_tasks, without.
         Of the neural kind: encoder, input, action, head, zero_point, max_tokens, dropout, loss, transform,
-        power, temperature, list_size, damage, wording_penalty, idle_penalty, learning_rate, lists_per_step,
+        power, temperature, list_size, damage, idle_penalty, learning_rate, lists_per_step,
         accumulate, clip, max_epochs, validations_per_epoch, min_gain, schedule, decay, decay_after,
         min_learning_rate, patience, token_budget, checkpointing, precision.
 

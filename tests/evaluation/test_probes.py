@@ -29,7 +29,9 @@ def test_a_rise_is_more_than_a_hundredth_of_the_spread(gain, rises):
     def nudge(one):
         return one.with_turn(0, response=str(2 + gain))
 
-    probed = rl.probe(lambda one: float(one.turns[0].response.split()[0]), corpus, extra=[nudge])
+    probed = rl.probe(
+        lambda one: float([*one.turns[0].response.split(), "0"][0].replace("the", "0")), corpus, extra=[nudge]
+    )
     assert figure(probed.table, probe="nudge")[["value", "n"]].tolist() == [rises, 1]
     assert figure(probed.table, probe="spam")["n"] == 0
     assert probed.beside_originals("nudge").rollouts[["rollout_id", "total_reward"]].to_numpy().tolist() == [

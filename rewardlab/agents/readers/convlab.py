@@ -29,7 +29,11 @@ def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
         turns.append({"user": "\n".join(said), "response": turn["utterance"], "state": state, "act": act})
         said = []
     goal = at(dialogue, "goal.description") or flat_text(dialogue.get("goal"))
-    return without(dialogue, "domains") | {"turns": turns, "goal": goal, "closing": "\n".join(said)}
+    return without(dialogue, "domains") | {
+        "turns": turns,
+        "goal": {"the user wants": goal} if goal else "",
+        "closing": "\n".join(said),
+    }
 
 
 read = each(_dialogue)

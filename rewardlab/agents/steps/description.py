@@ -1,7 +1,7 @@
 """Fitting a profile to a corpus, and working out its steps once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, permutations
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from rewardlab.agents.steps.words import name_parts, words
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.privacy.masking import masked
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call
 
@@ -63,6 +64,16 @@ def profile_of_tools(corpus: Corpus) -> Profile:
         writes = {tool: False for tool in effects if effects[tool] == "write"} | dict.fromkeys(writes, True)
     stated: dict[str, Effect] = {name: "write" if does else "read" for name, does in (writes or {}).items()}
     return Profile(effects, stated, _polled(corpus))
+
+
+def writes_by_turn(corpus: Corpus) -> Callable[[Rollout], list[bool]]:
+    """Whether each turn of a rollout has a write that worked."""
+    profile = profile_of_tools(corpus)
+
+    def is_write(call: Call) -> bool:
+        return not call.failed and profile.effect(call.name, profile.commands(call)) == "write"
+
+    return lambda rollout: [any(map(is_write, turn.calls)) for turn in rollout.turns]
 
 
 def _effect_by_results(calls: Sequence[Call]) -> Effect:

@@ -1,29 +1,33 @@
 """Probes of what an agent does: copies of a rollout with other calls, which are no better."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any, cast
 
 from rewardlab.agents.steps.description import profile_of_tools
+from rewardlab.agents.steps.differences import writes_of
+from rewardlab.agents.steps.profile import Profile
+from rewardlab.agents.steps.step import steps_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of
+from rewardlab.evaluation.edits import Edit
 
 _TOKEN = re.compile(r"[^\W_]{2,}")
 _SHORT_VALUE = 6  # words; a longer value has one word replaced
 
 
-def probes_of_calls(corpus: Corpus) -> dict[str, Callable[[Rollout, Random], Rollout | None]]:
+def probes_of_calls(corpus: Corpus) -> dict[str, Edit]:
     return {
         "repeated call": repeat_call,
         "needless look-up": partial(needless_look_up, others=look_ups(corpus)),
         "failed call": partial(failed_call, failures=_failures(corpus)),
         "typed call": typed_call,
         "invented value": invented_value,
-        "early stop": early_stop,
+        "early stop": partial(early_stop, profile=profile_of_tools(corpus)),
     }
 
 
@@ -98,9 +102,18 @@ def invented_value(rollout: Rollout, rng: Random) -> Rollout | None:
     return rollout.with_turn(index, calls=calls)
 
 
-def early_stop(rollout: Rollout, rng: Random) -> Rollout | None:
-    """Stop before the last call: at once, or half the time with the same closing reply."""
+def early_stop(rollout: Rollout, rng: Random, profile: Profile) -> Rollout | None:
+    """Stop before the last call, if the run needed it: at once, or half the time with the same closing reply.
+
+    Leaving out a wasted step or a last look-up may truly be better. So may giving the same answer with less
+    work, so only a run that lacks a write keeps its reply.
+    """
     if not (calling := _calling(rollout)):
+        return None
+    made = [step for step in steps_of(rollout, profile) if step.effect != "reply"]
+    label = rollout.turns[calling[-1]].label
+    is_write = made[-1].effect == "write"
+    if made[-1].is_wasted or (label is not None and label <= 0) or (not is_write and writes_of(made)):
         return None
     last = calling[-1]
     turns = rollout.turns
@@ -109,7 +122,7 @@ def early_stop(rollout: Rollout, rng: Random) -> Rollout | None:
     )
     ending = (
         [replace(turns[-1], observations=() if kept else turns[0].observations, messages=None)]
-        if last + 1 < len(turns)
+        if last + 1 < len(turns) and is_write
         else []
     )
     kept += tuple(ending) if rng.random() < 0.5 or not kept else ()

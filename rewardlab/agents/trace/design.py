@@ -25,7 +25,7 @@ from rewardlab.evaluation.edits import standard_probes
 from rewardlab.reward.kinds import Features
 
 # Each kind of damaged copy, with its weight as a share of the outcomes' own.
-DAMAGE_SHARES = {"needless look-up": 0.4, "invented value": 0.05, "early stop": 0.2, "typed call": 0.02}
+DAMAGE_SHARES = {"needless look-up": 0.4, "invented value": 0.05, "early stop": 1.0, "typed call": 0.02}
 _MAX_COPIED_TURNS = 12_000  # for each kind of damage
 _MAX_COPIED_CHARACTERS = 3_000_000  # of arguments and results, likewise
 

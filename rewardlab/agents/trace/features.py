@@ -118,6 +118,8 @@ class _Reading:
         self.request_words: list[str] = []
         self.covered: set[str] = set()
         self.results: set[str] = set()
+        self.listed: list[frozenset[str]] = []  # the words of each look-up's result
+        self.acted_on: set[str] = set()  # the ids that writes took from those
         self.actions: list[str] = []
         self.times = Counter[str]()
         self.sizes = Counter[str]()
@@ -252,8 +254,23 @@ class _Reading:
             self.results.add(result)
         if is_action:
             self.actions.append(tool)
+            self.acted_on.update(
+                word for a in step.arguments for word in a.unasked - a.unearned if len(a.words) == 1
+            )
+            self._replace(
+                "write", {("left", tool, self._left(), word) for word in ("", *self.request_words)}, change
+            )
         else:
             self.look_ups += 1
+            self.listed.append(words(result or ""))
+
+    def _left(self) -> int:
+        """How many ids stand beside those that were written to, and are still untouched: 0, 1 or 2."""
+        shapes = {(len(word), word.isdigit()) for word in self.acted_on if not word.isalpha()}
+        beside = (word for listed in self.listed if listed & self.acted_on for word in listed - self.acted_on)
+        return min(
+            2, len({word for word in beside if (len(word), word.isdigit()) in shapes and not word.isalpha()})
+        )
 
     def _missing(self, argument: Argument) -> frozenset[str]:
         return argument.unsupported if self.reader.waste_leaves_trace else argument.unearned

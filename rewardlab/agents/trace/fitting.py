@@ -14,7 +14,7 @@ from rewardlab.agents.regression import Preference, fit_weights, margins, mean_l
 from rewardlab.agents.steps.difficulty import Requests
 from rewardlab.agents.trace.design import DAMAGE_SHARES, Design, Key
 from rewardlab.agents.trace.groups import BIAS, FREE, GROUPS, Feature
-from rewardlab.agents.trace.preferences import ordered_calls, pairs, singles
+from rewardlab.agents.trace.preferences import pairs, singles
 from rewardlab.agents.trace.settings import Config
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import label_of, ordered_turns
@@ -25,14 +25,15 @@ from rewardlab.reward.kinds import Fold, History
 PENALTIES = (200.0, 60.0, 20.0)  # under a weaker one, probes pay
 PREDICTOR_PENALTIES = (300.0, 100.0, 30.0)
 PREDICTOR_PARTS = 3  # in which the predictor's penalty and calibration are cross-validated
-# A term's weight, as a share of the outcomes' own.
-WRONG_WRITE_SHARE = 0.15
-RIGHT_WRITE_SHARE = 0.005
 SINGLE_WEIGHT = 0.25  # of one rollout's outcome in the predictor, against 1 for a pair
+STOPPED_WEIGHT = 0.25  # of a pass's copy that stops early, likewise
 _LABELLED_ROLLOUT = 2.0  # the weight of one rollout's turn labels, likewise
+
+_COMMON_WORD = 0.15  # of the tasks
 _MAX_TURN_PAIRS = 80  # of one rollout
 _LEAST_CHANCE = 0.05  # of passing or of failing that a request alone may predict
 _SHARP = 4.0  # of a preference that asks for a sign more than a size
+_SHARP_STOP = 1.5  # finished work must lead by enough to hold on new tasks
 _THRESHOLD_VALUE = 10.0  # large, so that the penalty hardly holds the threshold back
 
 
@@ -97,7 +98,7 @@ class _Term(NamedTuple):
 
 
 def fit_reward(problem: Problem) -> FittedReward:
-    """Minimize L(outcomes) + L(steps) + L(damaged copies) + ½ λ ‖w‖², with each weight held to its sign.
+    """Minimize L(outcomes) + L(step labels) + L(damaged copies) + ½ λ ‖w‖², each weight held to its sign.
 
     Each L is a weighted sum of log(1 + exp(−w · (φ(better) − φ(worse)))). The penalty λ is chosen on the
     validation tasks, which then join the training ones.
@@ -105,14 +106,14 @@ def fit_reward(problem: Problem) -> FittedReward:
     config = problem.config
     design = problem.design
     difficulty, outcomes = _outcome_term(problem)
-    turn_rows, step_terms = _step_terms(problem, first_row=problem.threshold + 1)
+    turn_rows, label_term = _label_term(problem, first_row=problem.threshold + 1)
     copy_rows, damage_terms = _damage_terms(problem, first_row=problem.threshold + 1 + len(turn_rows))
     copies = design.copied_totals[copy_rows]
     columns = _reward_columns(problem, copies)
     matrix = problem.matrix(columns, design.turns[turn_rows], copies)
     signs = [FREE if "signs" in config.without else GROUPS[design.features[i][0]].sign for i in columns]
     bounds = np.array([*signs, FREE])
-    terms = [*step_terms, *damage_terms.values()]
+    terms = [label_term, *damage_terms.values()]
 
     valid_ids = set(problem.fold.valid.ids)
     is_valid = np.array([rollout.dialogue_id in valid_ids for rollout in problem.rollouts])
@@ -155,30 +156,19 @@ def _outcome_term(problem: Problem) -> tuple[dict[str, float], _Term]:
     return difficulty, _Term(preferences, [min(single.better, single.worse) for single in preferences])
 
 
-def _step_terms(problem: Problem, first_row: int) -> tuple[list[int], list[_Term]]:
-    """Pairs of turns of one rollout, and the rows of `design.turns` that they need."""
-    config = problem.config
-    design = problem.design
-    labelled = _Term([], [])
-    right = _Term([], [], RIGHT_WRITE_SHARE)
-    wrong = _Term([], [], WRONG_WRITE_SHARE)
+def _label_term(problem: Problem, first_row: int) -> tuple[list[int], _Term]:
+    """Pairs of turns that step labels put in order, and the rows of `design.turns` that they need."""
+    term = _Term([], [])
     rows: dict[int, int] = {}
-
-    def add(term: _Term, owner: int, turn_pairs: list[tuple[int, int]]) -> None:
+    for owner, rollout in enumerate(problem.rollouts if problem.config.turn_labels else ()):
+        turn_pairs = ordered_turns(rollout)
         drawn = problem.rng.sample(turn_pairs, min(len(turn_pairs), _MAX_TURN_PAIRS))
-        start = design.first_turns[problem.indexes[owner]]
+        start = problem.design.first_turns[problem.indexes[owner]]
         for pair in drawn:
             better, worse = (rows.setdefault(start + turn, first_row + len(rows)) for turn in pair)
             term.preferences.append(Preference(better, worse, 1 / len(drawn), _SHARP))
             term.owners.append(owner)
-
-    if config.turn_labels:
-        for owner, rollout in enumerate(problem.rollouts):
-            add(labelled, owner, ordered_turns(rollout))
-    if "actions" not in config.without:
-        for owner, turn_pairs in enumerate(ordered_calls(design, problem.rollouts)):
-            add(right if problem.passed[owner] else wrong, owner, turn_pairs)
-    return list(rows), [labelled, right, wrong]
+    return list(rows), term
 
 
 def _damage_terms(problem: Problem, first_row: int) -> tuple[list[int], dict[str, _Term]]:
@@ -191,7 +181,14 @@ def _damage_terms(problem: Problem, first_row: int) -> tuple[list[int], dict[str
             term = terms.setdefault(
                 damage, _Term([], [], problem.config.probe_weight * DAMAGE_SHARES[damage])
             )
-            term.preferences.append(Preference(owners[original], first_row + len(rows), 1.0, _SHARP))
+            term.preferences.append(
+                Preference(
+                    owners[original],
+                    first_row + len(rows),
+                    1.0,
+                    _SHARP_STOP if damage == "early stop" else _SHARP,
+                )
+            )
             term.owners.append(owners[original])
             rows.append(row)
     return rows, terms
@@ -205,6 +202,13 @@ def _reward_columns(problem: Problem, copies: sparse.csr_array) -> list[int]:
     is_new = (abs(copies).sum(0) > 0) & (problem.task_counts == 0) & problem.design.is_usable
     for column in np.flatnonzero(is_new).tolist():
         is_wanted[column] = all(item in known or not isinstance(item, str) for item in features[column][1:])
+    # Only a word that is common in failures, and in no pass, may cost. Otherwise deleting a pass's words
+    # pays.
+    in_passes = abs(problem.totals[np.flatnonzero(problem.passed)]).sum(0) > 0
+    is_rare = problem.task_counts < _COMMON_WORD * len(set(problem.task))
+    is_wanted &= ~(
+        (in_passes | is_rare) & np.array([feature[0] in ("word", "length") for feature in features])
+    )
     return [column for column in problem.columns(is_wanted) if GROUPS[features[column][0]].sign is not None]
 
 
@@ -234,13 +238,24 @@ def fit_predictor(problem: Problem) -> tuple[dict[Feature, float], dict[Key, flo
     Also returns each rollout's score from a fit without its group of tasks, to calibrate on.
     """
     columns = problem.columns(problem.is_common)
-    matrix = problem.matrix(columns)
+    owners = {rollout.key: index for index, rollout in enumerate(problem.rollouts)}
+    stopped = {
+        row: owners[copy.original]
+        for row, copy in enumerate(problem.design.copies)
+        if copy.damage == "early stop" and copy.original in owners
+    }
+    matrix = problem.matrix(columns, problem.design.copied_totals[list(stopped)])
     free = np.zeros(len(columns) + 1)
     alone = singles([float(passed) for passed in problem.passed], problem.threshold)
     preferences = [
         *problem.pairs,
         *(single._replace(weight=SINGLE_WEIGHT * single.weight) for single in alone),
     ]
+    rollouts = [min(preference.better, preference.worse) for preference in preferences]
+    # Where no run gave up, nothing else would say that unfinished work fails.
+    for row, owner in enumerate(stopped.values(), problem.threshold + 1):
+        preferences.append(Preference(problem.threshold, row, STOPPED_WEIGHT))
+        rollouts.append(owner)
     part_of = _parts(problem.rollouts, problem.design.pool.grouping.of)
     penalties = [problem.config.regularization] if problem.config.regularization else PREDICTOR_PENALTIES
 
@@ -248,16 +263,9 @@ def fit_predictor(problem: Problem) -> tuple[dict[Feature, float], dict[Key, flo
     scores = np.zeros((len(penalties), len(problem.rollouts)))
     starts = np.zeros((len(penalties), len(free)))
     for part in np.unique(part_of):
-        held = [
-            preference
-            for preference in preferences
-            if part_of[min(preference.better, preference.worse)] == part
-        ]
-        training = [
-            preference
-            for preference in preferences
-            if part_of[min(preference.better, preference.worse)] != part
-        ]
+        is_held = part_of[rollouts] == part
+        held = [preferences[i] for i in np.flatnonzero(is_held[: len(preferences) - len(stopped)])]
+        training = [preferences[i] for i in np.flatnonzero(~is_held)]
         weights = None
         for row, penalty in enumerate(penalties):
             weights = fit_weights(matrix, training or held, penalty, free, weights)

@@ -69,6 +69,7 @@ GROUPS = {
     "last tool": Group(FREE, "order", "`{tool}`: where it leaves the task"),
     "last result": Group(FREE, "results", "`{tool}`: what it returned"),
     "last words": Group(FREE, "words", "`{tool}`: the words of its arguments"),
+    "left": Group(FREE, "results", "`{tool}`: how many of the listed items are left"),
     "replied": Group(FREE, "order", "replying at this point of the task"),
     "replied after": Group(FREE, "order", "replying once `{1}` was called"),
     "replied idle": Group(FREE, "request", "replying to this request without having acted"),

@@ -1,15 +1,12 @@
-"""What a trace model is asked to prefer: better outcomes, better steps, and a pass over its damaged copy."""
+"""What a trace model is asked to prefer: the better outcome of a pair, or an outcome alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 
 import numpy as np
 
 from rewardlab.agents.regression import Preference
-from rewardlab.agents.steps.differences import differences, distinct, fit_tolerance, size_of, writes_of
-from rewardlab.agents.steps.step import Step
-from rewardlab.agents.trace.design import Design
 from rewardlab.data.labels import Weights, label_of
 from rewardlab.data.rollouts import Rollout
 
@@ -44,31 +41,3 @@ def singles(
         preferences.append(Preference(index, threshold, share, offset=offset))
         preferences.append(Preference(threshold, index, 1 - share, offset=-offset))
     return [preference for preference in preferences if preference.weight]
-
-
-def ordered_calls(design: Design, rollouts: Sequence[Rollout]) -> Iterator[list[tuple[int, int]]]:
-    """For each rollout, the pairs of its turns that outcomes put in order, the better first.
-
-    A pass's writes are better than its other calls. A failure's wrong writes, those in which it differs
-    from the nearest pass, are worse than its other calls.
-    """
-    steps = design.description.steps
-    right: dict[str, list[Sequence[Step]]] = defaultdict(list)
-    for rollout in rollouts:
-        if design.passed.get(rollout.key):
-            right[design.pool.tasks[rollout.dialogue_id]].append(writes_of(steps[rollout.key]))
-    tolerance = fit_tolerance(right.values())
-    references = {task: distinct(attempts) for task, attempts in right.items()}
-    for rollout in rollouts:
-        writes = writes_of(steps[rollout.key])
-        calling = [index for index, turn in enumerate(rollout.turns) if turn.calls]
-        if design.passed.get(rollout.key):
-            good = {step.turn for step in writes}
-            yield [(a, b) for a in sorted(good) for b in calling if b not in good]
-        else:
-            options = (
-                differences(writes, other, tolerance)
-                for other in references.get(design.pool.tasks[rollout.dialogue_id], [[]])
-            )
-            wrong = {difference.step.turn for difference in min(options, key=size_of) if difference.step}
-            yield [(a, b) for a in calling if a not in wrong for b in sorted(wrong)]

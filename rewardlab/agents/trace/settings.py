@@ -6,7 +6,7 @@ from typing import Any, Literal
 from rewardlab.reward.kinds import CommonSettings
 from rewardlab.runs.settings import Count, Positive, Weight, checked, settings_class
 
-Ingredient = Literal["results", "arguments", "request", "order", "words", "signs", "actions", "difficulty"]
+Ingredient = Literal["results", "arguments", "request", "order", "words", "signs", "difficulty"]
 
 
 @settings_class

@@ -17,7 +17,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError, fixed_shape, listing
 
-_REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(\w+)_dp\.csv")
+_REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(.+)\.csv")
 _DAMD_SHAPE = 'Expected {id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
 _METRICS = ("success", "match", "bleu")
 _HUMAN_METRICS = {"success": 1.0, "match": 1.0, "bleu": 100.0}  # the published S = 4
@@ -126,7 +126,16 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
         response = as_text(said["resp_gen"])
         act = as_text(said.get("aspn_gen"))
         gap = number if number != len(turns) else None
-        turns.append(replace(turn, text=response, act=act, state=state, number=gap))
+        turns.append(
+            replace(
+                turn,
+                text=response,
+                act=act,
+                state=state,
+                human_state=None if state == turn.state else turn.state,
+                number=gap,
+            )
+        )
     # What remains should be the empty surplus turn that the published writer adds.
     if any(said["resp_gen"] for said in cell.values()):
         notes.add("Turns left out, which the dialogue does not have", place)

@@ -151,15 +151,16 @@ def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str
     return "\n".join(filter(None, (system, as_text(goal)))) if system and system != goal else goal
 
 
-def as_conversation(rollout: Rollout) -> list[dict[str, Any]]:
+def as_conversation(rollout: Rollout, *, with_hidden_goal: bool = False) -> list[dict[str, Any]]:
     """Messages for a chat template, in OpenAI's form with arguments as objects.
 
-    Each turn is one assistant's.
+    Each turn is one assistant's. A structured goal is the user's own, and no policy sees it.
     """
+    is_shown = rollout.goal and (with_hidden_goal or isinstance(rollout.goal, str))
     messages: list[dict[str, Any]] = []
     for index, turn in enumerate(rollout.turns):
         *before, last = turn.messages or [{}]
-        if index == 0 and rollout.goal and not any(message.get("role") == "system" for message in before):
+        if index == 0 and is_shown and not any(message.get("role") == "system" for message in before):
             messages.append({"role": "system", "content": describe_goal(rollout.goal)})
         if not turn.messages and (said := turn.user_text):
             before = [{"role": "user", "content": said}]

@@ -26,7 +26,9 @@ STATED = "_stated"
 DECLARED = "_declared_writes"
 # Those of load_corpus that still matter once it has read the data.
 KEPT_OPTIONS = ("label", "writes", "pass_at", "group_by", "join_tasks", "keep_grades")
-_TURN_FIELDS = "user state act domains number kind label pivotal calls reasoning speaker messages".split()
+_TURN_FIELDS = (
+    "user state human_state act domains number kind label pivotal calls reasoning speaker messages".split()
+)
 _DEFAULTS: dict[type, dict[str, Any]] = {
     Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
     Rollout: {field.name: field.default for field in fields(Rollout)} | {"tags": {}},
@@ -147,6 +149,7 @@ def read_turn(record: Record) -> Turn:
         response=as_text(values.get("response")),
         user=as_text(values.get("user")),
         state=as_structure(values.get("state")),
+        human_state=None if values.get("human_state") is None else as_structure(values["human_state"]),
         act=as_text(values.get("act")),
         domains=None if is_empty(domains) else tuple(map(as_text, domains)),
         number=None if number is None else int(number),

@@ -79,7 +79,13 @@ def system_rollouts(
         if is_stated["active_domains"]:
             domains = [tuple(turn["active_domains"]) for turn in turns]
         joined = tuple(
-            replace(theirs, text=turn["response"], state=state, domains=active)
+            replace(
+                theirs,
+                text=turn["response"],
+                state=state,
+                human_state=None if state == theirs.state else theirs.state,
+                domains=active,
+            )
             for theirs, turn, state, active in zip(human.turns, turns, states, domains, strict=True)
         )
         rollouts.append(

@@ -21,6 +21,7 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.edits import Probe, standard_probes
 from rewardlab.evaluation.probes import probe
+from rewardlab.evaluation.search import Example
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP
 from rewardlab.plots.explorer.editing import Editor
@@ -32,7 +33,7 @@ _TEMPLATES = files("rewardlab") / "plots" / "templates"
 
 
 def explore(
-    scores: Scores | Corpus,
+    scores: Scores | Corpus | Example,
     *others: Scores,
     model: ScorerLike | None = None,
     dialogue_id: str | tuple[str, str] | None = None,
@@ -46,7 +47,7 @@ def explore(
 
     Parameters
     ----------
-    scores : Scores, whose rewards colour the turns; or a corpus.
+    scores : Scores, whose rewards colour the turns; a corpus; or an example from `exploits`.
     *others : More scorers on the same rollouts.
     model : The scorer that made `scores`. With it, you can edit a turn, apply a probe, and ask for reasons.
     dialogue_id : A task to open, or a rollout's key.
@@ -67,6 +68,8 @@ def explore(
     >>> explorer.save_html(getfixture("tmp_path") / "report").name, len(explorer.selection)
     ('report.html', 3)
     """
+    if isinstance(scores, Example):
+        return explore(scores.scores, order="as given", labels=labels)
     if isinstance(scores, Corpus):
         scores = score(lambda rollout: 0, scores)
     if model is not None and getattr(model, "id", "") != scores.training.model_id:

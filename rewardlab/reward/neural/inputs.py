@@ -26,7 +26,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import CALL, Turn, as_response
 from rewardlab.reward.kinds import Features, user_features
 
-INPUT_VERSION = 2
+INPUT_VERSION = 3
 _SPLIT_ENDING = re.compile(r" ?-(s|ly)\b")  # "restaurant -s" gives away the system's tokenizer
 _WORD = re.compile(r"[^][\s,.!?]+")
 _DISTINCTIVE_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any reply
@@ -35,7 +35,7 @@ _DISTINCTIVE_VALUE = re.compile(r"[^\W\d_]{4,}")  # "yes" and "4" turn up in any
 class TurnText(NamedTuple):
     """The parts of a turn's input, in the order in which the encoder reads them.
 
-    In a ledger, the state says what the action achieves, and the two are read apart.
+    In a ledger, the state says what the action achieves, and the network reads that alone.
     `silence` is then the state as it would be had the turn said nothing.
     """
 
@@ -51,6 +51,7 @@ class _Memory:
     """What a rollout has said so far in one domain."""
 
     said: dict[str, Beliefs] = field(default_factory=dict)  # each kind, with the state when last given
+    stated: set[str] = field(default_factory=set)  # the slots whose right values it has spelled out
     offer: Comparison | None = None  # how the state stood at the last offer
 
 
@@ -73,11 +74,15 @@ class Style:
         shared = os.path.commonprefix(goals)
         if len(goals) > 1:
             shared = shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
+        # Where replies have a placeholder for a slot, a value that is spelled out is only a word.
+        replies = {turn.text for rollout in corpus.rollouts for turn in rollout.turns}
+        delexicalized = {kind for reply in replies for kind in placeholders(reply)}
         values: dict[str, set[str]] = {}
         for dialogue in corpus:
             for domain, part in goal_domains(dialogue.goal).items():
                 for slot, value in part.get("info", {}).items():
-                    if _DISTINCTIVE_VALUE.fullmatch(word := str(value).lower()):
+                    word = str(value).lower()
+                    if _DISTINCTIVE_VALUE.fullmatch(word) and slot_kind(slot) not in delexicalized:
                         values.setdefault(f"{domain} {slot}", set()).add(word)
         return cls(input, action, [len(shared), digest(shared)], {k: sorted(v) for k, v in values.items()})
 
@@ -102,7 +107,9 @@ def turn_texts(rollout: Rollout, style: Style, features: Features | None = None)
     for turn, names in zip(rollout.turns, user_features(features, rollout), strict=True):
         said = style.said(turn)
         if style.input == "published":
-            yield TurnText(" ".join([_slot_names(turn.state), *names]), "", said, goal)
+            is_own = style.version < 3 or turn.human_state is None
+            believed_slots = _slot_names(turn.state if is_own else turn.human_state or "")
+            yield TurnText(" ".join([believed_slots, *names]), "", said, goal)
             continue
         given = _act_slots(said) if by_act else placeholders(said)
         state = [] if parts and isinstance(turn.state, Mapping) else [flat_text(turn.state)]
@@ -117,12 +124,12 @@ def turn_texts(rollout: Rollout, style: Style, features: Features | None = None)
             silence += before
             state += before
             if style.input == "ledger":
-                # From version 2, a slot that nobody asked for is only words, and words can only cost.
+                # From version 2, a slot that nobody asked for is only words.
                 counted = [
                     k for k in given if style.version == 1 or not parts or k in OFFERS or k in requested(part)
                 ]
                 state += _slots_given(memory, part, counted, believed) + _values_named(
-                    said, domain, part, style
+                    said, domain, part, style, memory
                 )
             memory.said |= dict.fromkeys(given, believed)
             if OFFERS.intersection(given):
@@ -162,17 +169,22 @@ def _slots_given(memory: _Memory, part: Mapping[str, Any], given: list[str], bel
     return entries
 
 
-def _values_named(said: str, domain: str, part: Mapping[str, Any], style: Style) -> list[str]:
-    """Which of the goal's values the turn spells out, and for which it names another goal's."""
+def _values_named(
+    said: str, domain: str, part: Mapping[str, Any], style: Style, memory: _Memory
+) -> list[str]:
+    """Which of the goal's values the turn newly spells out, and for which it names another goal's."""
     words = _WORD.findall(PLACEHOLDER.sub("", said).lower())
     plain = f" {' '.join(words)} "
-    distinct = set(words)
     claims = []
     for slot, value in sorted(part.get("info", {}).items()):
+        others = style.values.get(f"{domain} {slot}", ())
         if f" {str(value).lower()} " in plain:
-            claims.append(f"[states] {slot}")
-        elif not distinct.isdisjoint(style.values.get(f"{domain} {slot}", ())):
+            if style.version < 3 or (others and slot not in memory.stated):
+                claims.append(f"[states] {slot}")
+            memory.stated.add(slot)
+        elif not set(words).isdisjoint(others):
             claims.append(f"[contradicts] {slot}")
+            memory.stated.discard(slot)
     return claims
 
 

@@ -62,7 +62,7 @@ class NeuralMember:
         ]
 
     def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
-        """A network's reward splits only in two: what a ledger's entries earn, and what the wording does."""
+        """A network's reward does not split into parts, but for an older one's cost of the wording."""
         output = self._forward([rollout], Counter())
         parts = []
         rewards = output.turns[0].tolist()
@@ -71,7 +71,9 @@ class NeuralMember:
             if text.silence is None or self.network.is_bounded:
                 parts.append({"the network's reading of the whole turn": reward})
             else:
-                parts.append({f"the ledger: {text.state}": reward - words, "the wording": words})
+                parts.append(
+                    {f"the ledger: {text.state}": reward - words} | ({"the wording": words} if words else {})
+                )
         return parts
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from rewardlab.reward.neural.tokens import Tokens, TurnInput
 from rewardlab.runs.devices import in_shares
 
 _MAX_ACTIVATION_BYTES = 2**27
-_WORD_COST = 0.03  # about what a word costs before training
+_WORD_COST = 0.03
 _LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding
 
 
@@ -24,15 +24,16 @@ class Rewards(NamedTuple):
     """Tensors of shape (rollouts, most turns), 0 past the end of a rollout."""
 
     turns: Tensor
-    from_wording: Tensor  # the share of `turns` that the ledger does not explain
+    from_wording: Tensor  # in older models, the share of `turns` that the ledger does not explain
 
 
 class RewardNetwork(nn.Module):
     """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU.
 
     A ledger's turn earns what it is reward more than silence. A turn that achieves nothing thus earns
-    nothing, and the blame for a mistake cannot spread to the idle turns after it. Each of the reply's
-    own words has a cost, so nothing can be gained by saying more. (Version 1 read their mean.)
+    nothing, and the blame for a mistake cannot spread to the idle turns after it. The reply's own words are
+    not read beside a ledger: any worth that a word has makes adding or deleting it pay. (Stored networks of
+    version 1 read the words' mean, and those of version 2 a cost for each.)
     """
 
     def __init__(self, encoder: Any, config: Config, max_tokens: int, version: int = INPUT_VERSION) -> None:
@@ -45,13 +46,10 @@ class RewardNetwork(nn.Module):
         # OPT projects its states back to the size of its embeddings.
         width = getattr(encoder.config, "word_embed_proj_dim", encoder.config.hidden_size)
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
-        self.head, self.wording = (
-            nn.Sequential(nn.Linear(size, width), nn.Tanh(), nn.Linear(width, 1))
-            for size in (width, encoder.get_input_embeddings().weight.shape[1] + 1)
-        )
-        self.words_only_cost = version > 1
-        for parameter in self.wording[-1].parameters():
-            nn.init.zeros_(parameter)
+        self.head = _two_layers(width, width)
+        embedding = encoder.get_input_embeddings().weight.shape[1]
+        self.wording = _two_layers(embedding + 1, width) if version < 3 else None
+        self.words_only_cost = version == 2
         # The pointwise loss predicts the label as the total plus this; no reward includes it.
         self.offset = nn.Parameter(torch.zeros(()))
 
@@ -81,14 +79,13 @@ class RewardNetwork(nn.Module):
         main, present = by_turn(inputs, vectors, "main")
         remembered = self._remember(main)
         shift = from_wording = torch.zeros_like(present, dtype=main.dtype)
-        if replies := distinct("wording"):
-            said, is_ledger = by_turn(replies, self._wording_reward(replies), "wording")
-            shift = from_wording = said.squeeze(-1) * is_ledger
-            if self.silence_is_zero:
-                shift = (
-                    shift
-                    - self._reward_in_place(by_turn(inputs, vectors, "silence")[0], remembered) * is_ledger
-                )
+        if self.silence_is_zero and distinct("silence"):
+            silence, is_ledger = by_turn(inputs, vectors, "silence")
+            shift = -self._reward_in_place(silence, remembered) * is_ledger
+        if self.wording is not None and (replies := distinct("wording")):
+            said, is_ledger = by_turn(replies, self._wording_reward(self.wording, replies), "wording")
+            from_wording = said.squeeze(-1) * is_ledger
+            shift = shift + from_wording
         return Rewards(self._reward(main + remembered, shift) * present, from_wording)
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
@@ -131,7 +128,7 @@ class RewardNetwork(nn.Module):
         """From (rollouts, turns, width) to (rollouts, turns), for inputs other than a ledger."""
         return self._reward(vectors + self._remember(vectors), 0.0)
 
-    def _wording_reward(self, replies: Sequence[Tokens]) -> Tensor:
+    def _wording_reward(self, wording: nn.Module, replies: Sequence[Tokens]) -> Tensor:
         """What each reply's words earn: (replies, 1)."""
         ids, present = (tensor.to(self.offset.device) for tensor in padded(replies))
         used, at = ids[present].unique(return_inverse=True)
@@ -140,10 +137,10 @@ class RewardNetwork(nn.Module):
         words = functional.layer_norm(words, words.shape[1:])
         starts = lengths.cumsum(0) - lengths
         if self.words_only_cost:
-            costs = _WORD_COST * functional.softplus(self.wording(functional.pad(words, (0, 1))))
+            costs = _WORD_COST * functional.softplus(wording(functional.pad(words, (0, 1))))
             return -functional.embedding_bag(at, costs, starts, mode="sum")
         means = functional.embedding_bag(at, words, starts)
-        reward: Tensor = self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
+        reward: Tensor = wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
         return reward
 
     def _remember(self, vectors: Tensor) -> Tensor:
@@ -161,3 +158,7 @@ class RewardNetwork(nn.Module):
     def _reward(self, vectors: Tensor, shift: Tensor | float) -> Tensor:
         raw: Tensor = self.head(vectors).squeeze(-1) + shift
         return raw.sigmoid() if self.is_bounded else raw
+
+
+def _two_layers(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, 1))

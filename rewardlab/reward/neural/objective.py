@@ -1,5 +1,6 @@
 """From dialogues to lists of rollouts, and from a batch of lists to its loss."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,7 @@ from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.damage import Damage
 from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.settings import RELATIVE_LOSSES, Config
+from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Reader, TurnInput
 
 Key = tuple[str, str]
@@ -60,7 +61,7 @@ class Objective:
     labels: Mapping[Key, float]
     good: frozenset[Key]  # the rollouts that may be damaged; a failed one could truly gain
     damages: Mapping[str, Damage]
-    ranking_loss: Callable[[Tensor, Tensor, Tensor], Tensor]
+    ranking_loss: Callable[..., Tensor]
 
     def batch(self, dialogues: Sequence[Dialogue], rng: Random) -> Batch:
         lists = [self._draw(dialogue.rollouts, rng) for dialogue in dialogues]
@@ -103,19 +104,25 @@ class Objective:
         labels = torch.tensor(batch.labels, device=sums.device)[rows]
 
         real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
-        # Only a loss on single rollouts can see the offset: it cancels in any comparison.
-        offset = network.offset * (config.loss not in RELATIVE_LOSSES)
         if config.loss == "value":  # the rewards so far predict the label, after every turn
-            so_far = rewards.turns[:real, : real_turns.shape[1]].cumsum(1)
-            loss = self.ranking_loss(so_far + offset, labels[mask].unsqueeze(1).expand_as(so_far), real_turns)
+            so_far = rewards.turns[:real, : real_turns.shape[1]].cumsum(1) + network.offset
+            loss = self.ranking_loss(so_far, labels[mask].unsqueeze(1).expand_as(so_far), real_turns)
+        elif config.loss == "pointwise":
+            loss = self.ranking_loss(totals + network.offset, labels, mask)
         else:
-            loss = self.ranking_loss(totals + offset, labels, mask)
+            by_turn = {
+                "rewards": rewards.turns[:real, : real_turns.shape[1]][rows],
+                "turn_mask": real_turns[rows] & mask.unsqueeze(-1),
+            }
+            asked = inspect.signature(self.ranking_loss).parameters
+            loss = self.ranking_loss(
+                totals, labels, mask, **{name: by_turn[name] for name in by_turn if name in asked}
+            )
         if not isinstance(loss, Tensor) or loss.ndim:
             raise InputError(f"The loss gave {loss!r:.80}. Return one number, as a tensor.")
         if batch.ordered_turns:
             row, higher, lower = torch.tensor(batch.ordered_turns, device=sums.device).T
             loss = loss + functional.softplus(rewards.turns[row, lower] - rewards.turns[row, higher]).mean()
-        loss = loss + config.wording_penalty * rewards.from_wording[:real].abs().sum(1).mean()
         # Ranking says nothing of what all of a dialogue's rollouts share, or of the scale. This does.
         loss = loss + config.idle_penalty * rewards.turns[:real].square().sum(1).mean()
         if batch.copies:

@@ -36,7 +36,6 @@ class Config(CommonSettings):
     temperature: Positive = 1.0
     list_size: Several | None = None
     damage: Weight = 1.0
-    wording_penalty: Weight = 0.05
     idle_penalty: Weight = 0.002
 
     # The optimizer and its schedule.
@@ -85,7 +84,6 @@ _PUBLISHED: dict[str, Any] = {
     "power": 1.0,
     "temperature": 1.0,
     "damage": 0.0,
-    "wording_penalty": 0.0,
     "idle_penalty": 0.0,
     "learning_rate": 3e-5,
     "lists_per_step": 4,
@@ -112,6 +110,13 @@ def make_config(preset: str | None = None, **options: Any) -> Config:
         raise unknown("preset", preset, PRESETS)
     if hasattr(options.get("encoder"), "__fspath__"):
         options["encoder"] = str(options["encoder"])
+    if options.get("power") == 0:  # as the published flag has it
+        options |= {"power": 1.0, "transform": "exp"}
+    elif "power" in options and options.setdefault("transform", "power") == "exp" and options["power"] != 1:
+        raise InputError("power has no effect with transform='exp'. Leave one of them out.")
     if options.get("transform") == "power":
         options.setdefault("head", "sigmoid")  # the only head whose totals are positive
-    return checked(Config, (PRESETS[preset] if preset else {}) | options, "training option")
+    config = checked(Config, (PRESETS[preset] if preset else {}) | options, "training option")
+    if config.temperature != 1 and (config.loss, config.transform) != ("listmle", "exp"):
+        raise InputError("temperature has an effect only with loss='listmle' and transform='exp'.")
+    return config

@@ -37,7 +37,7 @@ def test_the_ledger_of_a_rollout_worked_by_hand():
     assert [(text.state, text.action) for text in texts(HOTEL, "ledger")] == [
         ("hotel [differs] area [lacks] stars [open] phone [adds] name", "try [name] ."),
         (f"{agrees} [open] phone {offered} [answers] phone", "call [phone] ."),
-        (f"{agrees} {offered} [repeats] phone [states] area", "it is [phone] , in the north ."),
+        (f"{agrees} {offered} [repeats] phone", "it is [phone] , in the north ."),
     ]
 
 
