@@ -43,3 +43,5 @@ from .reward.model import RewardModel as RewardModel
 from .reward.train import train as train
 
 __version__: str
+
+from .export.grpo import TurnCreditTrainer as TurnCreditTrainer

@@ -36,14 +36,22 @@ class RewardFunction:
     def __call__(
         self, prompts: Sequence[Messages], completions: Sequence[Messages], **columns: Any
     ) -> list[float]:
-        goals, ids = (columns.get(name) or [""] * len(prompts) for name in ("goal", "dialogue_id"))
-        rollouts = [_rollout(*row) for row in zip(prompts, completions, goals, ids, strict=True)]
-        for field in ("state", "domains", "act"):
-            if field in columns:
-                rollouts = [
-                    _with_field(r, field, given) for r, given in zip(rollouts, columns[field], strict=True)
-                ]
+        rollouts = rollouts_of(prompts, completions, columns)
         return [float(rewards.sum()) for rewards in _checked_rewards(self.scorer, rollouts)]
+
+
+def rollouts_of(
+    prompts: Sequence[Messages], completions: Sequence[Messages], columns: Mapping[str, Any]
+) -> list[Rollout]:
+    """A trainer's batch, with what its data set's columns say."""
+    goals, ids = (columns.get(name) or [""] * len(prompts) for name in ("goal", "dialogue_id"))
+    rollouts = [_rollout(*row) for row in zip(prompts, completions, goals, ids, strict=True)]
+    for field in ("state", "domains", "act"):
+        if field in columns:
+            rollouts = [
+                _with_field(r, field, given) for r, given in zip(rollouts, columns[field], strict=True)
+            ]
+    return rollouts
 
 
 def _with_field(rollout: Rollout, field: str, given: Any) -> Rollout:

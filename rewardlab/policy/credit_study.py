@@ -1,7 +1,8 @@
 """The closed loop as an experiment: the same tuning for each arm, several seeds, several horizons."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -13,45 +14,64 @@ from rewardlab.data.files.reading import digest
 from rewardlab.data.files.writing import write_csv
 from rewardlab.errors import InputError
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
-from rewardlab.policy.closed_loop import (
-    ARMS,
-    CRITIC,
-    OUTCOME_ONLY,
-    REDISTRIBUTED,
-    REWARD_ALONE,
-    TRUE_VALUE,
-    Arm,
-    run_arm,
-)
+from rewardlab.policy import closed_loop
+from rewardlab.runs.functions import function_id
 
-LEARNING_RATES = (1e-3, 3e-3)  # at twice that, every arm collapses with some seeds
-TRADE_OFFS = {
-    OUTCOME_ONLY: (1.0, 0.5, 0.0),
-    CRITIC: (0.9, 0.5, 1.0),
-    REWARD_ALONE: (0.0, 0.5, 1.0),
-    REDISTRIBUTED: (0.9, 0.5, 1.0),
-    TRUE_VALUE: (0.5, 0.9, 0.0),
+LEARNING_RATES = (1e-3, 3e-3)
+OUTCOME_ONLY = "outcome-only GRPO"
+# Each with its rule, and the three values of its trade-off that tuning tries. The first is the default.
+ARMS: dict[str, tuple[closed_loop.Rule, Sequence[float]]] = {
+    OUTCOME_ONLY: (closed_loop.outcome_only, (1.0, 0.5, 0.0)),
+    "GRPO + learned credit": (closed_loop.learned_credit, (1.0, 0.5, 0.25)),
+    "redistributed outcome": (partial(closed_loop.from_rewards, keep_outcome=True), (0.9, 0.5, 1.0)),
+    "learned reward alone": (partial(closed_loop.from_rewards, keep_outcome=False), (0.0, 0.5, 1.0)),
+    "true value (a ceiling)": (closed_loop.true_value, (0.5, 0.9, 0.0)),
 }
 _TUNING_SEED = 100
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    learning_rate: float
+    trade_off: float
+
 
 Curves = Mapping[Arm, Sequence[pd.DataFrame]]  # for each arm, a curve for each seed
 
 
-def run_study(out: Path, steps: int, rollouts: int, seeds: Sequence[int], *, tune: bool = False) -> Curves:
+def run_study(
+    out: Path,
+    steps: int,
+    rollouts: int,
+    seeds: Sequence[int],
+    *,
+    tune: bool = False,
+    arms: Mapping[str, tuple[closed_loop.Rule, Sequence[float]]] = ARMS,
+) -> Curves:
     """With `tune`, each arm gets the one of six settings that has the highest mean success on another seed.
 
-    Finished runs are kept in `out`, and reused.
+    Finished runs are kept in `out`, and reused while their rule's code stays the same.
     """
     if not seeds or _TUNING_SEED in seeds:
         raise InputError(f"Give one or more seeds, other than {_TUNING_SEED}, which tuning uses.")
 
     def curve(arm: Arm, seed: int) -> pd.DataFrame:
-        path = out / "curves" / f"{digest([asdict(arm), steps, rollouts])[:10]}-seed{seed}.csv"
-        return pd.read_csv(path if path.is_file() else write_csv(run_arm(arm, steps, rollouts, seed), path))
+        rule = arms[arm.name][0]
+        path = (
+            out
+            / "curves"
+            / f"{digest([asdict(arm), function_id(rule), steps, rollouts])[:10]}-seed{seed}.csv"
+        )
+        if not path.is_file():
+            path = write_csv(
+                closed_loop.run_arm(rule, arm.learning_rate, arm.trade_off, steps, rollouts, seed), path
+            )
+        return pd.read_csv(path)
 
     curves = {}
-    for name in ARMS:
-        grid = [Arm(name, *setting) for setting in product(LEARNING_RATES, TRADE_OFFS[name])]
+    for name, (_, trade_offs) in arms.items():
+        grid = [Arm(name, *setting) for setting in product(LEARNING_RATES, trade_offs)]
         tried = tqdm(grid, f"Tuning {name}", unit="run", delay=2) if tune else ()
         arm = max(
             tried, key=lambda candidate: curve(candidate, _TUNING_SEED)["success"].mean(), default=grid[0]
@@ -85,7 +105,7 @@ def results(curves: Curves) -> pd.DataFrame:
         }
 
     runs = {arm.name: list(map(measures, seeds)) for arm, seeds in curves.items()}
-    table = methods_table(runs, dict.fromkeys(ARMS[1:], OUTCOME_ONLY))
+    table = methods_table(runs, {name: OUTCOME_ONLY for name in runs if name != OUTCOME_ONLY})
     table = within_percent(table, table["metric"] != "rollouts to 80%")
     return table.assign(low=table["low"].clip(lower=0))
 

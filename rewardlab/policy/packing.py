@@ -4,8 +4,10 @@ Each item of an order takes three calls: inspect it, pack it as its material nee
 request says. Every tool answers as if it had worked. The order passes if no call was wrong.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 SPEEDS = {"express": "ship_air", "economy": "ship_ground", "overseas": "ship_sea"}
 MATERIALS = {
@@ -50,6 +52,20 @@ class Order:
     @property
     def right_calls(self) -> list[str]:
         return [tool for item in self.items for tool in ("inspect", MATERIALS[item], SPEEDS[self.speed])]
+
+    def messages(self, calls: Sequence[str]) -> list[dict[str, Any]]:
+        """The log of an attempt."""
+        return [
+            message
+            for step, (tool, result) in enumerate(zip(calls, self.results, strict=True))
+            for message in (
+                {
+                    "role": "assistant",
+                    "tool_calls": [{"id": str(step), "function": {"name": tool, "arguments": {}}}],
+                },
+                {"role": "tool", "tool_call_id": str(step), "content": result},
+            )
+        ]
 
     def demonstration(self, rng: Random) -> list[str]:
         """The calls of an agent with some bad habits, which also slips at random."""

@@ -1,32 +1,89 @@
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
+from trl import GRPOTrainer
 
 import rewardlab as rl
 from rewardlab.policy import closed_loop
 from rewardlab.policy.packing import TOOLS, Order
 
 
-def test_the_true_value_is_the_chance_of_passing_over_every_way_to_go_on():
-    torch.manual_seed(0)
-    order, policy = Order("express", ("eggs",)), closed_loop._Policy(3).requires_grad_(False)
-    plays = list(map(list, product(TOOLS, repeat=3)))
+def batch_of(order, plays):
+    request = {"role": "user", "content": "Send it."}
+    return rl.load_corpus([{"task_id": 1, "messages": [request, *order.messages(calls)]} for calls in plays])
+
+
+def test_the_true_value_is_the_chance_of_passing_over_every_way_to_go_on(monkeypatch):
+    monkeypatch.setattr(closed_loop, "_standardized", list)
+    task = closed_loop.Packing(3, 32, 0)
+    order, plays = task.orders[0], list(map(list, product(TOOLS, repeat=3)))
     ids = closed_loop._tokens([order] * len(plays), plays)
-    chances, values = (
-        policy.log_probs(ids).sum(1).exp(),
-        closed_loop._true_values(policy, [order] * len(ids), ids),
-    )
+    every = task.policy(ids).logits[:, ::2, : len(TOOLS)].softmax(2).detach()
+    chances = every.gather(2, ids[:, 1::2, None])[..., 0].prod(1)
     passed = torch.tensor([play == order.right_calls for play in plays])
-    for play in (order.right_calls, ["inspect", "pack_cooled", "ship_air"]):
+    for play in (order.right_calls, ["inspect", "pack_bag", "ship_air"]):
         shares = [chances * torch.tensor([other[:n] == play[:n] for other in plays]) for n in range(4)]
-        expected = [float(own[passed].sum() / own.sum()) for own in shares]
-        assert values[plays.index(play)].tolist() == pytest.approx(expected, rel=1e-4)
+        values = [float(own[passed].sum() / own.sum()) for own in shares]
+        [gains] = closed_loop.true_value(task, 0)(batch_of(order, [play]), None)
+        assert gains == pytest.approx(np.diff(values), abs=1e-5)
 
 
 def test_packing_a_second_box_is_no_repeat():
     order = Order("express", ("books", "soap", "books"))
-    logs = closed_loop._chat_logs([order], closed_loop._right_tokens([order]), torch.ones(1), 0)
-    steps = rl.step_table(logs)
+    steps = rl.step_table(batch_of(order, [order.right_calls]))
     assert steps["tool"].tolist() == order.right_calls
     assert not steps["repeat"].any()
+
+
+def trained(folder, rollouts, trainer=rl.TurnCreditTrainer, outcome=lambda passed, **_: passed, **options):
+    task = closed_loop.Packing(6, rollouts, 0)
+    options = {name: make(task) for name, make in options.items()}
+    trainer(
+        task.policy,
+        reward_funcs=outcome,
+        train_dataset=task.dataset,
+        processing_class=task.tokenizer,
+        args=task.config(folder, 3e-3),
+        **{"rollout_func": task.play} | options,
+    ).train()
+    return task
+
+
+def test_a_constant_credit_is_plain_grpo(tmp_path):
+    plain = trained(tmp_path, 96, GRPOTrainer)
+    ours = trained(tmp_path, 96, credit=lambda task: lambda one: [0.7] * len(one.turns))
+    assert plain.success() != closed_loop.Packing(6, 96, 0).success()
+    torch.testing.assert_close(ours.policy.state_dict(), plain.policy.state_dict())
+
+
+def test_exact_credit_learns_without_any_outcome_and_from_tokens_alone(tmp_path):
+    def exact(task):
+        return lambda one: [
+            turn.text == right
+            for turn, right in zip(one.turns, task.orders[int(one.dialogue_id) - 1].right_calls, strict=True)
+        ]
+
+    def without_messages(task):
+        return lambda prompts, trainer: task.play(prompts, trainer) | {"messages": None}
+
+    task = trained(
+        tmp_path,
+        800,
+        outcome=lambda passed, **_: [0.0] * len(passed),
+        credit=exact,
+        rollout_func=without_messages,
+    )
+    assert task.success() > closed_loop.Packing(6, 32, 0).success() + 20
+
+
+def test_credit_by_hand():
+    from rewardlab.export.grpo import with_credit
+
+    order = Order("express", ("eggs",))
+    batch = batch_of(order, [order.right_calls, ["inspect", "pack_bag", "ship_air"]])
+    gains = with_credit(
+        batch, np.array([1, -1]), credit=lambda one: [5, -2 * (one.calls[1].name == "pack_bag"), 0]
+    )
+    assert np.array(gains) == pytest.approx(np.array([[1, 1 + 3**0.5, 1], [-1, -1 - 3**0.5, -1]]), abs=1e-3)
