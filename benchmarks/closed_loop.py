@@ -1,19 +1,27 @@
-"""Ways of giving credit, at three horizons: python -m benchmarks.closed_loop"""
+"""Ways of giving credit, through the closed_loop notebook: python -m benchmarks.closed_loop"""
 
 import pandas as pd
 
 from benchmarks.common import FIGURES, WORK, wide
-from rewardlab.plots.figures import save_figures
-from rewardlab.policy import credit_study
+from rewardlab.cli.execution import NOTEBOOKS, execute
+from rewardlab.plots.figures import read_table, save_figures
+
+STEPS = 30
 
 if __name__ == "__main__":
-    tables = []
-    for steps in (30, 15, 6):
-        curves = credit_study.run_study(WORK / "closed_loop", steps, 960, range(5), tune=True)
-        results, settings = credit_study.results(curves), credit_study.settings(curves)
-        table = wide(results, "mean success").drop(columns="control")
-        table = table.merge(settings.rename(columns={"name": "method"}))
-        tables.append(table.assign(steps=steps)[["steps", *table]])
-        save_figures({"table-closed_loop": pd.concat(tables)}, FIGURES / "policies")
-        if steps == 30:
-            save_figures({"progress-closed_loop": credit_study.learning_curves(curves)}, FIGURES / "policies")
+    run = WORK / "closed_loop"
+    parameters = {
+        "out": str(run),
+        "horizons": [STEPS],
+        "rollouts": 960,
+        "seeds": list(range(10)),
+        "tune": True,
+    }
+    execute(NOTEBOOKS / "closed_loop.ipynb", parameters, run / "notebooks" / "closed_loop.ipynb")
+    results = read_table(run / "exports" / f"results-{STEPS}.csv")
+    settings = pd.read_csv(run / "exports" / f"settings-{STEPS}.csv").rename(columns={"name": "method"})
+    tables = {
+        "table-closed_loop": wide(results, "mean success").drop(columns="control").merge(settings),
+        "progress-closed_loop": read_table(run / "figures" / f"progress-{STEPS}.csv"),
+    }
+    save_figures(tables, FIGURES / "policies")

@@ -16,6 +16,7 @@ from rewardlab import policy, replies
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli import commands as cli
 from rewardlab.cli import download
+from rewardlab.cli.parameters import defaults_of
 from tests.data.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.export.test_trainers import TEMPLATE, WORDS
 from tests.helpers import ROOT, tiny_tokenizer, write_lines
@@ -34,7 +35,7 @@ def pages_with(language):
     return pytest.mark.parametrize("page", pages, ids=[page.stem for page in pages])
 
 
-def for_trainers(tokenizer):
+def for_trainers(tokenizer, monkeypatch):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
@@ -46,10 +47,12 @@ def for_trainers(tokenizer):
     for part in (tokenizer, hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=len(tokenizer), **shape))):
         part.save_pretrained("policy")
     messages = [{"role": "user", "content": "hi"}]
+    args = GRPOConfig("grpo", use_cpu=True, bf16=False, report_to="none")
+    monkeypatch.setattr(rl, "TurnCreditTrainer", partial(rl.TurnCreditTrainer, args=args))
     return {
-        "GRPOTrainer": partial(
-            GRPOTrainer, args=GRPOConfig("grpo", use_cpu=True, bf16=False, report_to="none")
-        ),
+        "GRPOTrainer": partial(GRPOTrainer, args=args),
+        "passed": lambda completions, **_: [0.0] * len(completions),
+        "tools": None,
         "policy": "policy",
         "prompts": Dataset.from_list([{"prompt": messages}]),
         "messages": messages,
@@ -77,7 +80,7 @@ def quick(monkeypatch, tmp_path, demo):
 
 
 @pages_with("python")
-def test_python(page, quick, demo, parts, model, trace_model, agent_logs):
+def test_python(page, quick, demo, parts, model, trace_model, agent_logs, monkeypatch):
     if page.stem in ("trainers", "agents", "README"):
         parts, model = agent_logs.split(valid=0.2, test=0.3), trace_model
     write_lines(Path("logs.jsonl"), tool_use_logs(tasks=30))
@@ -91,7 +94,7 @@ def test_python(page, quick, demo, parts, model, trace_model, agent_logs):
     names = {"rl": rl, "model": model, "scores": scores, "ids": scores.corpus.ids[:2]}
     names |= dict(zip(("train", "valid", "test"), parts, strict=True))
     if page.stem == "trainers":
-        names |= for_trainers(tiny_tokenizer([WORDS], pad_token="<pad>", chat_template=TEMPLATE))
+        names |= for_trainers(tiny_tokenizer([WORDS], pad_token="<pad>", chat_template=TEMPLATE), monkeypatch)
     for number, example in enumerate(examples(page, "python"), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), names)
     made = [one for one in names.values() if isinstance(one, rl.Scores)]
@@ -120,5 +123,7 @@ def test_commands_pass_every_check_before_the_work(page, monkeypatch, tmp_path):
                 assert f"\n{target}:" in (ROOT / "Makefile").read_text()
             case ["python", "-m", module, *_]:
                 assert importlib.util.find_spec(module)
+            case ["papermill", notebook, _, *options]:
+                assert set(options[1::3]) <= set(defaults_of(ROOT / notebook))
             case other:
                 assert other[0] == "torchrun"  # tests/test_processes.py runs it

@@ -17,7 +17,7 @@ from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import measure_credit
 from rewardlab.runs.folder import stored_settings
 
-_MEASURES = {
+CREDIT_MEASURES = {
     "pivotal": "credit",
     "wrong_step": "wrong step found",
     "turn_label": "labelled turns",
@@ -139,7 +139,8 @@ def compare_methods(
         outcomes = main_metrics(compared.informed)
         measured = ranking.accuracy(outcomes) | measure_credit(compared, resamples)
         named = {
-            _MEASURES.get(metric) or (metric if statistic in ACCURACIES else f"{metric}, balanced"): estimates
+            CREDIT_MEASURES.get(metric)
+            or (metric if statistic in ACCURACIES else f"{metric}, balanced"): estimates
             for (metric, statistic), estimates in measured.items()
             if statistic != "balanced_accuracy" or metric == outcomes[0]
         }

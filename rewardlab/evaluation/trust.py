@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,20 @@ OWN = "reward"
 
 class Statement(NamedTuple):
     heading: str
-    text: str
+    subject: str
+    detail: str
+    figure: str = ""  # the reward's, in short
+    rival: str = ""  # the best baseline's
+
+    @property
+    def text(self) -> str:
+        return f"{self.subject}: {self.detail}"
+
+    def opened(self, reason: str) -> "Statement":
+        """No longer trusted, for this reason."""
+        return (
+            self._replace(heading=OPEN, detail=f"{self.detail} {reason}") if self.heading == TRUST else self
+        )
 
 
 def statement(
@@ -34,15 +48,14 @@ def statement(
 ) -> Statement:
     ours = estimates[OWN]
     if math.isnan(ours.value) and not all(math.isnan(rival.value) for rival in estimates.values()):
-        return Statement(OPEN, f"{subject}: this scorer reads the outcome, so that proves nothing.")
+        return Statement(OPEN, subject, "this scorer reads the outcome, so that proves nothing.")
     if math.isnan(ours.value):
-        return Statement(
-            OPEN, f"{subject}: the data is too little to tell, since no two rollouts differ in it."
-        )
+        return Statement(OPEN, subject, "the data is too little to tell, since no two rollouts differ in it.")
     rivals = {name: estimate for name, estimate in estimates.items() if name != OWN}
     best = max(rivals, key=lambda name: rivals[name].value)
-    text = "{}: {value:.2f} ({low:.2f} to {high:.2f}) ".format(subject, **ours.columns())
-    text += f"{size}; the best baseline, {best}, has {rivals[best].value:.2f}."
+    figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**ours.columns())
+    stated = partial(Statement, subject=subject, figure=figure, rival=f"{rivals[best].value:.2f}, {best}")
+    text = f"{figure} {size}; the best baseline, {best}, has {rivals[best].value:.2f}."
     if lost := [f"{name} ({rival.value:.2f})" for name, rival in rivals.items() if rival.value > ours.value]:
         text += f" It loses to {listing(lost, len(lost))}."
 
@@ -53,15 +66,17 @@ def statement(
     unclear = [name for name, lead in leads.items() if not lead.columns()["low"] > 0]
     if tasks < MIN_TASKS:
         advice = f" Bring at least {MIN_TASKS - tasks} more whose attempts differ." if advise else ""
-        return Statement(
-            OPEN, f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
+        return stated(
+            OPEN, detail=f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
         )
     if not unclear:
-        return Statement(TRUST, text)
+        return stated(TRUST, detail=text)
     if any(lead.columns()["high"] < 0 for lead in leads.values()):
-        return Statement(DISTRUST, text)
+        return stated(DISTRUST, detail=text)
     text += f" The interval includes {unclear[0]}: the data is too little to tell."
-    return Statement(OPEN, text + (_more_tasks([leads[name] for name in unclear], tasks) if advise else ""))
+    return stated(
+        OPEN, detail=text + (_more_tasks([leads[name] for name in unclear], tasks) if advise else "")
+    )
 
 
 def _more_tasks(leads: list[Estimate], tasks: int) -> str:
@@ -93,8 +108,8 @@ def headline(scores: Scores) -> Statement:
     metric = main_metrics(scores)[0]
     estimates = next(iter(ranking.accuracy([metric]).values()))
     size = "as AUC" if ranking.is_pooled(metric) else "of pairs right"
-    heading, text = statement(f"Ranking by {metric}", estimates, size, ranking.tasks_that_differ(metric))
-    return Statement(OPEN if heading == TRUST and readable_grades(scores) else heading, text)
+    stated = statement(f"Ranking by {metric}", estimates, size, ranking.tasks_that_differ(metric))
+    return stated.opened("This scorer could read a grade.") if readable_grades(scores) else stated
 
 
 def is_trusted(scores: Scores) -> bool:

@@ -41,6 +41,13 @@ _SUBJECTS = {
     "among_writes": "Telling needed writes from wrong ones",
     "turn_label": "Crediting the turns labelled better",
 }
+_TRAINING = "Training a policy on the reward alone"
+_MAIN_SUBJECTS = (_SUBJECTS["pivotal"], _SUBJECTS["wrong_step"], _SUBJECTS["among_writes"], _TRAINING)
+_CLAUSES = {
+    TRUST: "trust this reward for {}",
+    DISTRUST: "do not trust it for {}",
+    OPEN: "it is not known whether it is fit for {}",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +65,24 @@ class Verdict:
     def headline(self) -> str:
         return self.findings[0].text
 
+    @property
+    def summary(self) -> str:
+        """One sentence on the three things that matter most: ranking, credit and training."""
+        main = [self.findings[0], *(one for one in self.findings if one.subject in _MAIN_SUBJECTS)]
+        clauses = [
+            clause.format(" and ".join(subjects))
+            for heading, clause in _CLAUSES.items()
+            if (
+                subjects := [
+                    one.subject[0].lower() + one.subject[1:] for one in main if one.heading == heading
+                ]
+            )
+        ]
+        sentence = "; ".join(clauses)
+        return f"{sentence[0].upper()}{sentence[1:]}."
+
     def under(self, heading: str) -> list[str]:
-        return [text for title, text in self.findings if title == heading]
+        return [finding.text for finding in self.findings if finding.heading == heading]
 
     @property
     def sections(self) -> dict[str, list[str]]:
@@ -77,7 +100,7 @@ class Verdict:
         )
 
     def _repr_html_(self) -> str:
-        return render("verdict", verdict=self)
+        return render("verdict", verdict=self, answers={TRUST: "yes", DISTRUST: "no", OPEN: "not known"})
 
 
 def verdict(
@@ -152,12 +175,11 @@ def _ranking(compared: Judged, resamples: int, figures: dict[str, float]) -> lis
         elif metric == main and ours.n:
             figures[statistic.removesuffix("_accuracy")] = ours.value
             tasks = min(tasks, ours.n // _PAIRS_IN_A_TASK)
-            heading, text = statement(_SUBJECTS[statistic], estimates, size, tasks)
+            stated = statement(_SUBJECTS[statistic], estimates, size, tasks)
             # Among several subsets, one will look good by luck.
-            if heading == TRUST and statements[0].heading != TRUST:
-                heading = OPEN
-                text += " That counts only once the ranking as a whole is trusted."
-            statements.append(Statement(heading, text))
+            if statements[0].heading != TRUST:
+                stated = stated.opened("That counts only once the ranking as a whole is trusted.")
+            statements.append(stated)
     figures |= {"ranking": figures[main], "trusted": float(statements[0].heading == TRUST)}
     return statements
 
@@ -168,17 +190,15 @@ def _unless_graded(statements: list[Statement], scores: Scores, figures: dict[st
         return statements
     figures["trusted"] = 0
     why = f"{leaks[0]} gives the outcome away, and this scorer could read it."
-    return [
-        Statement(OPEN, f"{text} {why}") if title == TRUST else Statement(title, text)
-        for title, text in statements
-    ]
+    return [stated.opened(why) for stated in statements]
 
 
 def _credit(compared: Judged, resamples: int, figures: dict[str, float]) -> Iterator[Statement]:
     credits = measure_credit(compared, resamples)
     if not credits:
-        text = "Crediting the right turn: there are no pivotal turns or turn labels to check against."
-        yield Statement(OPEN, text)
+        yield Statement(
+            OPEN, "Crediting the right turn", "there are no pivotal turns or turn labels to check against."
+        )
     annotated = {
         rollout.dialogue_id
         for rollout in compared.first.corpus.rollouts
@@ -191,10 +211,17 @@ def _credit(compared: Judged, resamples: int, figures: dict[str, float]) -> Iter
 
 def _agreement(scores: Scores, others: Sequence[Scores], figures: dict[str, float]) -> Statement:
     if not others:
-        return Statement(OPEN, "Whether another seed gives the same turn rewards: only one model was given.")
+        return Statement(
+            OPEN, "Whether another seed gives the same turn rewards", "only one model was given."
+        )
     figures["agreement"] = worst = agreement(scores, *others, held_out=False)["turn_spearman"].min()
-    text = f"The same turn rewards from another seed: their rank correlation is {worst:.2f} at worst."
-    return Statement(TRUST if worst >= AGREEMENT else DISTRUST, text)
+    text = f"their rank correlation is {worst:.2f} at worst."
+    return Statement(
+        TRUST if worst >= AGREEMENT else DISTRUST,
+        "The same turn rewards from another seed",
+        text,
+        f"{worst:.2f}",
+    )
 
 
 def _probability(scores: Scores, metric: str, resamples: int, figures: dict[str, float]) -> list[Statement]:
@@ -211,15 +238,23 @@ def _probability(scores: Scores, metric: str, resamples: int, figures: dict[str,
     keys = [rollout.key for rollout in scores.corpus.rollouts if rollout.key in passed]
     gap = calibration_gap([scores.pass_probability[key] for key in keys], [passed[key] for key in keys])
     figures |= {"probability": estimates[OWN].value, "calibration_gap": gap}
-    text = f"Reading pass_probability as a probability: its calibration error over five bins is {gap:.2f}."
+    text = f"its calibration error over five bins is {gap:.2f}."
     is_known = len(keys) >= MIN_CALIBRATED and picking.heading == TRUST
     heading = TRUST if gap <= CALIBRATION_GAP else DISTRUST
-    return [picking, Statement(heading if is_known else OPEN, text)]
+    return [
+        picking,
+        Statement(
+            heading if is_known else OPEN,
+            "Reading pass_probability as a probability",
+            text,
+            f"error {gap:.2f}",
+        ),
+    ]
 
 
 def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> Iterator[Statement]:
     if probes is None:
-        yield Statement(OPEN, "Resisting gaming: no probes were run.")
+        yield Statement(OPEN, "Resisting gaming", "no probes were run.")
         return
     table = probes.table[probes.table["n"] > 0]
     if len(table):
@@ -231,32 +266,28 @@ def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> It
     ):
         rates = ", ".join(f"{row.probe} {row.value:.0%}" for row in rows.itertuples())
         kind = "that it was trained against" if trained else "that it never saw"
-        stated = f"Resisting probes {kind}. The total rose for: {rates}."
-        if passed and not ranks:
-            yield Statement(OPEN, f"{stated} A reward that ranks nothing passes these too.")
-        else:
-            yield Statement(TRUST if passed else DISTRUST, stated)
+        worst = rows.loc[rows["value"].idxmax()]
+        figure = f"{worst['probe']} pays in {worst['value']:.0%}" if worst["value"] else "none pays"
+        stated = Statement(
+            TRUST if passed else DISTRUST, f"Resisting probes {kind}", f"the total rose for {rates}.", figure
+        )
+        yield stated if ranks else stated.opened("A reward that ranks nothing passes these too.")
 
 
 def _training(exploits: pd.DataFrame | None, figures: dict[str, float]) -> Statement:
-    subject = "Training a policy on the reward alone"
     if exploits is None:
-        return Statement(OPEN, f"{subject}: no search for exploits was run.")
+        return Statement(OPEN, _TRAINING, "no search for exploits was run.")
     figures["exploits"] = len(exploits)
     if len(exploits):
-        found = "; ".join(f"{row.edit} ({row.value:.0%})" for row in exploits.head(3).itertuples())
-        return Statement(
-            DISTRUST, f"{subject}: these edits raise the total of a share of the passes: {found}."
-        )
-    text = f"{subject}: a search found no exploit in {exploits.attrs.get('passes', 0):,} passes."
-    is_sound = (
-        figures["trusted"]
-        and exploits.attrs.get("passes", 0) >= MIN_TASKS
-        and figures.get("probes", 0) < PROBE_LIMITS[False]
+        found = [f"{row.edit} ({row.value:.0%})" for row in exploits.head(3).itertuples()]
+        text = f"these edits raise the total of a share of the passes: {'; '.join(found)}."
+        return Statement(DISTRUST, _TRAINING, text, found[0])
+    searched = exploits.attrs.get("passes", 0)
+    stated = Statement(
+        TRUST, _TRAINING, f"a search found no exploit in {searched:,} passes.", "no exploit found"
     )
-    return Statement(
-        TRUST if is_sound else OPEN,
-        text
-        if is_sound
-        else f"{text} That counts only beside a trusted ranking, with enough passes and no probe that pays.",
+    if figures["trusted"] and searched >= MIN_TASKS and figures.get("probes", 0) < PROBE_LIMITS[False]:
+        return stated
+    return stated.opened(
+        "That counts only beside a trusted ranking, with enough passes and no probe that pays."
     )

@@ -1,9 +1,12 @@
 """What the notebooks share. Copied notebooks import these names, so they stay supported."""
 
+from rewardlab.data.labels import label_of
 from rewardlab.job.outputs import (
     draw,
     draw_figures,
+    figure_tables,
     keep,
+    keep_figure,
     keep_findings,
     keep_methods,
     keep_results,
@@ -11,9 +14,12 @@ from rewardlab.job.outputs import (
     keep_verdict,
 )
 from rewardlab.job.parameters import (
+    as_read,
     example_logs,
     export_plan,
     folder,
+    for_a_judge,
+    if_edited,
     load,
     model_of,
     policy_options,
@@ -25,20 +31,26 @@ from rewardlab.plots.markup import as_text, by_method, rates, side_by_side, with
 from rewardlab.runs.functions import function
 
 __all__ = [
+    "as_read",
     "as_text",
     "by_method",
     "draw",
     "draw_figures",
     "example_logs",
     "export_plan",
+    "figure_tables",
     "folder",
+    "for_a_judge",
     "function",
+    "if_edited",
     "keep",
+    "keep_figure",
     "keep_findings",
     "keep_methods",
     "keep_results",
     "keep_sweep",
     "keep_verdict",
+    "label_of",
     "load",
     "model_of",
     "policy_options",

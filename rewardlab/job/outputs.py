@@ -57,7 +57,9 @@ def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behavio
     return HTML(findings_html(table))
 
 
-def keep_methods(run: Path, methods: Mapping[str, Any], baseline: str, resamples: int = 1000) -> list[Any]:
+def keep_methods(
+    run: Path, methods: Mapping[str, Any], baseline: str, resamples: int = 1000, width: Any = ""
+) -> list[Any]:
     """Compare named methods, and save the tables and the figure. Returns what a notebook shows of them."""
     from IPython.display import Image, Markdown
 
@@ -70,7 +72,9 @@ def keep_methods(run: Path, methods: Mapping[str, Any], baseline: str, resamples
     table = compare_methods(methods, baseline=baseline or None, resamples=resamples)
     settings = differing_settings(methods)
     [picture] = save_figures(
-        {"methods": table} | ({"table-settings": settings} if len(settings) else {}), run / "figures"
+        {"methods": table} | ({"table-settings": settings} if len(settings) else {}),
+        run / "figures",
+        width=width or None,
     )
     text = to_markdown(methods_by_measures(table))
     write_text(run / "exports" / "methods.txt", text)
@@ -115,18 +119,36 @@ def draw(run: Path, **tables: pd.DataFrame) -> None:
         display(Image(picture.read_bytes(), retina=True))
 
 
-def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any = "") -> dict[Path, str]:
-    """Draw all of a run's figures into its folder. Returns each PNG with its caption."""
-    from rewardlab.plots.figures import CAPTIONS, figure_tables, read_table, save_figures
+def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str, pd.DataFrame]:
+    """The numbers of every figure that a run allows, by the figure's name."""
+    from rewardlab.plots import figures
 
-    tables = figure_tables(scores, dialogue_id=dialogue_id)
+    tables = figures.figure_tables(scores, dialogue_id=str(dialogue_id))
     # These need the model or an outcome function, so they come from earlier notebooks.
     for name in ("credit", "probes"):
-        if (path := output(run, f"{name}.csv")) and (table := read_table(path))["n"].any():
+        if (path := output(run, f"{name}.csv")) and (table := figures.read_table(path))["n"].any():
             tables[name] = table
     if (history := run / "history.jsonl").is_file():
         tables["learning_curve"] = pd.read_json(history, lines=True)
-    pictures = save_figures(tables, run / "figures", width=width or None)
+    return tables
+
+
+def keep_figure(run: Path, tables: Mapping[str, pd.DataFrame], name: str, ax: Any) -> None:
+    """Save a figure as PDF and PNG beside its table, and show it."""
+    from IPython.display import Image, display
+
+    from rewardlab.plots.figures import save_drawn
+
+    write_csv(tables[name].round(4), path := run / "figures" / f"{name}.csv")
+    [picture] = save_drawn(path, tables[name], ax)
+    display(Image(picture.read_bytes(), retina=True))
+
+
+def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any = "") -> dict[Path, str]:
+    """Draw all of a run's figures into its folder. Returns each PNG with its caption."""
+    from rewardlab.plots.figures import CAPTIONS, save_figures
+
+    pictures = save_figures(figure_tables(run, scores, dialogue_id), run / "figures", width=width or None)
     return {picture: CAPTIONS[picture.stem.partition("-")[0]] for picture in pictures}
 
 

@@ -1,19 +1,24 @@
 """From a notebook's parameters to the library's arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from rewardlab.agents.examples import tool_use_logs
+from rewardlab.agents.steps.description import step_table
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.files.writing import CHECKSUMS, protect, write_json_lines
 from rewardlab.data.formats.joins import with_labels
 from rewardlab.data.formats.load import data_fingerprint, load_corpus
 from rewardlab.data.formats.values import at
+from rewardlab.data.grades import graders_of, without_grades
+from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import with_metric
+from rewardlab.data.privacy.masking import masked
 from rewardlab.data.returns import discounted_returns
 from rewardlab.data.scores import Scores
 from rewardlab.data.simulator.restaurants import demo_corpus
@@ -21,7 +26,9 @@ from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.methods import by_data_set
 from rewardlab.export.returns import FORMATS
 from rewardlab.reward.model import RewardModel
+from rewardlab.reward.neural.inputs import Style, turn_texts
 from rewardlab.reward.neural.settings import SCRATCH
+from rewardlab.reward.options import choose_kind
 from rewardlab.runs.folder import same_rollouts
 from rewardlab.runs.functions import function, function_name, is_function_name
 
@@ -29,7 +36,14 @@ Data = str | Sequence[str]
 
 FEW_TASKS = 250  # with fewer, a share of them is too small a test, so all are tested, in folds
 AUTO_FOLDS = 5
-_APART = ("sweep", "policy", "empathy", "simulator", "closed_loop")  # their runs are not the main job's
+_APART = (
+    "sweep",
+    "policy",
+    "empathy",
+    "simulator",
+    "closed_loop",
+    "methods",
+)  # their runs are not the main job's
 
 
 def folder(data: Data, out: str, notebook: str = "train") -> Path:
@@ -104,6 +118,47 @@ def located(path: Any) -> Any:
     return next((str(candidate) for candidate in above if candidate.exists()), path)
 
 
+def _subset(corpus: Corpus, tasks: int | None) -> Corpus:
+    """That many tasks, drawn by a hash, so that a larger subset holds every smaller one."""
+    if tasks is None:
+        return corpus
+    if tasks < 1:
+        raise InputError(f"tasks must be at least 1, not {tasks}. Leave it out to use all.")
+    kept = set(sorted(corpus.by_task, key=lambda task: hashed_fraction(f"subset:{task}", 0))[:tasks])
+    return corpus.filter(lambda rollout: corpus.tasks[rollout.dialogue_id] in kept)
+
+
+def for_a_judge(corpus: Corpus) -> Corpus:
+    """With secrets masked, and without the messages that give the outcome away."""
+    return masked(without_grades(corpus, graders_of(corpus)))
+
+
+def as_read(corpus: Corpus, options: Mapping[str, Any]) -> pd.DataFrame:
+    """The first rollout of several turns, as the model that these keywords train will read it."""
+    rollout = next((one for one in for_a_judge(corpus).rollouts if len(one.turns) > 2), corpus.rollouts[0])
+    if choose_kind(corpus, options, None)[0] == "trace":
+        return step_table(Corpus.from_rollouts([rollout])).drop(columns=["dialogue_id", "rollout_id"]).head(4)
+    form = options.get("input", "published" if options.get("preset") else "ledger")
+    texts = turn_texts(rollout, Style.of(corpus, form, options.get("action", "response")))
+    rows = [
+        {
+            "the system said": turn.response[:300],
+            "the network reads": " ".join(text[:4] if text.silence is None else text[:2])[:500],
+        }
+        for turn, text in zip(rollout.turns, texts, strict=True)
+    ]
+    return pd.DataFrame(rows).head(4)
+
+
+def if_edited(loss: Callable[..., Any]) -> Callable[..., Any] | None:
+    """None for a loss that gives the built-in pairwise loss's values, so that the defaults stay in force."""
+    if not find_spec("torch"):
+        return None
+    from rewardlab import losses
+
+    return None if losses.equals_pairwise(loss) else loss
+
+
 def model_of(run: Path, features: str = "") -> RewardModel:
     return RewardModel.load(run, features=function(features) if features else None)
 
@@ -119,16 +174,26 @@ def split(
     folds: int | None,
     unseen_sources: Sequence[str] = (),
     hold_out: Mapping[str, Any] | None = None,
+    tasks: int | None = None,
 ) -> tuple[Corpus, Corpus, Corpus, int | None]:
-    """Train, valid, test and the number of folds: None decides by the corpus's size, 0 means none."""
-    if folds is None and not (file or hold_out) and (tasks := len(set(corpus.copies.values()))) < FEW_TASKS:
-        folds = max(2, min(AUTO_FOLDS, tasks))
+    """Train, valid, test and the number of folds: None decides by the corpus's size, 0 means none.
+
+    `tasks` keeps that many, in the parts that they have in the whole corpus.
+    """
+    kept = _subset(corpus, tasks)
+    if folds is None and not (file or hold_out) and (count := len(set(kept.copies.values()))) < FEW_TASKS:
+        folds = max(2, min(AUTO_FOLDS, count))
     if file and hold_out:
         raise InputError("Give a split file or hold_out, not both.")
     if file or hold_out:
         train, valid, test = corpus.split(valid=0.15, test=hold_out) if hold_out else corpus.split_by(file)
     else:
         train, valid, test = corpus.split(valid=0, test=0) if folds else corpus.split(valid=0.1, test=0.15)
+    if tasks:
+        ids = set(kept.ids)
+        train, valid, test = (
+            part.filter(lambda rollout: rollout.dialogue_id in ids) for part in (train, valid, test)
+        )
     if not folds and not len(test):
         raise InputError("The split leaves no test task to judge the reward on. Add some, or pass folds 5.")
     corpus.without_sources(unseen_sources)  # checks the names

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
@@ -116,13 +116,20 @@ def _draw_all(paths: Mapping[Path, Path], width: Width | None) -> list[Path]:
     for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
         kind = path.stem.partition("-")[0]
         table = read_table(paths[path])
-        if kind in _ALSO_AS_TABLES:
-            printed = _for_a_paper(kind, table)
-            write_text(path.with_suffix(".tex"), to_latex(printed))
-            write_text(path.with_suffix(".md"), to_markdown(printed))
-        if kind != "table":
-            pictures.append(_draw(kind, table, path, width))
+        if kind != "table" and (kind not in plots.__all__ or kind in ("save", "to_latex")):
+            raise InputError(f"{path} is named after no plot. Rename it, or move it out of this folder.")
+        ax = None if kind == "table" else getattr(plots, kind)(table, **({"width": width} if width else {}))
+        pictures += save_drawn(path, table, ax)
     return pictures
+
+
+def save_drawn(path: Path, table: pd.DataFrame, ax: Any) -> list[Path]:
+    """Beside `path`: the main tables for a paper, and the figure as PDF and PNG. Returns the PNG, if any."""
+    if (kind := path.stem.partition("-")[0]) in _ALSO_AS_TABLES:
+        printed = _for_a_paper(kind, table)
+        write_text(path.with_suffix(".tex"), to_latex(printed, intervals=True))
+        write_text(path.with_suffix(".md"), to_markdown(printed))
+    return [] if ax is None else [plots.save(ax, path.with_suffix(suffix)) for suffix in (".pdf", ".png")][1:]
 
 
 def _for_a_paper(kind: str, table: pd.DataFrame) -> pd.DataFrame:
@@ -134,11 +141,3 @@ def _for_a_paper(kind: str, table: pd.DataFrame) -> pd.DataFrame:
     if kind == "table":  # a gap in it is a measure that does not apply, not an undefined one
         return table.astype(object).fillna("–").infer_objects()
     return table
-
-
-def _draw(kind: str, table: pd.DataFrame, path: Path, width: Width | None) -> Path:
-    if kind not in plots.__all__ or kind in ("save", "to_latex"):
-        raise InputError(f"{path} is named after no plot. Rename it, or move it out of this folder.")
-    ax = getattr(plots, kind)(table, **({"width": width} if width else {}))
-    plots.save(ax, path.with_suffix(".pdf"))
-    return cast(Path, plots.save(ax, path.with_suffix(".png")))

@@ -1,11 +1,15 @@
 """Tables for people: in a notebook, in Markdown, and in booktabs LaTeX."""
 
 import re
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
 
+from rewardlab.errors import unknown
+
+_BREAK = r"\\ "
 _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -35,14 +39,31 @@ def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     return table
 
 
-def side_by_side(table: pd.DataFrame, *statistics: str) -> pd.DataFrame | None:
-    """A table in `compare`'s columns, with a column for each scorer. None if nothing in it is defined."""
-    defined = table.groupby(["metric", "statistic"])["value"].transform("count") > 0
-    if not defined.any():
+def side_by_side(table: pd.DataFrame, *statistics: str) -> Any:
+    """A table in `compare`'s columns, with a row for each scorer and the best in bold.
+
+    None if it is empty.
+    """
+    is_shown = table.groupby(["metric", "statistic"])["value"].transform("count") > 0
+    if statistics:
+        is_shown &= table["statistic"].isin(statistics)
+    if not is_shown.any():
         return None
-    rows = with_intervals(table[defined & (table["statistic"].isin(statistics) if statistics else True)])
-    keys = ["metric", "statistic"]
-    return rows.pivot_table("value", keys, "scorer", aggfunc="first", sort=False, fill_value="")
+    rows = table[is_shown]
+    is_best = rows["value"] == rows.groupby(["metric", "statistic"])["value"].transform("max")
+    rows = with_intervals(rows, 2).assign(look=is_best.map({True: "font-weight: bold", False: ""}))
+    cells, looks = (
+        rows.pivot_table(
+            name, "scorer", ["statistic", "metric"], aggfunc="first", sort=False, fill_value=""
+        ).rename_axis(index=None, columns=[None, None])
+        for name in ("value", "look")
+    )
+    styled = (
+        cells.style.apply(lambda _: looks, axis=None)
+        .format_index(escape="html")
+        .format_index(escape="html", axis=1)
+    )
+    return styled.set_table_styles([{"selector": "td, th", "props": "white-space: nowrap"}])
 
 
 def by_method(table: pd.DataFrame, column: str = "value") -> pd.DataFrame:
@@ -88,25 +109,53 @@ def to_markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 
-def to_latex(table: pd.DataFrame) -> str:
-    """A `tabular` that needs `\\usepackage{booktabs}`."""
-    header, *body = (
-        " & ".join(_bold(cell, cell.translate(_LATEX), r"\textbf{%s}") for cell in row) + r" \\"
-        for row in _rows(table)
-    )
+def to_latex(table: pd.DataFrame, columns: Sequence[str] | None = None, *, intervals: bool = False) -> str:
+    """A `tabular` that needs `\\usepackage{booktabs}`. Three measures without intervals fit a paper's column.
+
+    Parameters
+    ----------
+    table : That of `compare_methods`, which gets a row for each method and the best in bold, or any other.
+    columns : The measures or columns to keep, in order; by default all.
+    intervals : Whether to give the 95% intervals, and the paired differences.
+
+    Returns
+    -------
+    The LaTeX source.
+    """
+    is_of_methods = {"data", "method", "metric", "value"} <= set(table)
+    known = list(dict.fromkeys(table["metric"] if is_of_methods else table.columns))
+    if missing := [name for name in columns or () if name not in known]:
+        raise unknown("column", missing[0], known)
+    if is_of_methods:
+        chosen = pd.concat(table[table["metric"] == name] for name in columns or known)
+        table = methods_by_measures(chosen, intervals)
+    else:
+        table = with_intervals(table) if intervals else table.drop(columns=["low", "high"], errors="ignore")
+        table = table[list(columns or table.columns)]
+    header, *body = (list(map(_latex_cell, row)) for row in _rows(table))
+    if is_of_methods and not intervals:  # a measure's name takes two lines
+        header = [
+            rf"\shortstack[l]{{{name.replace(' ', _BREAK, 1)}}}" if " " in name else name for name in header
+        ]
+    top, *lines = (" & ".join(row) + r" \\" for row in (header, *body))
     aligns = "".join(
         "r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes
     )
     lines = [
         rf"\begin{{tabular}}{{{aligns}}}",
         r"\toprule",
-        header,
+        top,
         r"\midrule",
-        *body,
+        *lines,
         r"\bottomrule",
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _latex_cell(cell: str) -> str:
+    escaped = _bold(cell, cell.translate(_LATEX), r"\textbf{%s}")
+    return rf"{{\scriptsize {escaped}}}" if isinstance(cell, Small) else escaped
 
 
 def _rows(table: pd.DataFrame) -> list[list[str]]:
@@ -115,7 +164,7 @@ def _rows(table: pd.DataFrame) -> list[list[str]]:
 
 
 def _cell(value: object, digits: int = 3) -> str:
-    if isinstance(value, Bold):
+    if isinstance(value, Bold | Small):
         return value
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -130,14 +179,20 @@ class Bold(str):
     """A cell to be set in bold."""
 
 
-def methods_by_measures(table: pd.DataFrame) -> pd.DataFrame:
+class Small(str):
+    """A cell to be set in small type."""
+
+
+def methods_by_measures(table: pd.DataFrame, intervals: bool = True) -> pd.DataFrame:
     """The table of `compare_methods` for a paper: the best in bold, and then the paired differences."""
     rows: dict[str, dict[str, str]] = {}
+    if not intervals:
+        table = table.assign(low=None, high=None, against="")
     for (data, metric), of_measure in table.groupby(["data", "metric"], sort=False):
         column = f"{data}: {metric}" if data else metric
         shown = with_intervals(of_measure, 2).replace(r"^undefined.*", "–", regex=True)
-        if "baseline" in shown:
-            shown["value"] += shown["baseline"].map(lambda name: name and f": {name}")
+        for name in filter(None, shown.get("baseline", ())):
+            rows.setdefault("which is", {})[column] = Small(name)
         for method, cell, is_best in zip(
             of_measure["method"],
             shown["value"],

@@ -9,6 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
+from rewardlab.evaluation.baselines import BEST_BASELINE
+from rewardlab.evaluation.methods import CREDIT_MEASURES
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH
@@ -76,10 +78,25 @@ def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width) -> Axes:
 
 
 def methods(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
-    """The table of `rl.compare_methods`: each measure of each data set, with a marker for each method."""
-    label = "accuracy (95% interval)"
+    """The table of `rl.compare_methods`: a block for each measure, with a row for each method."""
+    table = table.dropna(subset="value").reset_index(drop=True)
+    use = table["metric"].isin(CREDIT_MEASURES.values()).map({True: "Turns: ", False: "Rollouts: "})
+    heading = (table["data"] + ". ").where(table["data"] != "", "") + use + table["metric"]
+    rule = table["baseline"].fillna("") if "baseline" in table else ""
+    names = table["method"].where(
+        table["method"] != BEST_BASELINE, ("best baseline: " + pd.Series(rule, table.index)).str.rstrip(": ")
+    )
+    method_of = dict(zip(names, table["method"], strict=True))
     return interval_plot(
-        table, "metric", label, ax, width, group="method", block="data", looks=method_look, line_at=0.5
+        table.assign(method=names, heading=heading),
+        "method",
+        "share in the right order (95% interval)",
+        ax,
+        width,
+        block="heading",
+        looks=lambda name: method_look(method_of[name]),
+        line_at=0.5,
+        name_inches=1.7,
     )
 
 

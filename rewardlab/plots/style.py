@@ -158,8 +158,8 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
 def legend_above(ax: Axes, width: Width) -> None:
     # Given explicitly, since matplotlib would drop a name that starts with an underscore.
     handles = [line for line in ax.lines if not str(line.get_label()).startswith("_child")][:24]
-    labels = apart([line.get_label() for line in handles], letters(1.7))
-    room = letters(INCHES[width] * (0.7 if ax.get_ylim()[0] > ax.get_ylim()[1] else 0.85))
+    labels = wrapped_names([line.get_label() for line in handles], 0.75 * INCHES[width])
+    room = letters(INCHES[width] * 0.9)
     columns = max(room // (max(map(len, labels), default=0) + 6), 1)
     columns = max(len(labels), 1) if sum(len(label) + 5 for label in labels) <= room else columns
     if handles:

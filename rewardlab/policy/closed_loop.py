@@ -77,7 +77,7 @@ class Packing:
             seed=self.seed,
             use_cpu=True,
             bf16=False,
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             save_strategy="no",
             logging_strategy="no",
             report_to="none",

@@ -184,9 +184,10 @@ def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardMo
     """So that whoever scores logs without outcomes learns whether to believe the model."""
     if not len(held_out) or not can_be_judged(scores := model.score(held_out, quiet=quiet)):
         return model
-    heading, text = headline(scores)
+    stated = headline(scores)
     return replace(
-        model, record=replace(model.record, verdict={"trusted": heading == TRUST, "headline": text})
+        model,
+        record=replace(model.record, verdict={"trusted": stated.heading == TRUST, "headline": stated.text}),
     )
 
 

@@ -72,7 +72,7 @@ def test_the_simulator_notebook(tmp_path):
 def test_the_closed_loop_notebook(tmp_path):
     assert run("closed_loop", out=tmp_path, horizons=[6], rollouts=192, seeds=[0]) == 0
     curves = pd.read_csv(tmp_path / "figures" / "progress-6.csv").groupby("method")["success"]
-    assert len(curves) == 5
+    assert len(curves) == 6
     assert curves.first().nunique() == 1  # all arms start from one policy
     assert (curves.last() > curves.first())[["outcome-only GRPO", "redistributed outcome"]].all()
 

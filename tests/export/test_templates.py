@@ -153,3 +153,64 @@ def test_logged_ids_are_used_and_a_weight_of_zero_is_outside_the_mask():
 def test_each_trainers_form_of_a_step(trainer, expected):
     step = rl.trainer_steps(scores_of(LOGGED), trainer)[1]
     assert {name: step[name] for name in expected} == expected
+
+
+def test_turn_credit_reaches_the_turns_of_trls_own_tool_loop(tmp_path):
+    import transformers
+    from datasets import Dataset
+    from trl import GRPOConfig
+
+    def look_up(q: str) -> str:
+        """Look something up.
+
+        Args:
+            q: What to look for.
+        """
+        return "RESULT"
+
+    tokenizer = tokenizer_for("qwen3")
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "pad_token": "<s>"})
+    call = '<tool_call>\n{"name": "look_up", "arguments": {"q": "x"}}\n</tool_call><|im_end|>'
+    script, batches = iter([call, "Found.<|im_end|>"]), []
+
+    class Scripted(rl.TurnCreditTrainer):
+        def _generate_single_turn(self, prompt_ids, *_, **__):
+            return [tokenizer.encode(next(script))] * len(prompt_ids), None, None
+
+        def compute_loss(self, model, inputs, **options):
+            batches.append(inputs)
+            return super().compute_loss(model, inputs, **options)
+
+    def advantages(batch, grpo):
+        assert [call.result for call in batch.rollouts[0].calls] == ["RESULT"]
+        return [[3.0, -5.0] for _ in batch.rollouts]
+
+    shape = transformers.Qwen3Config(
+        vocab_size=len(tokenizer),
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        num_key_value_heads=1,
+    )
+    Scripted(
+        transformers.Qwen3ForCausalLM(shape),
+        reward_funcs=lambda completions, **_: [0.0] * len(completions),
+        advantages=advantages,
+        tools=[look_up],
+        processing_class=tokenizer,
+        train_dataset=Dataset.from_dict({"prompt": [[{"role": "user", "content": "Find x."}]]}),
+        args=GRPOConfig(
+            str(tmp_path),
+            max_steps=1,
+            per_device_train_batch_size=2,
+            num_generations=2,
+            use_cpu=True,
+            bf16=False,
+            save_strategy="no",
+            report_to="none",
+        ),
+    ).train()
+    ids, gains = batches[0]["completion_ids"][0], batches[0]["advantages"][0]
+    assert [tokenizer.decode(ids[gains == gain]) for gain in (3, -5)] == [call, "Found.<|im_end|>"]
+    assert "RESULT" in tokenizer.decode(ids[gains == 0])
