@@ -15,6 +15,7 @@ SETS = {
         {
             "data": str(DATA / "agents" / "workbench.jsonl.gz"),
             "split": str(DATA / "agents" / "workbench.split.json"),
+            "tasks": 250,
         },
     ),
 }

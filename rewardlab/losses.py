@@ -140,6 +140,5 @@ def equals_pairwise(loss: Callable[..., Tensor]) -> bool:
     values = [function(totals, labels.round(), present < 1) for function in (loss, pairwise)]
     if not isinstance(values[0], Tensor) or values[0].ndim or not values[0].requires_grad:
         return False
-    return torch.allclose(*values) and torch.allclose(
-        *(torch.autograd.grad(value, totals)[0] for value in values)
-    )
+    ours, theirs = (torch.autograd.grad(value, totals)[0] for value in values)
+    return torch.allclose(values[0], values[1]) and torch.allclose(ours, theirs)

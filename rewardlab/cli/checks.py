@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.files.writing import own_output
+from rewardlab.data.turns import Usage
 from rewardlab.errors import InputError, unknown
 
 MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
@@ -123,6 +124,10 @@ def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[_Row, d
     figures: dict[str, float | None] = {
         "compared": compared.tasks / (compared.tasks + len(compared.missing) + len(compared.ungraded)),
         "graded": graded[names[1]] / runs[names[1]],
+        "new_stops": sum(compared.new_stops.values()),
+        # A ratio that the logs do not allow is undefined, and misses any bound.
+        **{f"ratio.{measure}": None for measure in Usage._fields},
+        **{f"ratio.{row.measure}": row.ratio for row in compared.costs.itertuples()},
     }
     lines = compared.summary() | {
         "runs graded": "; ".join(f"{graded[name]:,} of {runs[name]:,} in {name}" for name in names)

@@ -234,8 +234,8 @@ class Corpus:
 
     def values_of(self, name: str) -> list[str]:
         """Each rollout's value of a tag, of a metric, or of "source", as text."""
-        if name == "source":
-            return [rollout.source for rollout in self.rollouts]
+        if name == "source" or (name == "stop_reason" and name not in self.tags):
+            return [getattr(rollout, name) for rollout in self.rollouts]
         if name in self.tags:
             return [rollout.tags.get(name, "") for rollout in self.rollouts]
         if name in self.metrics:

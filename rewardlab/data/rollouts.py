@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rewardlab.data.turns import Call, Turn, as_observations, as_observed, results_of, user_text
+from rewardlab.data.turns import (
+    UNKNOWN_USAGE,
+    Call,
+    Turn,
+    Usage,
+    as_observations,
+    as_observed,
+    results_of,
+    user_text,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,7 +30,10 @@ class Rollout:
     source : The system that made it.
     goal : The system prompt, or a structured goal.
     is_reference : Whether it is a gold rollout, which is trained on and left out of comparisons.
-
+    answer, patch : What it handed in; None if the log does not say.
+    expected, expected_answer, expected_patch, stop_reason, failed_checks : For diagnosis, and never for a
+    model.
+    usage : Its input_tokens, output_tokens, cost and seconds, as far as they are known.
     Examples
     --------
     >>> import rewardlab as rl
@@ -39,7 +51,14 @@ class Rollout:
     is_reference: bool = False
     closing: str = ""  # what the user or a tool said after the last turn
     tags: Mapping[str, str] = field(default_factory=dict)  # to group and filter by; no model reads them
-    expected: tuple[Call, ...] | None = None  # the task's right calls; they serve diagnosis alone
+    expected: tuple[Call, ...] | None = None  # the task's right calls
+    answer: str | None = None
+    patch: str | None = None
+    expected_answer: str | None = None
+    expected_patch: str | None = None
+    stop_reason: str = ""
+    failed_checks: tuple[str, ...] = ()
+    usage: Usage = UNKNOWN_USAGE
 
     @property
     def key(self) -> tuple[str, str]:
@@ -54,6 +73,11 @@ class Rollout:
             last = max(last + 1, turn.number or 0)
             numbers.append(last)
         return numbers
+
+    def unjudged(self) -> Rollout:
+        """Without all that a harness or a grader recorded."""
+        graded: dict[str, Any] = dict.fromkeys(("expected", "expected_answer", "expected_patch"))
+        return replace(self, metrics={}, tags={}, stop_reason="", failed_checks=(), **graded)
 
     def until(self, index: int) -> Rollout:
         """The rollout as it stood after one of its turns, not yet judged."""

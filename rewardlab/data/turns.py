@@ -40,6 +40,18 @@ class Call:
         return f"{self.name}({json.dumps(stated, ensure_ascii=False, sort_keys=True, default=str)})"
 
 
+class Usage(NamedTuple):
+    """What a turn or a rollout used. None is unknown."""
+
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+
+UNKNOWN_USAGE = Usage()
+
+
 class Observation(NamedTuple):
     """One thing that the system saw: a message, or a tool's result."""
 
@@ -82,6 +94,7 @@ class Turn:
     calls: tuple[Call, ...]
     reasoning: str
     speaker: str  # in a log of several agents
+    usage: Usage = field(compare=False, repr=False)
     # A chat log's messages since the last turn, then this turn's own, without calls and their results.
     messages: Sequence[Mapping[str, Any]] | None = field(compare=False, repr=False)
 
@@ -103,6 +116,7 @@ class Turn:
         calls: Sequence[Call] = (),
         reasoning: str = "",
         speaker: str = "",
+        usage: Usage = UNKNOWN_USAGE,
         messages: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         if response is not None:
@@ -123,6 +137,7 @@ class Turn:
         assign(self, "calls", tuple(calls))
         assign(self, "reasoning", reasoning)
         assign(self, "speaker", speaker)
+        assign(self, "usage", usage)
         assign(self, "messages", messages)
 
     @property

@@ -3,8 +3,36 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Kind = Literal["wrong argument", "extra write", "missing write", "behaviour", "low reward", "unexplained"]
-Basis = Literal["expected actions", "passing attempt", "finding", "reward", "guess", "none"]
+Kind = Literal[
+    "stopped",
+    "failed check",
+    "wrong argument",
+    "extra write",
+    "missing write",
+    "wrong order",
+    "no change",
+    "other file",
+    "missing file",
+    "other place",
+    "no answer",
+    "answer not found",
+    "answer not used",
+    "wrong answer",
+    "behaviour",
+    "unexplained",
+]
+Basis = Literal[
+    "log",
+    "expected actions",
+    "expected patch",
+    "expected answer",
+    "passing attempt",
+    "finding",
+    "reward",
+    "guess",
+    "none",
+]
+
 UNEXPLAINED = "unexplained"
 LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
 

@@ -1,12 +1,13 @@
-"""Blame by the reward: the turn that earned least. A reward at chance never names a turn."""
+"""Where to start reading a failure that nothing explains: the turn that earned least. That is no cause."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from rewardlab.data.alignment import action_of, align
 from rewardlab.data.labels import passes
+from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -43,7 +44,7 @@ class LowReward:
         corpus = self.scores.corpus
         passing = [r for r in corpus.by_task[corpus.tasks[rollout.dialogue_id]] if self._passed.get(r.key)]
         if lowest := self.of(rollout, passing, ()):
-            return Blamed(*lowest, "low reward", "reward", cause="A low reward for a reply")
+            return Blamed(lowest[0], as_guess(what_it_did(rollout, lowest[0]), lowest[1]), basis="reward")
         return Blamed(None, "no turn stands out")
 
     def of(
@@ -83,3 +84,31 @@ class LowReward:
                     is_same = action_of(rollout.turns[ours]) == action_of(other.turns[their])
                     expected[row, ours] = rewards[ours] if is_same else theirs[their]
         return np.median(expected, axis=0), float(missed.min())
+
+
+def as_guess(deed: str, lowest: str) -> str:
+    return f"{deed} (a guess: {lowest})" if deed else f"not known. As a guess, {lowest}"
+
+
+def what_it_did(rollout: Rollout, index: int | None) -> str:
+    """What can be said of a dialogue's turn from the goal and the transcript; empty if nothing."""
+    if index is None:
+        return ""
+    turn = rollout.turns[index]
+    given = {kind for one in rollout.turns for kind in placeholders(one.text)}
+    for domain, part in goal_domains(rollout.goal).items():
+        for kind in requested(part):
+            if kind not in given and kind in turn.user_text.lower().replace("post code", "postcode"):
+                return f"the user asked for the {kind}, and no reply gave it"
+        believed = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
+        for slot, value in part.get("info", {}).items() if isinstance(believed, Mapping) else ():
+            if believed and (held := believed.get(slot)) and str(held).lower() != str(value).lower():
+                return f"it believes that the {slot} is “{held}”, and the goal says “{value}”"
+    if not turn.text.strip():
+        return "the reply is empty"
+    if any(earlier.text == turn.text for earlier in rollout.turns[:index]):
+        return "it repeats an earlier reply"
+    never = [
+        kind for part in goal_domains(rollout.goal).values() for kind in requested(part) if kind not in given
+    ]
+    return f"the goal asks for the {never[0]}, and no reply gave it" if never else ""

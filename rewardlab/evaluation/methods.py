@@ -14,15 +14,8 @@ from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.evaluation.bootstrap import Estimate, over_seeds
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
 from rewardlab.evaluation.judging import judged
-from rewardlab.evaluation.turn_credit import measure_credit
+from rewardlab.evaluation.turn_credit import CREDIT_MEASURES, measure_credit
 from rewardlab.runs.folder import stored_settings
-
-CREDIT_MEASURES = {
-    "pivotal": "credit",
-    "wrong_step": "wrong step found",
-    "turn_label": "labelled turns",
-    "among_writes": "among writes",
-}
 
 Run = Mapping[str, Estimate | float]  # one seed's figure for each measure
 

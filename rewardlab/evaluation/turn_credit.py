@@ -28,6 +28,13 @@ _TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {
     "turn_label": turn_labels,
 }
 
+CREDIT_MEASURES = {
+    "pivotal": "credit",
+    "wrong_step": "wrong step found",
+    "turn_label": "labelled turns",
+    "among_writes": "among writes",
+}
+
 
 def credit(
     scores: Scores,

@@ -17,6 +17,7 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import ScorerLike, score
 from rewardlab.errors import InputError
+from rewardlab.export.advantages import advantages
 from rewardlab.export.trainers import rollouts_of
 
 # From a batch, and GRPO's advantage of each of its rollouts, to each rollout's advantages by turn.
@@ -31,9 +32,11 @@ class TurnCreditTrainer(GRPOTrainer):
 
     Parameters
     ----------
-    credit : A model, or a function from a `Rollout` to a reward for each turn. A turn's advantage is GRPO's,
-        plus its reward less the group's mean reward at that turn, in standard deviations of the batch.
-    credit_weight : Of that second term.
+    credit : A model, or a function from a `Rollout` to a reward for each turn.
+    keep_outcome, lam : As in `advantages`. By default a `RewardModel` only moves the outcome between turns,
+        since a policy can game a learned reward. Other credit is added to GRPO's advantage: a turn's reward
+        less the group's mean reward at that turn, in standard deviations of the batch.
+    credit_weight : Of that added term.
     advantages : Any other rule: a function of the batch, as a `Corpus` whose metric "reward" is the outcome,
         and of GRPO's advantages. It returns each rollout's advantages by turn.
 
@@ -51,13 +54,17 @@ class TurnCreditTrainer(GRPOTrainer):
         *args: Any,
         credit: ScorerLike | None = None,
         credit_weight: float = 1.0,
+        keep_outcome: bool | None = None,
+        lam: float = 1.0,
         advantages: TurnAdvantages | None = None,
         **options: Any,
     ) -> None:
         if (credit is None) == (advantages is None):
             raise InputError("Give either credit=, a scorer of turns, or advantages=, a function of a batch.")
         super().__init__(*args, **options)
-        self.turn_advantages = advantages or partial(with_credit, credit=credit, weight=credit_weight)
+        self.turn_advantages = advantages or partial(
+            with_credit, credit=credit, weight=credit_weight, keep_outcome=keep_outcome, lam=lam
+        )
         self._batches = 0
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, ids: Any) -> torch.Tensor:
@@ -148,9 +155,20 @@ class TurnCreditTrainer(GRPOTrainer):
         return [by_key[rollout.key] for rollout in named]
 
 
-def with_credit(batch: Corpus, grpo: Floats, *, credit: Any, weight: float = 1.0) -> list[Floats]:
-    """Aₜ = A + weight · (rₜ − the task's mean rₜ) / σ."""
-    scores = score(credit, batch)
+def with_credit(
+    batch: Corpus,
+    grpo: Floats,
+    *,
+    credit: Any,
+    weight: float = 1.0,
+    keep_outcome: bool | None = None,
+    lam: float = 1.0,
+) -> list[Floats]:
+    """The redistributed outcome's advantages, or Aₜ = A + weight · (rₜ − the task's mean rₜ) / σ."""
+    scores = score(credit, batch, label="reward" if "reward" in batch.metrics else None)
+    if scores.training.model_id if keep_outcome is None else keep_outcome:
+        gains = advantages(scores, keep_outcome=keep_outcome, lam=lam)["advantage"].to_numpy()
+        return np.split(gains / (gains.std() + 1e-6), np.cumsum([len(r.turns) for r in batch.rollouts])[:-1])
     at_turn = defaultdict(list)
     for rollout, rewards in scores.items():
         for turn, reward in enumerate(rewards):

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation.baselines import BEST_BASELINE
-from rewardlab.evaluation.methods import CREDIT_MEASURES
+from rewardlab.evaluation.turn_credit import CREDIT_MEASURES
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH

@@ -259,8 +259,8 @@ def _joined(batches: Sequence[Corpus]) -> Corpus:
 
 
 def learned_credit(task: Packing, weight: float) -> TurnAdvantages:
-    """What `TurnCreditTrainer(credit=...)` does."""
-    return partial(with_credit, credit=Refitted(), weight=weight)
+    """What `TurnCreditTrainer(credit=model, keep_outcome=False)` does."""
+    return partial(with_credit, credit=Refitted(), weight=weight, keep_outcome=False)
 
 
 def from_rewards(task: Packing, discount: float, *, keep_outcome: bool) -> TurnAdvantages:

@@ -125,7 +125,7 @@ def user_features(features: Features | None, rollout: Rollout) -> Sequence[Seque
         return [()] * len(rollout.turns)
     # No function may pass the outcome or an annotation on to the model.
     turns = tuple(replace(turn, label=None, pivotal=None, kind="") for turn in rollout.turns)
-    named = features(replace(rollout, turns=turns, metrics={}, tags={}, source="", expected=None))
+    named = features(replace(rollout.unjudged(), turns=turns, source=""))
     if (
         not isinstance(named, list | tuple)
         or len(named) != len(turns)

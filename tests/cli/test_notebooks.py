@@ -62,6 +62,10 @@ def assert_each_plot_shows(path):
     plotting = [cell for cell in cells if re.search(r"rl\.plots\.|job\.draw\(|Image\(", cell.source)]
     assert plotting
     for cell in plotting:
+        if (optional := re.match(r'if "(\w+)" in tables', cell.source)) and not (
+            path.parents[1] / "figures" / f"{optional[1]}.csv"
+        ).exists():
+            continue
         assert any("image/png" in output.get("data", ()) for output in cell.outputs), cell.source
 
 

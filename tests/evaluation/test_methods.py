@@ -36,4 +36,5 @@ def test_methods_are_compared_with_paired_differences(agent_scores):
     mine, other = table.query("metric == 'passed'").head(2).itertuples()
     assert mine.value + other.value == pytest.approx(1)
     assert other.difference == pytest.approx(other.value - mine.value)
-    assert len(rl.plots.methods(table).get_legend().get_texts()) == 3
+    names = {label.get_text() for label in rl.plots.methods(table).get_yticklabels()}
+    assert {"Rollouts: success", "Turns: credit", "mine"} <= names

@@ -19,7 +19,17 @@ AWKWARD = r"_a $\frac{ & 5% #1 <b> ~^|"
     "name",
     sorted(
         set(rl.plots.__all__)
-        - {"learning_curve", "probes", "progress", "success_vs_bleu", "sweep", "save", "data_size", "methods"}
+        - {
+            "learning_curve",
+            "probes",
+            "progress",
+            "success_vs_bleu",
+            "sweep",
+            "save",
+            "to_latex",
+            "data_size",
+            "methods",
+        }
     ),
 )
 def test_a_plot_takes_and_returns_its_axes_and_has_both_widths(oracle, name):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -87,3 +88,18 @@ def test_credit_by_hand():
         batch, np.array([1, -1]), credit=lambda one: [5, -2 * (one.calls[1].name == "pack_bag"), 0]
     )
     assert np.array(gains) == pytest.approx(np.array([[1, 1 + 3**0.5, 1], [-1, -1 - 3**0.5, -1]]), abs=1e-3)
+
+
+def test_by_default_a_model_cannot_pay_for_anything_but_the_outcome(trace_model, agent_logs):
+    from rewardlab.export.grpo import with_credit
+
+    lost = [
+        replace(one, dialogue_id=f"new{one.dialogue_id}", metrics={"reward": 0.0})
+        for one in agent_logs.rollouts[:24]
+    ]
+    batch = rl.Corpus.from_rollouts(lost)
+    kept, added = (
+        np.concatenate(with_credit(batch, np.zeros(24), credit=trace_model, keep_outcome=keep))
+        for keep in (None, False)
+    )
+    assert (kept.any(), added.any()) == (False, True)

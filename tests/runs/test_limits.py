@@ -74,7 +74,7 @@ def test_other_archives(tmp_path, monkeypatch):
     table = pd.DataFrame({"dialogue_id": "a", "response": [str(i) * 30_000 for i in range(3)]})
     table.to_excel(tmp_path / "a.xlsx", index=False)
     table.to_parquet(tmp_path / "a.parquet")
-    (tmp_path / "multiwoz").mkdir()
+    (tmp_path / "multiwoz" / "db").mkdir(parents=True)
     with zipfile.ZipFile(tmp_path / "multiwoz" / "test.json.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("test.json", "{}".ljust(60_000))
     for name in ("a.xlsx", "a.parquet", "multiwoz"):

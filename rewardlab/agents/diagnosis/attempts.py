@@ -1,12 +1,14 @@
 """What every diagnosis starts from: a corpus's attempts with their outcomes, steps and writes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from rewardlab.agents.steps.description import Description, describe
-from rewardlab.agents.steps.differences import Tolerance, expected_writes, fit_tolerance, writes_of
+from rewardlab.agents.steps.differences import Part, variation
 from rewardlab.agents.steps.step import Step, steps_of
+from rewardlab.agents.steps.writes import Write, expected_writes, left_behind
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import Grader, graders_of, ungraded
 from rewardlab.data.labels import Weights, default_label, main_metric, passes, went_well
@@ -29,7 +31,8 @@ class Attempts:
         self.label = label
         self.passed = passes(corpus, label) if label else {}
         self.went_well = went_well(corpus, label) if label else {}
-        self.cache: dict[object, object] = {}
+        self.cache: dict[object, Any] = {}
+        self._writes: dict[Key, list[Write]] = {}
 
     @cached_property
     def description(self) -> Description:
@@ -67,23 +70,36 @@ class Attempts:
         seen = ungraded(rollout, self.graders)
         return seen, self.steps(rollout) if seen is rollout else steps_of(seen, self.description.profile)
 
-    def writes(self, rollout: Rollout) -> list[Step]:
-        return writes_of(self.steps(rollout))
+    def writes(self, rollout: Rollout) -> list[Write]:
+        if rollout.key not in self._writes:
+            self._writes[rollout.key] = left_behind(rollout, self.steps(rollout))
+        return self._writes[rollout.key]
 
-    def expected(self, rollout: Rollout) -> list[Step] | None:
+    def expected(self, rollout: Rollout) -> list[Write] | None:
         return expected_writes(rollout, self.description.profile)
 
-    @cached_property
-    def tolerance(self) -> Tolerance:
-        return self.tolerance_without(())
+    def passes_beside(self, rollout: Rollout) -> Sequence[Rollout]:
+        return self.passing.get(self.task_of[rollout.dialogue_id], ())
 
-    def tolerance_without(self, tasks: Collection[str]) -> Tolerance:
-        right = []
-        for task, rollouts in self.passing.items():
-            if task not in tasks:
-                expected = self.expected(rollouts[0])
-                right.append([*map(self.writes, rollouts), *([] if expected is None else [expected])])
-        return fit_tolerance(right)
+    @cached_property
+    def variation(self) -> Mapping[Part, float]:
+        return variation(
+            [
+                *map(self.writes, rollouts),
+                *([] if (expected := self.expected(rollouts[0])) is None else [expected]),
+            ]
+            for rollouts in self.passing.values()
+        )
+
+    @cached_property
+    def has_own_answers(self) -> bool:
+        """In many data sets, `answer` is the task's right answer.
+
+        Then no two attempts at a task differ in it.
+        """
+        answers = [[r.answer for r in runs if r.answer is not None] for runs in self.corpus.by_task.values()]
+        has_expected = any(rollout.expected_answer is not None for rollout in self.corpus.rollouts)
+        return has_expected or any(len(set(of_task)) > 1 for of_task in answers)
 
     def require_outcomes(self, what: str) -> None:
         if not self.judged:

@@ -3,10 +3,11 @@
 Unlike a reward, blame comes after the fact, so it may look at the task's other attempts.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,25 @@ from tqdm import tqdm
 from rewardlab.agents.diagnosis import reasons
 from rewardlab.agents.diagnosis.associations import Associations, Habit, associations_of
 from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of, whole
+from rewardlab.agents.diagnosis.by_answer import by_answer, stated_answer
+from rewardlab.agents.diagnosis.by_harness import by_checks, by_stop
+from rewardlab.agents.diagnosis.by_patch import by_patch, edit_turn
+from rewardlab.agents.diagnosis.by_writes import NEARLY_ALWAYS, OFTEN, Contrast, contrast
 from rewardlab.agents.diagnosis.questions import Questions
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, ends_the_run, events_of
-from rewardlab.agents.steps.differences import Difference, differences, signatures, size_of
+from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run, events_of
+from rewardlab.agents.steps.differences import Difference
+from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.step import Step
+from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.blamed import LIKELY_FAILED, Basis, Blamed
-from rewardlab.evaluation.low_reward import LowReward
+from rewardlab.evaluation.low_reward import LowReward, as_guess, what_it_did
 
 LARGE_EFFECT = 0.4  # of the outcome's range
-_MAX_PASSES = 16  # of a task, with different writes, that a failure is compared with
+_MAX_PASSES = 16  # of a task, whose rewards a failure's are compared with
+_RARE_IN_PASSES = 0.1
+_ERRORS = ("failed", "never_recovered", "last_result")
 _COLUMNS = [
     "dialogue_id",
     "rollout_id",
@@ -48,7 +57,6 @@ class Blame:
         self._behaviours = behaviours
         self._has_own = not (behaviours is None or (isinstance(behaviours, list) and not behaviours))
         self._low_reward = LowReward(self.scores) if self.scores else None
-        self._references: dict[str, dict[Hashable, tuple[Key, list[Step]]]] = {}
         self._blamed: dict[Key, Blamed] = {}
 
     @cached_property
@@ -73,54 +81,131 @@ class Blame:
         return self._blamed[rollout.key]
 
     def _blame(self, rollout: Rollout) -> Blamed:
-        passing = self.attempts.passing.get(self.attempts.task_of[rollout.dialogue_id], [])[:_MAX_PASSES]
-        if not self.attempts.description.profile.effects:  # dialogues, in which nobody calls a tool
-            by_own = self._by_finding(rollout, own_only=True) if self._has_own else None
-            if blamed := by_own or self._by_reward(rollout, passing):
-                return blamed
-            return (None if self.scores else self._by_finding(rollout)) or Blamed(None, "no turn stands out")
-
-        basis, reference, differing = self._contrast(rollout)
-        writes = self.attempts.writes(rollout)
-        if differing:
-            return replace(self._by_difference(rollout, differing, basis), reference=reference)
-        # Where the writes are right, none of them is to blame.
-        cleared = {step.turn for step in writes} if basis != "none" else set()
-        blamed = self._by_finding(rollout, cleared) or self._by_reward(rollout, [], cleared)
-        if blamed:
-            return replace(blamed, reference=reference)
-        if basis != "none":
-            return Blamed(None, reasons.same_writes(basis, bool(writes)), basis=basis, reference=reference)
-        faults = [behaviour for behaviour in BEHAVIOURS.values() if behaviour.is_fault]
-        events = list(
-            events_of(rollout, self.attempts.steps(rollout), self.attempts.description.profile, faults)
+        """The first that applies: a stop, a difference in what it left behind, a failed check, a habit."""
+        attempts = self.attempts
+        passes = attempts.passes_beside(rollout)
+        checks = by_checks(attempts, rollout)
+        blamed = by_stop(attempts, rollout)
+        if rollout.patch is not None:  # the patch says all that the writes came to
+            blamed = _with_checks(blamed or by_patch(attempts, rollout), checks) or self._by_finding(
+                rollout, only="own"
+            )
+            blamed = blamed or Blamed(None, reasons.patch_not_known(rollout, bool(passes)), basis="guess")
+            if blamed.index is None:
+                blamed = replace(blamed, index=edit_turn(attempts, rollout, source_changes(rollout.patch)))
+            return replace(blamed, reference=passes[0].key if passes else None)
+        if not attempts.description.profile.effects:  # dialogues, in which nobody calls a tool
+            is_delexicalized = bool(goal_domains(rollout.goal))
+            blamed = _with_checks(
+                blamed or (None if is_delexicalized else by_answer(attempts, rollout)), checks
+            )
+            blamed = blamed or self._by_finding(rollout, only="own")
+            by_habit = self._by_finding(rollout)
+            lowest = self._by_reward(rollout, passes[:_MAX_PASSES])
+            if by_habit and lowest and by_habit.index is None:
+                by_habit = replace(by_habit, index=lowest.index)
+            return blamed or by_habit or lowest or Blamed(None, "no turn stands out")
+        compared = contrast(attempts, rollout)
+        return replace(
+            _with_checks(blamed, checks if blamed else None) or self._of_agent(rollout, compared, checks),
+            reference=compared.reference,
         )
-        last = self._last_write(rollout)
-        reason = reasons.not_known(last, events, rollout.turn_numbers)
+
+    def _of_agent(self, rollout: Rollout, compared: Contrast, checks: Blamed | None) -> Blamed:
+        def by_writes(below: float) -> Blamed | None:
+            found = [
+                one
+                for one, slight in zip(compared.differences, compared.slightness, strict=True)
+                if slight < below
+            ]
+            return self._by_difference(rollout, found, compared.basis) if found else None
+
+        writes = [write.step for write in self.attempts.writes(rollout)]
+        # Where the writes are right, none of them is to blame.
+        cleared = (
+            {step.turn for step in writes} if compared.basis != "none" and not compared.differences else set()
+        )
+        differing = (
+            self._without_a_call(rollout, compared) or by_writes(OFTEN) or by_answer(self.attempts, rollout)
+        )
+        if blamed := _with_checks(differing, checks) or self._by_finding(rollout, only="own"):
+            return blamed
+        if (
+            blamed := by_writes(NEARLY_ALWAYS)
+            or self._by_finding(rollout, cleared)
+            or self._by_last_error(rollout)
+        ):
+            return blamed
+        if guess := by_writes(math.inf):
+            reason = f"not known. As a guess, though passes differ in such ways too: {guess.reason}"
+            return Blamed(guess.index, reason, basis="guess", tool=guess.tool, difference=guess.difference)
+        if lowest := self._by_reward(rollout, [], cleared):
+            return lowest
+        if compared.basis != "none":
+            return Blamed(
+                None,
+                reasons.same_writes(compared.basis, bool(writes), compared.is_equal),
+                basis=compared.basis,
+            )
+        last = next((step for step in reversed(writes) if not ends_the_run(step)), None)
+        faults = events_of(
+            rollout, self.attempts.steps(rollout), self.attempts.description.profile, self._lasting_faults
+        )
+        reason = reasons.not_known(last, list(faults), rollout.turn_numbers)
         return Blamed(last.turn, reason, basis="guess", tool=last.name) if last else Blamed(None, reason)
 
-    def _contrast(self, rollout: Rollout) -> tuple[Basis, Key | None, list[Difference]]:
-        """Against the expected actions, or else the passing attempt whose writes differ least."""
-        writes = self.attempts.writes(rollout)
-        tolerance = self.attempts.tolerance
-        options = [
-            (differences(writes, theirs, tolerance), key) for key, theirs in self._passing_writes(rollout)
+    @cached_property
+    def _lasting_faults(self) -> list[Behaviour]:
+        """Those that a run ends with, unless many passes end so too."""
+        passes = [rollout for runs in self.attempts.passing.values() for rollout in runs][:500]
+        profile = self.attempts.description.profile
+        return [
+            fault
+            for fault in (BEHAVIOURS["never_recovered"], BEHAVIOURS["unfinished"])
+            if sum(any(fault.find(other, self.attempts.steps(other), profile)) for other in passes)
+            <= _RARE_IN_PASSES * len(passes)
         ]
-        differing, nearest = min(options, key=lambda option: size_of(option[0]), default=([], None))
-        if (expected := self.attempts.expected(rollout)) is not None:
-            return "expected actions", nearest, differences(writes, expected, tolerance)
-        return "passing attempt" if nearest else "none", nearest, differing
 
-    def _passing_writes(self, rollout: Rollout) -> list[tuple[Key, list[Step]]]:
-        task = self.attempts.task_of[rollout.dialogue_id]
-        references = self._references.setdefault(task, {})
-        if not references:
-            for other in self.attempts.passing.get(task, ()):
-                writes = self.attempts.writes(other)
-                references.setdefault(signatures(writes), (other.key, writes))
-        if same := references.get(signatures(self.attempts.writes(rollout))):
-            return [same]
-        return list(islice(references.values(), _MAX_PASSES))
+    def _without_a_call(self, rollout: Rollout, compared: Contrast) -> Blamed | None:
+        """That says more than the writes which such a run then lacks."""
+        passes = self.attempts.passes_beside(rollout)
+        if rollout.calls or not (passes or compared.differences) or not all(other.calls for other in passes):
+            return None
+        if not compared.differences and stated_answer(self.attempts, rollout):
+            return None  # it may have needed none
+        reason = "it makes no call at all"
+        if compared.differences:
+            reason += f"; {reasons.difference(compared.differences, [], compared.basis)}"
+        first = compared.differences[0] if compared.differences else None
+        return Blamed(
+            0 if len(rollout.turns) == 1 else None,
+            reason,
+            "behaviour",
+            compared.basis,
+            cause=BEHAVIOURS["no_call"].sentences[0],
+            difference=first,
+        )
+
+    def _by_last_error(self, rollout: Rollout) -> Blamed | None:
+        def error_of(run: Rollout) -> Step | None:
+            steps = [step for step in self.attempts.steps(run) if not ends_the_run(step)]
+            return steps[-1] if steps and steps[-1].status == "failed" else None
+
+        step = error_of(rollout)
+        if (
+            not step
+            or BEHAVIOURS["never_recovered"] not in self._lasting_faults
+            or any(map(error_of, self.attempts.passes_beside(rollout)))
+        ):
+            return None
+        return Blamed(
+            step.turn,
+            f"it ends on an error: {reasons.failure(step)}",
+            "behaviour",
+            "finding",
+            step.name,
+            cause=reasons.cause_of_error(step),
+        )
 
     def _by_difference(self, rollout: Rollout, differing: Sequence[Difference], basis: Basis) -> Blamed:
         first = differing[0]
@@ -130,7 +215,7 @@ class Blame:
         if first.kind == "missing write":
             # It has no step of its own, but a failed try at it, or a fault that the run shows, may say why.
             tries = [step for step in steps if step.name == first.name and step.status == "failed"]
-            made = {step.turn for step in self.attempts.writes(rollout)}
+            made = {write.step.turn for write in self.attempts.writes(rollout)}
             if tries and not any(step.name == first.name and step.turn > tries[-1].turn for step in steps):
                 index = tries[-1].turn
                 reason = f"{reasons.failure(tries[-1])}. {reason}"
@@ -141,15 +226,20 @@ class Blame:
         return Blamed(index, reason, first.kind, basis, first.name, argument, reasons.cause_of(first), first)
 
     def _by_finding(
-        self, rollout: Rollout, cleared: Collection[int] = (), *, own_only: bool = False
+        self, rollout: Rollout, cleared: Collection[int] = (), *, only: Literal["own", None] = None
     ) -> Blamed | None:
         """The worst finding that the run shows: the user's own first, and then faults in themselves."""
         row = self._index.get(rollout.key)
-        if row is None:
+        if row is None or (only and not self._has_own):
             return None
-        writes = {step.turn for step in self.attempts.writes(rollout)}
+        writes = {write.step.turn for write in self.attempts.writes(rollout)}
+        passes = [self._index.get(other.key) for other in self.attempts.passes_beside(rollout)]
         for habit, effect in self._explaining:
-            if row not in habit.turns or (own_only and not habit.behaviour.is_own):
+            if (
+                row not in habit.turns
+                or (only and not habit.behaviour.is_own)
+                or any(other in habit.turns for other in passes)
+            ):
                 continue
             turns = [turn for turn in self._turns_showing(habit, rollout) if turn not in cleared]
             # With nothing to compare the writes with, one of them is likelier wrong than a look-up is.
@@ -168,7 +258,9 @@ class Blame:
                 "finding",
                 tool,
                 habit.subject.argument,
-                habit.sentence,
+                reasons.cause_of_error(step)
+                if step and step.status == "failed" and habit.behaviour.id in _ERRORS
+                else habit.sentence,
                 habit=habit,
             )
         return None
@@ -207,17 +299,16 @@ class Blame:
             if rollout.calls
             else None
         )
-        if step and step.effect != "reply":
-            reason = f"{reasons.failure(step) if step.status == 'failed' else reasons.call(step)}; {reason}"
-        tool = step.name if step else ""
-        cause = f"A low reward for {f'`{tool}`' if tool else 'a reply'}"
-        return Blamed(index, reason, "low reward", "reward", tool, cause=cause)
+        deed = reasons.deed(step) if step and step.effect != "reply" else what_it_did(rollout, index)
+        return Blamed(index, as_guess(deed, reason), basis="reward", tool=step.name if step else "")
 
-    def _last_write(self, rollout: Rollout) -> Step | None:
-        writes = [
-            s for s in self.attempts.writes(rollout) if not self.attempts.tolerance.ignores_tool(s.name)
-        ]
-        return next((step for step in reversed(writes) if not ends_the_run(step)), None)
+
+def _with_checks(blamed: Blamed | None, checks: Blamed | None) -> Blamed | None:
+    return (
+        replace(blamed, reason=f"{blamed.reason}. Failed: {checks.reason}")
+        if blamed and checks
+        else blamed or checks
+    )
 
 
 def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
@@ -232,8 +323,9 @@ def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     Returns
     -------
     A row for each failure: dialogue_id, rollout_id, turn, reason, kind, tool, argument, got, expected, basis.
-    `turn` is missing where the fault is a step never taken, or is not known. `basis` is, strongest first,
-    "expected actions", "passing attempt", "finding", "reward", "guess" (the last write) or "none".
+    `turn` is missing where the fault is a step never taken, or is not known. `basis` is "log", "expected
+    actions", "expected patch", "expected answer", "passing attempt" or "finding". Where `kind` is
+    "unexplained", a `basis` of "reward" or "guess" says only where to start reading.
 
     Examples
     --------

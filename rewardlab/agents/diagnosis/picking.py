@@ -1,27 +1,31 @@
 """Choosing among a task's attempts without their outcomes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
 from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
+from rewardlab.agents.diagnosis.by_answer import answer_key, stated_answer
+from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
 from rewardlab.agents.regression import Preference, fit_weights
-from rewardlab.agents.steps.differences import Tolerance, differences, signatures
+from rewardlab.agents.steps.differences import is_prose
+from rewardlab.agents.steps.patches import source_changes
+from rewardlab.agents.steps.writes import comparable
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
+from rewardlab.data.turns import arguments_of
 from rewardlab.evaluation import rankings
 
 FOLDS = 10
 # Of the share of votes, the model's log-odds and the source's log-odds, before any outcome is seen.
 PRIOR_WEIGHTS = np.array([3.0, 0.5, 1.0])
 PRIOR_STRENGTH = np.array([0.3, 3.0, 3.0])  # the penalty on moving away from those
-_MAX_ANSWERS = 64  # different sets of writes in one task that are compared with each other
 
 
 def pick(data: Data) -> pd.DataFrame:
@@ -35,9 +39,9 @@ def pick(data: Data) -> pd.DataFrame:
 
     Returns
     -------
-    A row for each attempt: dialogue_id, rollout_id, votes (the task's attempts with the same writes, itself
-    included), score and picked. Where there are outcomes, `attrs["pass rate"]` has that of the picks, a
-    random pick, the vote, the best source and the oracle.
+    A row for each attempt: dialogue_id, rollout_id, votes (the task's attempts with the same writes, patch
+    or answer, itself included), score and picked. Where there are outcomes, `attrs["pass rate"]` has that of
+    the picks, a random pick, the vote, the best source and the oracle.
 
     Examples
     --------
@@ -59,20 +63,14 @@ def pick(data: Data) -> pd.DataFrame:
     passed = np.array([attempts.passed.get(rollout.key, np.nan) for rollout in rollouts], dtype=float)
     by_model = _model_scores(whole(data), rollouts)
 
-    votes, score, record = np.zeros((3, len(rollouts)))
-    known_votes: dict[Tolerance, Floats] = {}
+    votes = _votes(attempts, rollouts)
+    score, record = np.zeros((2, len(rollouts)))
     for part in np.unique(fold):
         is_held = fold == part
-        tolerance = attempts.tolerance_without(
-            {attempts.task_of[name] for name in table["dialogue_id"][is_held]}
-        )
-        if tolerance not in known_votes:
-            known_votes[tolerance] = _votes(attempts, rollouts, tolerance)
         seen = np.where(is_held, np.nan, passed)
         records = _source_records(whole(data), rollouts, seen)
-        features = np.column_stack([known_votes[tolerance] / np.bincount(task)[task], by_model, records])
+        features = np.column_stack([votes / np.bincount(task)[task], by_model, records])
         score[is_held] = (features @ _weights(features, task, seen))[is_held]
-        votes[is_held] = known_votes[tolerance][is_held]
         record[is_held] = records[is_held]
 
     table = table.assign(votes=votes.astype(int), score=score, picked=False)
@@ -104,25 +102,39 @@ def _model_scores(data: Data, rollouts: Sequence[Rollout]) -> Floats:
     return np.asarray(totals / (totals.std() or 1))
 
 
-def _votes(attempts: Attempts, rollouts: Sequence[Rollout], tolerance: Tolerance) -> Floats:
-    """Self-consistency (Wang et al., 2023), over writes."""
+def _votes(attempts: Attempts, rollouts: Sequence[Rollout]) -> Floats:
+    """Self-consistency (Wang et al., 2023), over what each attempt left behind."""
     votes: dict[tuple[str, str], int] = {}
     for of_task in attempts.by_task(rollouts).values():
-        answer_of = {r.key: signatures(attempts.writes(r)) for r in of_task}
-        writes = {answer_of[rollout.key]: attempts.writes(rollout) for rollout in of_task}
-        counts = Counter(answer_of.values())
-        commonest = [answer for answer, _ in counts.most_common(_MAX_ANSWERS)]
-        agreeing = {
-            answer: count
-            + sum(
-                counts[other]
-                for other in commonest
-                if other != answer and not differences(writes[answer], writes[other], tolerance)
-            )
-            for answer, count in counts.items()
-        }
-        votes |= {key: agreeing[answer] for key, answer in answer_of.items()}
+        is_question = not any(map(attempts.writes, of_task))
+        left = {rollout.key: _left(attempts, rollout, is_question) for rollout in of_task}
+        counts = Counter(left.values())
+        votes |= {key: counts[own] for key, own in left.items()}
     return np.array([votes[rollout.key] for rollout in rollouts], dtype=float)
+
+
+def _left(attempts: Attempts, rollout: Rollout, is_question: bool) -> Hashable:
+    """Its patch, its answer, or its writes in any order and without their prose."""
+    if rollout.patch is not None:
+        return frozenset(
+            (name, change.added, change.removed) for name, change in source_changes(rollout.patch).items()
+        )
+    if is_question or stated_answer(attempts, rollout) is not None:
+        return answer_key(attempts, rollout)
+    gists = (
+        key
+        if step.commands
+        else (
+            step.tool,
+            comparable(
+                {name: value for name, value in arguments_of(step.call).items() if not is_prose(value)},
+                origins,
+            ),
+        )
+        for step, key, origins in attempts.writes(rollout)
+        if not is_hand_over(step.name)
+    )
+    return frozenset(Counter(gists).items())
 
 
 def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> Floats:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardlab.agents.diagnosis.associations import Habit
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, Event, gist_of
+from rewardlab.agents.steps.behaviours import BEHAVIOURS, Event, gist_of, message_of
 from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.step import Step
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import arguments_of
 
-_LASTING = ("unfinished", "never_recovered")
 # Characters shown.
 _VALUE = 70
 _CALL = 170
@@ -22,6 +22,10 @@ def call(step: Step) -> str:
         return f"`{_short(next(str(value) for value in arguments.values() if value), _CALL)}`"
     listed = ", ".join(f"{name}={_value(value)}" for name, value in arguments.items())
     return f"`{step.tool}({_short(listed, _CALL)})`"
+
+
+def quoted(text: str) -> str:
+    return f"“{_short(text, _CALL)}”"
 
 
 def failure(step: Step) -> str:
@@ -42,6 +46,14 @@ def difference(differing: Sequence[Difference], steps: Sequence[Step], basis: st
         if rest:
             names = ", ".join(f"`{further.name}`" for further in rest[:2]) + (", …" if len(rest) > 2 else "")
             reason += f". It also differs in {names}"
+    elif first.kind == "wrong order":
+        assert first.step
+        assert first.reference
+        order = "the expected calls have" if is_expected else "the passing attempt has"
+        reason = (
+            f"{call(first.step)} comes before {call(first.reference)}; {order} the same writes, "
+            "with these the other way round"
+        )
     elif first.step:
         lacks = "no such call is expected" if is_expected else "the passing attempt made no such call"
         if first.times:
@@ -53,12 +65,9 @@ def difference(differing: Sequence[Difference], steps: Sequence[Step], basis: st
     else:
         assert first.reference
         how = "is expected" if is_expected else "is in the passing attempt"
-        is_made = any(
-            step.signature == first.reference.signature and step.status != "failed" for step in steps
-        )
         tried = any(step.name == first.name and step.status == "failed" for step in steps)
         never = "and never worked here" if tried else "and was never made here"
-        if is_made:
+        if first.times:
             never = "once more than here"
         reason = f"{call(first.reference)} {how}, {never}"
     more = len(differing) - 1
@@ -85,7 +94,33 @@ def _as_cell(value: object) -> str:
 def cause_of(differing: Difference) -> str:
     if differing.leaves:
         return f"`{differing.name}` has a wrong `{differing.leaves[0].path[0]}`"
+    if differing.kind == "wrong order":
+        return "The writes are in another order"
     return f"`{differing.name}` is {'an extra' if differing.step else 'a missing'} write"
+
+
+def cause_of_error(step: Step) -> str:
+    message = message_of(step.call.result)
+    return f"`{step.name}` fails" + (f" with “{message}”" if any(map(str.isalpha, message)) else "")
+
+
+def deed(step: Step) -> str:
+    if step.status == "failed":
+        return failure(step)
+    if step.is_repeat:
+        return f"it repeats {'an empty look-up, ' if step.status == 'empty' else ''}{call(step)}"
+    return (
+        f"{call(step)} returned nothing"
+        if step.status == "empty" and step.effect == "read"
+        else f"it called {call(step)}"
+    )
+
+
+def patch_not_known(rollout: Rollout, has_pass: bool) -> str:
+    if not (has_pass or rollout.expected_patch):
+        return "not known, with no other patch to compare with. This is its edit"
+    other = "the expected patch" if rollout.expected_patch and not has_pass else "a patch that works"
+    return f"not known: it changed the same place as {other}, and the log names no failed test"
 
 
 def habit(shown: Habit, step: Step | None, effect: float) -> str:
@@ -100,10 +135,12 @@ def habit(shown: Habit, step: Step | None, effect: float) -> str:
     return sentence if shown.is_fault else f"{sentence}; such runs have an outcome lower by {-effect:.2f}"
 
 
-def same_writes(basis: str, has_writes: bool) -> str:
+def same_writes(basis: str, has_writes: bool, is_equal: bool) -> str:
     other = "the expected ones" if basis == "expected actions" else "those of a passing attempt"
-    same = f"its writes match {other} in all that passes agree on"
-    if not has_writes:
+    same = f"its writes match {other}"
+    if not is_equal:
+        same = f"its writes differ from {other} only as a pass of this task does too"
+    elif not has_writes:
         same = "it wrote nothing, " + (
             "as expected" if basis == "expected actions" else "like a passing attempt"
         )
@@ -115,7 +152,7 @@ def not_known(last_write: Step | None, faults: Sequence[Event], turn_numbers: Se
     parts = ["not known, with no passing attempt to compare with"]
     if last_write:
         parts.append(f"As a guess, its last write: {call(last_write)}")
-    for event in [event for event in faults if event.behaviour in _LASTING][::-1][:2]:
+    for event in faults[::-1][:2]:
         sentence = BEHAVIOURS[event.behaviour].sentence(event.subject)
         parts.append(sentence if event.turn is None else f"{sentence} (turn {turn_numbers[event.turn]})")
     return ". ".join(parts)

@@ -66,7 +66,7 @@ def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
 
 def _about(blamed: Blamed) -> tuple[str, str, str]:
     """The kind, the tool and the argument that all failures of its cause share."""
-    if blamed.habit:
+    if blamed.habit and blamed.cause == blamed.habit.sentence:
         return blamed.kind, blamed.habit.subject.tool, blamed.habit.subject.argument
     leaves = blamed.difference.leaves if blamed.difference else ()
     return blamed.kind, blamed.tool, str(leaves[0].path[0]) if leaves else ""

@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
-from rewardlab.agents.steps.differences import differences, signatures
-from rewardlab.data.alignment import action_of
+from rewardlab.agents.diagnosis.by_answer import by_answer
+from rewardlab.agents.diagnosis.by_harness import stop_of
+from rewardlab.agents.diagnosis.by_writes import OFTEN, is_hand_over
+from rewardlab.agents.steps.differences import differences
+from rewardlab.agents.steps.writes import keys_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 
@@ -122,23 +125,40 @@ def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
     failing = [rollout for rollout in rollouts if not attempts.passed[rollout.key]]
 
     def steps(rollout: Rollout) -> object:
-        return tuple((action_of(turn), turn.user) for turn in rollout.turns), rollout.closing
+        return tuple(
+            (tuple(map(str, turn.calls)) or turn.text, turn.user) for turn in rollout.turns
+        ), rollout.closing
 
     def writes(rollout: Rollout) -> tuple[object, ...]:
-        return signatures(step for step in attempts.writes(rollout) if step.arguments)
+        return keys_of(write for write in attempts.writes(rollout) if write.step.arguments)
 
-    def differs_from_expected(rollout: Rollout) -> bool | None:
-        expected = attempts.expected(rollout)
-        if expected is None:
-            return None
-        return bool(differences(attempts.writes(rollout), expected, attempts.tolerance))
+    def skips_expected(rollout: Rollout) -> bool:
+        """An expected call that was tried and refused is not skipped."""
+        tried = {call.name for call in rollout.calls if call.failed}
+        found = differences(attempts.writes(rollout), attempts.expected(rollout) or [])
+        return rollout.expected is not None and any(
+            one.kind == "missing write"
+            and one.name not in tried
+            and attempts.variation.get((one.name,), 0) < OFTEN
+            and not is_hand_over(one.name)
+            for one in found
+        )
 
-    if set(map(writes, passing)) & set(map(writes, failing)) - {()}:
-        return "the same writes both pass and fail"
     if set(map(steps, passing)) & set(map(steps, failing)):
         return "the same steps both pass and fail"
-    if any(map(differs_from_expected, passing)):
+    # A grader is not suspect where the log, the patch or the answer says why it failed a run.
+    failing = [
+        one
+        for one in failing
+        if not (stop_of(one) or one.failed_checks or one.patch is not None or by_answer(attempts, one))
+    ]
+    if set(map(writes, passing)) & set(map(writes, failing)) - {()}:
+        return "the same writes both pass and fail"
+    if any(map(skips_expected, passing)):
         return "an attempt passes without making the expected writes"
-    if any(differs_from_expected(rollout) is False and rollout.expected for rollout in failing):
+    if any(
+        (expected := attempts.expected(one)) and keys_of(expected) == keys_of(attempts.writes(one))
+        for one in failing
+    ):
         return "an attempt makes the expected writes, and fails"
     return ""

@@ -1,8 +1,9 @@
 """Is the new version better, and why? Two versions are compared on the tasks that both attempted."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,17 @@ from scipy.stats import false_discovery_control
 from rewardlab.agents.diagnosis.associations import MOST_OF
 from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of
 from rewardlab.agents.diagnosis.blaming import Blame
+from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between
 from rewardlab.agents.diagnosis.questions import Questions
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Usage
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.evaluation.blamed import UNEXPLAINED
 
 FALSE_DISCOVERIES = 0.05  # among the causes and habits that are said to have moved
+_DEARER = 1.1  # a ratio of costs that is clearly above this is part of the answer
 _SHOWN = 5  # causes and habits in a summary
 
 
@@ -26,7 +32,7 @@ class Versus:
 
     A task is `fixed` if most of its attempts failed and now most pass, and `broken` the other way round.
     `causes` and `habits` have the share of each version's runs, `before` and `after`, its `change`, and
-    whether that is `clear`.
+    whether that is `clear`. `costs` has each measure's mean `before` and `after`, and their paired `ratio`.
     """
 
     first: str
@@ -44,6 +50,8 @@ class Versus:
     broken: list[str]
     causes: pd.DataFrame
     habits: pd.DataFrame
+    costs: pd.DataFrame
+    new_stops: Mapping[str, int]  # ways of being stopped that only the second has, with their runs
 
     def summary(self) -> dict[str, str]:
         answer = "not clearly different from"
@@ -60,6 +68,25 @@ class Versus:
             "fixed": f"{len(self.fixed):,} tasks: {listing(self.fixed, 5)}",
             "broken": f"{len(self.broken):,} tasks: {listing(self.broken, 5)}",
         }
+        for row in self.costs.itertuples():
+            lines[row.measure.replace("_", " ")] = (
+                f"{_amount(row.before)} to {_amount(row.after)} a run: "
+                f"× {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
+            )
+        dearer = self.costs[self.costs["low"] > _DEARER]
+        if len(dearer):
+            worst = dearer.loc[dearer["ratio"].idxmax()]
+            lines["answer"] += (
+                f" It uses {worst['ratio']:.1f} times the {worst['measure'].replace('_', ' ')}."
+            )
+        for stop, runs in self.new_stops.items():
+            lines["answer"] += f" It is newly stopped {stop}, in {runs:,} of its runs."
+        if not self.causes["clear"].any():
+            nearest = self.causes[(self.causes["cause"] != UNEXPLAINED) & (self.causes["change"] != 0)].head(
+                1
+            )
+            for name, before, after in nearest[["cause", "before", "after"]].to_numpy():
+                lines["nearest cause, not clear"] = f"{name}: from {before:.1%} of runs to {after:.1%}"
         for what, table in (("cause", self.causes), ("habit", self.habits)):
             moved = table[table["clear"]].head(_SHOWN)
             for number, (name, before, after) in enumerate(moved[[what, "before", "after"]].to_numpy(), 1):
@@ -91,8 +118,8 @@ def versus(
 
     Returns
     -------
-    The paired `gain` with `low` and `high`, the tasks `fixed` and `broken`, and the `causes` and `habits`
-    that moved.
+    The paired `gain` with `low` and `high`, the tasks `fixed` and `broken`, the `causes` and `habits`
+    that moved, the ratios of turns, tokens, cost and time in `costs`, and any `new_stops`.
 
     Examples
     --------
@@ -144,6 +171,7 @@ def versus(
     rate = change_in(passing)
     attempted = attempts.by_task(r for r in corpus.rollouts if version_of[r.key] == names[1])
     causes, habits = _moved(Blame(data, behaviours), paired, change_in)
+    stops = [Counter(stop_of(r) for task in tasks for r in runs[task]) for runs in (old, new)]
     return Versus(
         *names,
         tasks=len(tasks),
@@ -159,7 +187,38 @@ def versus(
         broken=[task for task, a, b in zip(tasks, before, after, strict=True) if b < 0.5 < a],
         causes=causes,
         habits=habits,
+        costs=_costs([(old[task], new[task]) for task in tasks]),
+        new_stops={stop: count for stop, count in stops[1].items() if stop and stop not in stops[0]},
     )
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _costs(tasks: Sequence[tuple[Sequence[Rollout], Sequence[Rollout]]]) -> pd.DataFrame:
+    """Ratios of means over the tasks for which both versions state a measure, with a bootstrap over those."""
+    rows = []
+    for measure in ("turns", *Usage._fields):
+        known = [
+            [
+                [
+                    used
+                    for r in runs
+                    if (used := len(r.turns) if measure == "turns" else getattr(r.usage, measure)) is not None
+                ]
+                for runs in pair
+            ]
+            for pair in tasks
+        ]
+        means = np.array([list(map(fmean, pair)) for pair in known if all(pair)]).reshape(-1, 2)
+        if means[:, 0].any():
+            rng = np.random.default_rng(0)
+            sums = np.array([means[rng.integers(len(means), size=len(means))].sum(0) for _ in range(1000)])
+            ratios = sums[sums[:, 0] > 0, 1] / sums[sums[:, 0] > 0, 0]
+            before, after = means.mean(0)
+            rows.append((measure, before, after, after / before, *np.percentile(ratios, [2.5, 97.5])))
+    return pd.DataFrame(rows, columns=["measure", "before", "after", "ratio", "low", "high"])
 
 
 def _moved(

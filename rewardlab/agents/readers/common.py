@@ -6,6 +6,7 @@ from typing import Any
 
 from rewardlab.data.formats.dialects import Entry, Message
 from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 
 NO_MESSAGE = "Events left out, which are no message"
@@ -29,3 +30,16 @@ def with_results(messages: list[Message]) -> list[Message]:
         if last.calls and message.role == "user":
             message.role = "tool"
     return messages
+
+
+def swe_ending(log: Entry) -> Entry:
+    """SWE-agent and mini-swe-agent keep it in `info`. A submission may also be an error's text."""
+    handed_in = as_text(at(log, "info.submission"))
+    is_patch = "submission" in (log.get("info") or {}) and (
+        "diff --git" in handed_in or "\n+++ " in handed_in or not handed_in.strip()
+    )
+    return {
+        "exit_status": at(log, "info.exit_status"),
+        "usage": at(log, "info.model_stats"),
+        "patch": handed_in if is_patch else None,
+    }

@@ -81,6 +81,7 @@ def _run(chain: Sequence[Any], notes: Notes) -> Entry:
         "messages": steps,
         "source": at(log, "agent.model_name") or at(log, "agent.name"),
         "metadata": log.get("extra"),
+        "usage": chain[-1].get("final_metrics"),
         "tags": {"agent_name": at(log, "agent.name"), "agent_version": at(log, "agent.version")},
         "tools": at(log, "agent.tool_definitions"),
     }
@@ -168,6 +169,7 @@ def _as_trial(entry: Found, result: Mapping[str, Any], notes: Notes) -> Found:
         rollout_id=as_text(result["trial_name"]),
         source=as_text(at(result, "agent_info.model_info.name")) or entry.rollout.source,
         metrics=metrics,
+        stop_reason=error,
         tags={**entry.rollout.tags, **{name: value for name, value in about.items() if value}},
     )
     return entry._replace(rollout=rollout, scope=BENCHMARK)

@@ -2,7 +2,7 @@
 
 import re
 
-from rewardlab.agents.readers.common import each, with_results, without
+from rewardlab.agents.readers.common import each, swe_ending, with_results, without
 from rewardlab.data.formats.dialects import Entry, normalize
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
@@ -26,7 +26,7 @@ def _run(log: Entry, notes: Notes) -> Entry:
         ):
             message.text = _BASH.sub("", message.text).strip()
             message.calls = [("", Call("bash", {"command": blocks[0]}))]
-    about = {"source": at(log, "info.config.model.model_name"), "exit_status": at(log, "info.exit_status")}
+    about = {"source": at(log, "info.config.model.model_name"), **swe_ending(log)}
     return about | without(log, "info", "trajectory_format") | {"messages": with_results(messages)}
 
 

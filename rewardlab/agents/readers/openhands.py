@@ -9,6 +9,7 @@ from rewardlab.data.formats.dialects import (
     read_entry,
     states_failure,
 )
+from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.values import as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
@@ -26,9 +27,13 @@ def _run(log: Entry, notes: Notes) -> Entry:
     resolved = first_of(
         {"a": at(log, "report.resolved"), "b": at(log, "test_result.report.resolved")}, "a", "b"
     )
-    about = {"source": at(log, "metadata.llm_config.model")} | (
-        {} if resolved is None else {"resolved": resolved}
-    )
+    about = {
+        "source": at(log, "metadata.llm_config.model"),
+        "patch": at(log, "test_result.git_patch"),
+        "expected_patch": at(log, "instance.patch"),
+        "stop_reason": log.get("error"),
+        "usage": usage_of(log.get("metrics"), at(log, "metrics.accumulated_token_usage"))._asdict(),
+    } | ({} if resolved is None else {"resolved": resolved})
     return (
         about
         | without(log, "history", "metadata", "metrics", "instruction", "instance")

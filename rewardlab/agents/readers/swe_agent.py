@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rewardlab.agents.readers.common import each, with_results, without
+from rewardlab.agents.readers.common import each, swe_ending, with_results, without
 from rewardlab.data.formats.dialects import Entry, Message, normalize
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
@@ -34,7 +34,7 @@ def _run(log: Entry, notes: Notes) -> Entry:
     task = log.get("environment") if log.get("environment") not in ("main", "swe_main") else None
     rest = without(log, "trajectory", "history", "environment", "replay_config", "info")
     known = {"instance_id": task} if task else {}
-    return known | rest | {"messages": with_results(messages), "exit_status": at(log, "info.exit_status")}
+    return known | rest | {"messages": with_results(messages), **swe_ending(log)}
 
 
 def _swe_steps(steps: list[Entry]) -> Iterator[Entry]:

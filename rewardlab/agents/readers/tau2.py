@@ -7,6 +7,7 @@ from rewardlab.agents.readers.common import without
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.assembly import Found, Layout
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.endings import never_said
 from rewardlab.data.formats.records import FILE, SCOPE, Record
 from rewardlab.data.formats.values import at
 from rewardlab.data.notes import Notes
@@ -38,6 +39,7 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 "source": at(header, "info.agent_info.llm"),
                 "goal": at(header, "info.environment_info.policy"),
                 "reward": at(run, "reward_info.reward"),
+                "failed_checks": list(_failed_checks(run.get("reward_info") or {})),
                 "expected_actions": expected.get(run.get("task_id")),
             }
             entries = [
@@ -49,6 +51,29 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 f"{place}, simulation {number}",
                 without(run, "info", "reward_info") | shared | {"messages": entries},
             )
+
+
+def _failed_checks(info: Entry) -> Iterator[str]:
+    """Of the parts that count for the reward. A missed action also explains a wrong state."""
+    basis = set(info.get("reward_basis") or ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION"))
+    parts = info.get("reward_breakdown") or {}
+    is_state_wrong = any(parts.get(name) == 0 for name in ("DB", "ENV_ASSERTION")) or not parts
+    for check in info.get("action_checks") or ():
+        action = check["action"]
+        if check.get("action_match") is False:
+            if action.get("requestor") == "user" and (is_state_wrong or "ACTION" in basis):
+                yield f"the customer never made the expected `{action['name']}`"
+            elif "ACTION" in basis and parts.get("ACTION") == 0:
+                yield f"the required `{action['name']}` was not called as expected"
+    for check in info.get("communicate_checks") or ():
+        if "COMMUNICATE" in basis and check.get("met") is False:
+            yield never_said(check["info"])
+    for check in info.get("env_assertions") or ():
+        if "ENV_ASSERTION" in basis and check.get("met") is False:
+            yield f"`{at(check, 'env_assertion.func_name')}` does not hold at the end"
+    for check in info.get("nl_assertions") or ():
+        if "NL_ASSERTION" in basis and check.get("met") is False:
+            yield f"it was judged untrue that “{check['nl_assertion']}”"
 
 
 def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:

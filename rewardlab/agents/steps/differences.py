@@ -1,27 +1,23 @@
 """How the writes of two attempts differ. Where an agent acts on the world, its outcome depends on those."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import LONG_VALUE, Step
 from rewardlab.agents.steps.words import name_parts
-from rewardlab.data.alignment import plain, signature_of
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Call, arguments_of
+from rewardlab.agents.steps.writes import Write, comparable, keys_of
+from rewardlab.data.alignment import plain
+from rewardlab.data.turns import arguments_of
 
-Kind = Literal["wrong argument", "extra write", "missing write"]
+Kind = Literal["wrong argument", "extra write", "missing write", "wrong order"]
 Path = tuple[str | int, ...]  # into a call's arguments: ("flights", 1, "date")
-Part = tuple[str, ...]  # a tool, or a tool and the keys of a path
+Part = tuple[str, ...]  # a tool, or a tool and the keys of a path; empty for the order of the writes
 
-# A part is free if passes of one task differ in it in this many tasks, and in this share of those that could.
-FREE_TASKS = 3
-FREE_SHARE = 0.4
+_MIN_TASKS = 3  # in which passes must differ in a part, for that to be known
 _MAX_COMPARED = 8  # different sets of writes in one task
-_HAND_OVER = frozenset(("human", "escalate", "handoff", "handover"))
+_CANDIDATES = 6  # partners that are tried for one write
 
 
 class Leaf(NamedTuple):
@@ -30,6 +26,7 @@ class Leaf(NamedTuple):
     path: Path
     got: Any
     expected: Any
+    is_slight: bool = False  # prose, a list's order, or more of a record than the other side passed on
 
     @property
     def name(self) -> str:
@@ -41,181 +38,188 @@ class Leaf(NamedTuple):
     def keys(self) -> tuple[str, ...]:
         return tuple(key for key in self.path if isinstance(key, str))
 
-    @property
-    def is_prose(self) -> bool:
-        return all(
-            isinstance(text, str) and len(text.split()) > LONG_VALUE for text in (self.got, self.expected)
-        )
-
 
 class Difference(NamedTuple):
     kind: Kind
     step: Step | None  # the attempt's own write; None if it is missing
     reference: Step | None  # the other side's; None if it has no such write
     leaves: tuple[Leaf, ...] = ()
-    times: int = 0  # that the other side made the very call that is extra here
+    times: int = 0  # that the side which lacks this write made the very same call
 
     @property
     def name(self) -> str:
         return next(step.name for step in (self.step, self.reference) if step)
 
+    @property
+    def parts(self) -> list[Part]:
+        return [(self.name, *leaf.keys) for leaf in self.leaves] or [
+            () if self.kind == "wrong order" else (self.name,)
+        ]
 
-@dataclass(frozen=True)
-class Tolerance:
-    """Which differences do not matter. Where passes have not shown it, prose and hand-overs do not."""
-
-    free: frozenset[Part] = frozenset()
-    fixed: frozenset[Part] = frozenset()  # passes were seen to agree in these
-    is_exact: bool = False
-
-    def ignores_tool(self, name: str) -> bool:
-        is_hand_over = not self.is_exact and bool(_HAND_OVER.intersection(name_parts(name)))
-        return (name,) in self.free or is_hand_over
-
-    def ignores(self, name: str, leaf: Leaf) -> bool:
-        part = (name, *leaf.keys)
-        return part in self.free or (not self.is_exact and part not in self.fixed and leaf.is_prose)
-
-
-EXACT = Tolerance(is_exact=True)
+    @property
+    def marks(self) -> list[Hashable]:
+        """For each part: equal where two attempts depart from one reference in the same way."""
+        step = self.step or self.reference
+        assert step
+        whole = (self.kind, step.name, comparable(arguments_of(step.call), {}))
+        return [
+            (self.name, leaf.keys, comparable(leaf.got, {}), comparable(leaf.expected, {}))
+            for leaf in self.leaves
+        ] or [whole]
 
 
-def writes_of(steps: Iterable[Step]) -> list[Step]:
-    """A call that failed changed nothing."""
-    return [step for step in steps if step.effect == "write" and step.status != "failed"]
-
-
-def expected_writes(rollout: Rollout, profile: Profile) -> list[Step] | None:
-    def as_step(index: int, call: Call) -> Step:
-        commands = profile.commands(call)
-        effect = profile.effect(call.name, commands)
-        return Step(index, effect, call=call, commands=commands, signature=signature_of(call))
-
-    if rollout.expected is None:
-        return None
-    return writes_of(as_step(index, call) for index, call in enumerate(rollout.expected))
-
-
-def signatures(writes: Iterable[Step]) -> tuple[Hashable, ...]:
-    """Equal for the same calls in the same order."""
-    return tuple(step.signature for step in writes)
-
-
-def distinct(attempts: Iterable[Sequence[Step]]) -> list[Sequence[Step]]:
-    """The first few different sets of writes."""
-    by_calls = {signatures(writes): writes for writes in attempts}
-    return list(by_calls.values())[:_MAX_COMPARED]
-
-
-def differences(made: Sequence[Step], reference: Sequence[Step], tolerance: Tolerance) -> list[Difference]:
-    """Wrong and extra writes in their order, and then the missing ones.
+def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Difference]:
+    """Wrong and extra writes in their order, and then the missing ones; or else a wrong order.
 
     Equal writes cancel. The nearest ones of the same tool pair up, and what is left is extra or missing.
     """
-    made = [step for step in made if not tolerance.ignores_tool(step.name)]
-    reference = [step for step in reference if not tolerance.ignores_tool(step.name)]
-    times = Counter(step.signature for step in reference)
-    made, reference = _without(made, reference), _without(reference, made)
-    candidates = []
-    for (i, step), (j, other) in product(enumerate(made), enumerate(reference)):
-        if step.name == other.name:
-            every = _leaves((), arguments_of(step.call), arguments_of(other.call))
-            leaves = tuple(leaf for leaf in every if not tolerance.ignores(step.name, leaf))
-            candidates.append((_distance(leaves), i, j, leaves))
+    ours = Counter(keys_of(made))
+    theirs = Counter(keys_of(reference))
+    if ours == theirs:
+        swapped = ((one, other) for one, other in zip(made, reference, strict=True) if one.key != other.key)
+        return [Difference("wrong order", one.step, other.step) for one, other in swapped][:1]
+    made, reference = _without(made, theirs), _without(reference, ours)
+    partners = _partners(made, reference)
+    differing = []
+    for i, write in enumerate(made):
+        if i not in partners:
+            differing.append(Difference("extra write", write.step, None, times=theirs[write.key]))
+        elif partners[i][1]:
+            differing.append(
+                Difference("wrong argument", write.step, reference[partners[i][0]].step, partners[i][1])
+            )
+    taken = {j for j, _ in partners.values()}
+    missing = (write for j, write in enumerate(reference) if j not in taken)
+    return differing + [
+        Difference("missing write", None, write.step, times=ours[write.key]) for write in missing
+    ]
 
+
+def _without(writes: Sequence[Write], others: Counter[Hashable]) -> list[Write]:
+    seen = Counter[Hashable]()
+    kept = []
+    for write in writes:
+        seen[write.key] += 1
+        if seen[write.key] > others[write.key]:
+            kept.append(write)
+    return kept
+
+
+def _partners(made: Sequence[Write], reference: Sequence[Write]) -> dict[int, tuple[int, tuple[Leaf, ...]]]:
+    """Each write tries only the few with which it shares its rarest arguments, so time is linear."""
+
+    def traits(write: Write) -> list[Hashable]:
+        arguments = arguments_of(write.step.call).items()
+        return [
+            *((write.step.name, name, comparable(value, write.origins)) for name, value in arguments),
+            write.step.name,
+        ]
+
+    having: dict[Hashable, list[int]] = defaultdict(list)
+    for j, other in enumerate(reference):
+        for trait in traits(other):
+            having[trait].append(j)
+    candidates = []
+    for i, write in enumerate(made):
+        sharing = sorted((having[trait] for trait in traits(write)), key=len)
+        for j in list(dict.fromkeys(j for indexes in sharing for j in indexes[:_CANDIDATES]))[:_CANDIDATES]:
+            leaves = _leaves_between(write, reference[j])
+            candidates.append((_distance(leaves), i, j, leaves))
     partners: dict[int, tuple[int, tuple[Leaf, ...]]] = {}
     taken: set[int] = set()
     for _, i, j, leaves in sorted(candidates, key=lambda candidate: candidate[:3]):
         if i not in partners and j not in taken:
             partners[i] = j, leaves
             taken.add(j)
-    differing = []
-    for i, step in enumerate(made):
-        if i not in partners:
-            differing.append(Difference("extra write", step, None, times=times[step.signature]))
-        elif partners[i][1]:
-            differing.append(Difference("wrong argument", step, reference[partners[i][0]], partners[i][1]))
-    return differing + [
-        Difference("missing write", None, step) for j, step in enumerate(reference) if j not in taken
-    ]
+    left = {name: (j for j in having[name] if j not in taken) for name in {write.step.name for write in made}}
+    for i, write in enumerate(made):
+        if i not in partners and (free := next(left[write.step.name], None)) is not None:
+            partners[i] = free, _leaves_between(write, reference[free])
+    return partners
 
 
-def size_of(differing: Sequence[Difference]) -> tuple[int, int]:
+def size_of(differing: Sequence[Difference]) -> tuple[int, int, int]:
     """By which the nearest reference is chosen."""
-    return len(differing), sum(len(difference.leaves) or LONG_VALUE for difference in differing)
-
-
-def _without(steps: Sequence[Step], others: Sequence[Step]) -> list[Step]:
-    left = Counter(step.signature for step in others)
-    kept = []
-    for step in steps:
-        left[step.signature] -= 1
-        if left[step.signature] < 0:
-            kept.append(step)
-    return kept
+    sizes = [
+        sum(not leaf.is_slight for leaf in one.leaves) if one.leaves else LONG_VALUE
+        for one in differing
+        if one.kind != "wrong order"
+    ]
+    return sum(map(bool, sizes)), sum(sizes), len(differing)
 
 
 def _distance(leaves: Sequence[Leaf]) -> tuple[int, int, int]:
     """A call on the same record is nearer than one on another, however much else differs."""
-    ids = sum(len(leaf.path) == 1 and name_parts(str(leaf.path[0]))[-1:] == ["id"] for leaf in leaves)
-    return ids, len({leaf.path[:1] for leaf in leaves}), len(leaves)
+    grave = [leaf for leaf in leaves if not leaf.is_slight]
+    ids = sum(len(leaf.path) == 1 and name_parts(str(leaf.path[0]))[-1:] == ["id"] for leaf in grave)
+    return ids, len({leaf.path[:1] for leaf in grave}), len(leaves)
 
 
-def _leaves(path: Path, got: Any, expected: Any) -> Iterator[Leaf]:
-    if isinstance(got, Mapping) and isinstance(expected, Mapping):
-        # Inside a list's item, agents often pass on more of a record than the tool reads.
-        in_item = any(isinstance(key, int) for key in path) and bool(got.keys() & expected.keys())
-        for key in {**got, **expected}:
-            if not in_item or (key in got and key in expected):
-                yield from _leaves((*path, key), got.get(key), expected.get(key))
-    elif isinstance(got, list) and isinstance(expected, list) and len(got) == len(expected):
-        # The order of a list seldom matters.
-        unmatched = []
-        left = list(expected)
-        for index, item in enumerate(got):
-            twin = next(
-                (k for k, other in enumerate(left) if not any(_leaves((*path, index), item, other))), None
-            )
-            if twin is None:
-                unmatched.append(index)
-            else:
-                del left[twin]
-        for index, other in zip(unmatched, left, strict=True):
-            yield from _leaves((*path, index), got[index], other)
-    elif _comparable(got) != _comparable(expected):
-        yield Leaf(path, got, expected)
+def _leaves_between(ours: Write, theirs: Write) -> tuple[Leaf, ...]:
+    def is_same(got: Any, expected: Any) -> bool:
+        is_number = isinstance(got, int | float) or isinstance(expected, int | float)
+        return (
+            got == expected
+            or comparable(got, ours.origins) == comparable(expected, theirs.origins)
+            or (is_number and plain(got) == plain(expected))
+        )
+
+    def below(path: Path, got: Any, expected: Any) -> Iterator[Leaf]:
+        if isinstance(got, Mapping) and isinstance(expected, Mapping):
+            for key in {**got, **expected}:
+                yield from below((*path, key), got.get(key), expected.get(key))
+        elif is_same(got, expected):
+            return
+        elif isinstance(got, list) and isinstance(expected, list) and len(got) == len(expected):
+            own = [comparable(item, ours.origins) for item in got]
+            other = [comparable(item, theirs.origins) for item in expected]
+            if Counter(own) == Counter(other):
+                yield Leaf(path, got, expected, is_slight=True)
+                return
+            for i, j in zip(_unmatched(own, other), _unmatched(other, own), strict=True):
+                yield from below((*path, i), got[i], expected[j])
+        else:
+            is_passed_on = None in (got, expected) and len(path) > 2 and isinstance(path[-2], int)
+            yield Leaf(path, got, expected, is_passed_on or (is_prose(got) and is_prose(expected)))
+
+    return tuple(below((), arguments_of(ours.step.call), arguments_of(theirs.step.call)))
 
 
-def _comparable(value: Any) -> Hashable:
-    return None if value in ("", [], {}) else plain(value)
+def _unmatched(items: Sequence[Hashable], others: Sequence[Hashable]) -> Iterator[int]:
+    left = Counter(others)
+    for index, item in enumerate(items):
+        left[item] -= 1
+        if left[item] < 0:
+            yield index
 
 
-def fit_tolerance(tasks: Iterable[Sequence[Sequence[Step]]]) -> Tolerance:
-    """From the writes of each task's passing attempts, among which its expected calls may stand."""
+def is_prose(value: object) -> bool:
+    return isinstance(value, str) and len(value.split(maxsplit=LONG_VALUE)) > LONG_VALUE
+
+
+def distinct(attempts: Iterable[Sequence[Write]]) -> list[Sequence[Write]]:
+    """The first few different sets of writes."""
+    return list({keys_of(writes): writes for writes in attempts}.values())[:_MAX_COMPARED]
+
+
+def variation(tasks: Iterable[Sequence[Sequence[Write]]]) -> dict[Part, float]:
+    """For each part, the share of tasks whose passes differ in it.
+
+    A task's expected calls count as a pass.
+    """
     differed = Counter[Part]()
     compared = Counter[Part]()
-    for attempts in tasks:
-        if len(attempts) < 2:
-            continue
-        varied: set[Part] = set()
-        for first, second in combinations(distinct(attempts), 2):
-            for difference in differences(first, second, EXACT):
-                varied.update(
-                    [(difference.name, *leaf.keys) for leaf in difference.leaves] or [(difference.name,)]
-                )
-        users = Counter(part for writes in attempts for part in {p for step in writes for p in _parts(step)})
+    for attempts in (attempts for attempts in tasks if len(attempts) > 1):
+        varied = {
+            part for pair in pairwise(distinct(attempts)) for one in differences(*pair) for part in one.parts
+        }
+        users = Counter(part for writes in attempts for part in _parts(writes))
         differed.update(varied)
         compared.update(varied | {part for part, count in users.items() if count > 1})
-    free = {part for part, count in differed.items() if count >= max(FREE_TASKS, FREE_SHARE * compared[part])}
-    fixed = {
-        part
-        for part, count in compared.items()
-        if count >= FREE_TASKS and differed[part] < FREE_SHARE * count
-    }
-    return Tolerance(frozenset(free), frozenset(fixed))
+    return {part: count / compared[part] for part, count in differed.items() if count >= _MIN_TASKS}
 
 
-def _parts(step: Step) -> Iterator[Part]:
+def _parts(writes: Sequence[Write]) -> set[Part]:
     def below(part: Part, value: Any) -> Iterator[Part]:
         yield part
         if isinstance(value, Mapping):
@@ -225,4 +229,7 @@ def _parts(step: Step) -> Iterator[Part]:
             for item in value:
                 yield from below(part, item)
 
-    return below((step.name,), arguments_of(step.call))
+    order: set[Part] = {()} if len(writes) > 1 else set()
+    return order | {
+        part for write in writes for part in below((write.step.name,), arguments_of(write.step.call))
+    }

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 from rewardlab.agents.steps.words import name_parts
@@ -26,6 +27,7 @@ _EFFECT_OF_VERB = {verb: effect for effect, verbs in _VERBS.items() for verb in 
 # These are as often what a tool acts on: `issue_read`, `code_search`, `post_get`.
 _ALSO_NOUNS = frozenset("issue post code test profile schedule commit book transfer return sql shell".split())
 _NOUNS_THAT_READ = frozenset("info information details status history balance weather stats summary".split())
+_EDITS = (("search", "replace"), ("find", "replace"))
 _OPENED_TO_READ = frozenset(("", "file", "url", "page", "link", "browser", "document"))
 
 
@@ -42,6 +44,12 @@ def effect_by_name(tool: str) -> Effect | None:
         if parts[:2] in (["check", "in"], ["check", "out"]):
             return "write"
         verbs = [part for part in parts if part in _EFFECT_OF_VERB]
+        # `find_and_replace` and `get_or_create` write, while `get_update_status` does not.
+        joined = [
+            after for before, after in pairwise(parts) if before in ("and", "or") or (before, after) in _EDITS
+        ]
+        if any(_EFFECT_OF_VERB.get(verb) == "write" and verb not in _ALSO_NOUNS for verb in joined):
+            return "write"
         if verbs and verbs[0] not in _ALSO_NOUNS:
             return _EFFECT_OF_VERB[verbs[0]]
         if parts and parts[-1] in _NOUNS_THAT_READ and len(verbs) < 2:

@@ -8,9 +8,9 @@ from random import Random
 from typing import Any, cast
 
 from rewardlab.agents.steps.description import profile_of_tools
-from rewardlab.agents.steps.differences import writes_of
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import steps_of
+from rewardlab.agents.steps.writes import writes_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of

@@ -22,6 +22,10 @@ _MANY = 20  # conversations
 
 BENCHMARK = "job"  # the scope of task ids that are a benchmark's own, and so hold across files
 
+_COUNTED = re.compile(
+    r"[^\W\d_]*[\W_]?\d+"
+)  # such as 7 or task_7; a name such as django__django-11099 is no count
+
 
 class Found(NamedTuple):
     rollout: Rollout
@@ -139,7 +143,9 @@ def _in_their_tasks(
     }
     # One agent's prompt may wrap the request that another is given bare.
     differing = [
-        name for name, texts in shared.items() if not all(min(texts, key=len) in text for text in texts)
+        name
+        for name, texts in shared.items()
+        if _COUNTED.fullmatch(name) and not all(min(texts, key=len) in text for text in texts)
     ]
     if 2 * len(differing) > len(shared):
         raise InputError(

@@ -15,6 +15,7 @@ from rewardlab.data.notes import UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import (
     RESULT,
+    UNKNOWN_USAGE,
     Call,
     Observation,
     Turn,
@@ -95,6 +96,7 @@ class _Draft:
     def add_turn(self, message: Message, place: str) -> None:
         extras = dict(message.extras)
         label = as_number(extras.pop("label", None), "a step's label", place)
+        usage = extras.pop("usage", UNKNOWN_USAGE)
         speaker = message.name or message.role
         for index, (call_id, call) in enumerate(message.calls):
             self.pending.append(_Pending(call_id, call.name, len(self.turns), index))
@@ -103,6 +105,7 @@ class _Draft:
             text=message.text,
             kind="tool call" if message.calls else "reply",
             label=label,
+            usage=usage,
             reasoning=message.reasoning,
             speaker="" if speaker == "assistant" else speaker,
             messages=[*self.before, {"role": "assistant", "content": message.text, **extras}],

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, nested
 from rewardlab.data.notes import Notes
@@ -37,6 +38,7 @@ _RESULT_ENDINGS = (
     "search_output",
 )
 _CALL_ID = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+_USAGE = ("usage", "usage_metadata", "usageMetadata", "metrics")
 _KEPT = {  # what a trainer needs of an assistant's message, under the names that logs use
     "weight": ("weight", "loss_weight", "loss_mask", "step_loss_mask", "mask", "train", "training"),
     "token_ids": ("token_ids", "completion_token_ids", "generation_token_ids", "completion_ids"),
@@ -139,6 +141,8 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
         message.extras = {
             key: value for key, names in _KEPT.items() if (value := first_of(entry, *names)) is not None
         }
+        if places := [entry[key] for key in _USAGE if key in entry]:
+            message.extras["usage"] = usage_of(*places, entry)
         parts += _parts(entry.get("refusal"), notes)
     return _assembled(message, parts)
 

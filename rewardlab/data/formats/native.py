@@ -8,6 +8,7 @@ from typing import Any
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data.formats.endings import ending_of, usage_of
 from rewardlab.data.formats.fields import OWN_IDS
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.records import Record
@@ -16,7 +17,16 @@ from rewardlab.data.formats.values import as_list, as_number, as_structure, as_t
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import repeats_under_own_ids
-from rewardlab.data.turns import NO_REPLY, RESULT, Call, Observation, Turn, as_observations, results_of
+from rewardlab.data.turns import (
+    NO_REPLY,
+    RESULT,
+    UNKNOWN_USAGE,
+    Call,
+    Observation,
+    Turn,
+    as_observations,
+    results_of,
+)
 from rewardlab.errors import InputError
 
 # On a saved corpus's first line.
@@ -27,7 +37,8 @@ DECLARED = "_declared_writes"
 # Those of load_corpus that still matter once it has read the data.
 KEPT_OPTIONS = ("label", "writes", "pass_at", "group_by", "join_tasks", "keep_grades")
 _TURN_FIELDS = (
-    "user state human_state act domains number kind label pivotal calls reasoning speaker messages".split()
+    "user state human_state act domains number kind label pivotal calls reasoning speaker usage "
+    "messages".split()
 )
 _DEFAULTS: dict[type, dict[str, Any]] = {
     Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
@@ -97,6 +108,8 @@ def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
     }
     for name in stated.keys() & {"calls", "expected"}:
         stated[name] = [{slot: getattr(call, slot) for slot in call.__slots__} for call in stated[name]]
+    if "usage" in stated:
+        stated["usage"] = {name: used for name, used in stated["usage"]._asdict().items() if used is not None}
     return stated
 
 
@@ -131,6 +144,7 @@ def rollout_of(record: Record, turns: Sequence[Turn]) -> Rollout:
         closing=as_text(values.get("closing")),
         turns=tuple(turns),
         expected=expected_calls(values, place),
+        **ending_of(values, turns),
     )
 
 
@@ -159,6 +173,7 @@ def read_turn(record: Record) -> Turn:
         calls=tuple(_read_call(call, place) for call in as_list(values.get("calls"))),
         reasoning=as_text(values.get("reasoning")),
         speaker=as_text(values.get("speaker")),
+        usage=usage_of(values["usage"]) if "usage" in values else UNKNOWN_USAGE,
         messages=values["messages"] if isinstance(values.get("messages"), list) else None,
     )
 

@@ -16,7 +16,7 @@ from rewardlab.data.files.manifests import opened, save_folder, within_run
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.native import from_stored, stated_fields
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Call, Turn
+from rewardlab.data.turns import Call, Turn, Usage
 from rewardlab.errors import InputError
 
 SCORES_FORMAT = 4
@@ -95,8 +95,10 @@ def _rollouts(turn_table: pd.DataFrame, table: pd.DataFrame, metrics: Sequence[s
 
 def _read_details(text: str) -> dict[str, Any]:
     details: dict[str, Any] = json.loads(text)
-    if "domains" in details:
-        details["domains"] = tuple(details["domains"])
+    for name in details.keys() & {"domains", "failed_checks"}:
+        details[name] = tuple(details[name])
+    if "usage" in details:
+        details["usage"] = Usage(**details["usage"])
     for name in details.keys() & {"calls", "expected"}:
         details[name] = tuple(Call(**call) for call in details[name])
     return details

@@ -104,7 +104,8 @@ class Mask:
         return f"[{MASKED} {self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
 
 
-_TEXTS = ("goal", "closing", "tags")  # the fields of a rollout, beside its turns and expected calls
+# The fields of a rollout, beside its turns and expected calls.
+_TEXTS = "goal closing tags answer patch expected_answer expected_patch stop_reason failed_checks".split()
 
 
 def _contents(rollout: Rollout) -> list[Any]:

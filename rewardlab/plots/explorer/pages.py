@@ -98,7 +98,7 @@ class Page:
             self.judged = verdict(self.scores)
         if self.judged is None:
             return None
-        heading, text = self.judged.findings[0]
+        heading, text = self.judged.findings[0].heading, self.judged.headline
         doubts = len(self.judged.under(DISTRUST)) if heading != DISTRUST else 0
         line = f"{heading}: {text}" + (
             f" {DISTRUST} {doubts} other use{'s' if doubts > 1 else ''}." if doubts else ""

@@ -1,0 +1,68 @@
+"""Blame by what the harness recorded: why a run was stopped, and which checks failed."""
+
+import re
+from collections import Counter
+
+from rewardlab.agents.diagnosis import reasons
+from rewardlab.agents.diagnosis.attempts import Attempts
+from rewardlab.data.rollouts import Rollout
+from rewardlab.evaluation.blamed import Blamed
+
+# The first that a stop reason matches.
+_STOPS = {
+    "at its limit of steps": r"(max\w*|too.many).?(step|turn|iteration|message|round)"
+    r"|(step|turn|iteration|message|recursion|call)s?.?limit",
+    "at its limit of cost": r"cost|budget",
+    "at its limit of time": r"time.?out|timed.out|time.?limit|max\w*.?time|execution.time|working.limit",
+    "at its limit of tokens": r"context|token|^length$|too.long",
+    "at one of its limits": r"limit",
+    "for being stuck": r"stuck|loop",
+    "by an error": r"error|exception|crash|exit_format|exit_api",
+}
+_LOOP = 3  # equal calls among the last few
+_LAST = 8
+
+
+def stop_of(rollout: Rollout) -> str | None:
+    """How the harness ended the run; None if the agent or the user did."""
+    return (
+        next(
+            (stop for stop, pattern in _STOPS.items() if re.search(pattern, rollout.stop_reason, re.I)), None
+        )
+        if rollout.stop_reason
+        else None
+    )
+
+
+def by_stop(attempts: Attempts, rollout: Rollout) -> Blamed | None:
+    stop = stop_of(rollout)
+    if not stop or stop in map(stop_of, attempts.passes_beside(rollout)):
+        return None
+    reason = f"it was stopped {stop} ({reasons.quoted(rollout.stop_reason)})"
+    calls = [step for step in attempts.steps(rollout)[-_LAST:] if step.effect != "reply"]
+    counts = Counter(step.signature for step in calls)
+    looping = next((step for step in calls if counts[step.signature] >= _LOOP), None)
+    if looping:
+        reason += (
+            f", after making {reasons.call(looping)} {counts[looping.signature]} times in its last steps"
+        )
+    return Blamed(
+        looping.turn if looping else len(rollout.turns) - 1,
+        reason,
+        "stopped",
+        "log",
+        cause=f"It was stopped {stop}",
+    )
+
+
+def by_checks(attempts: Attempts, rollout: Rollout) -> Blamed | None:
+    in_passes = {check for other in attempts.passes_beside(rollout) for check in other.failed_checks}
+    checks = [check for check in rollout.failed_checks if check not in in_passes]
+    if not checks:
+        return None
+    reason = "; ".join(checks[:2]) + (f" (and {len(checks) - 2} more)" if len(checks) > 2 else "")
+    # Tests and facts differ from task to task, so they are counted by what is said of them.
+    cause = re.sub(
+        r"“.*”", "a required fact", re.sub(r"^`.*` (?=(still |now )?fails$)", "a test ", checks[0])
+    )
+    return Blamed(None, reason, "failed check", "log", cause=f"A check failed: {cause}")

@@ -1,0 +1,97 @@
+"""Blame by contrast: a failure's patch against the expected one and those of the passes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from rewardlab.agents.diagnosis.attempts import Attempts
+from rewardlab.agents.steps.patches import Change, source_changes
+from rewardlab.data.multiwoz.slots import flat_text
+from rewardlab.data.rollouts import Rollout
+from rewardlab.errors import listing
+from rewardlab.evaluation.blamed import Basis, Blamed, Kind
+
+NEAR = 20  # lines
+_CAUSES: dict[Kind, str] = {
+    "no change": "The patch changes no source file",
+    "other file": "The patch changes other files than the right ones",
+    "missing file": "The patch leaves out a file",
+    "other place": "The patch changes another place in the right file",
+}
+Changes = Mapping[str, Change]
+
+
+def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
+    if rollout.patch is None:
+        return None
+    own = source_changes(rollout.patch)
+    passes = [
+        source_changes(other.patch) for other in attempts.passes_beside(rollout) if other.patch is not None
+    ]
+    references = [*passes, *([source_changes(rollout.expected_patch)] if rollout.expected_patch else [])]
+    if not all(references):
+        return None  # this task can be solved outside the source
+    basis: Basis = "expected patch" if rollout.expected_patch else "passing attempt" if passes else "finding"
+    names = [
+        {0: "", 1: "the passing attempt", 2: "both passing attempts"}.get(
+            len(passes), f"all {len(passes)} passing attempts"
+        ),
+        "the expected patch" if rollout.expected_patch else "",
+    ]
+    others = " and ".join(filter(None, names))
+    in_all = set.intersection(*map(set, references)) if references else set()
+    in_any = {name for reference in references for name in reference}
+    theirs = f"{others} changed {_files(in_all)}" if in_all else f"{others} changed only {_files(in_any)}"
+
+    def blamed(kind: Kind, reason: str, changed: Changes) -> Blamed:
+        return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=_CAUSES[kind])
+
+    if not own:
+        what = "its patch changes no source file" if rollout.patch.strip() else "it handed in no patch"
+        return blamed("no change", f"{what}; {theirs}" if references else what, {})
+    if not references:
+        return None
+    if not in_any & own.keys():
+        return blamed("other file", f"it changed {_files(own)}; {theirs}", own)
+    if lacking := in_all - own.keys():
+        return blamed(
+            "missing file",
+            f"it changed {_files(own)}, and not {_files(lacking)}, which {others} changed",
+            own,
+        )
+    if not any(_is_near(own, reference) for reference in references):
+        name = min(in_any & own.keys())
+        line = next(reference[name].lines[0] for reference in reversed(references) if name in reference)
+        reason = (
+            f"it changed `{name}` at line {own[name].lines[0]}, "
+            f"over {NEAR} lines from all that {others} changed, as at line {line}"
+        )
+        return blamed("other place", reason, {name: own[name]})
+    return None
+
+
+def _is_near(own: Changes, reference: Changes) -> bool:
+    for name in own.keys() & reference.keys():
+        close = {line + step for line in reference[name].lines for step in range(-NEAR, NEAR + 1)}
+        if close.intersection(own[name].lines):
+            return True
+    return False
+
+
+def _files(names: Collection[str]) -> str:
+    return listing([f"`{name}`" for name in sorted(names)], 3)
+
+
+def edit_turn(attempts: Attempts, rollout: Rollout, changes: Changes) -> int | None:
+    """The first step that holds most of the patch's new lines, or else one that writes to its files."""
+    lines: Sequence[str] = [
+        line for change in changes.values() for line in change.added or change.removed if len(line) > 8
+    ][:40]
+    files = [PurePosixPath(name).name for name in changes]
+    best: tuple[tuple[int, bool], int | None] = ((0, False), None)
+    for step in attempts.steps(rollout) if changes else ():
+        if step.effect in ("write", "run") and step.status != "failed":
+            text = flat_text(step.call.arguments)
+            is_edit = step.effect == "write" and not step.name.startswith(("rm", "git", "mv", "cp"))
+            merit = (sum(line in text for line in lines), is_edit and any(name in text for name in files))
+            best = max(best, (merit, step.turn), key=lambda pair: pair[0])
+    return best[1]

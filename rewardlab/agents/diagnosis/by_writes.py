@@ -1,0 +1,109 @@
+"""Blame by contrast: a failure's writes against the expected calls, or against the nearest pass."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from rewardlab.agents.diagnosis.attempts import Attempts, Key
+from rewardlab.agents.steps.behaviours import ends_the_run
+from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
+from rewardlab.agents.steps.words import name_parts
+from rewardlab.agents.steps.writes import Write, comparable, keys_of
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import arguments_of
+from rewardlab.evaluation.blamed import Basis
+
+OFTEN = 0.4  # of the tasks; a part that passes vary in this often comes after every other evidence
+NEARLY_ALWAYS = 0.8  # and with this, it is only a guess
+_MAX_PASSES = 16  # of a task, with different writes, that a failure is compared with
+_MANY = 6  # differences in text, of which no single one can be called the cause
+_HAND_OVER = frozenset(("human", "escalate", "handoff", "handover"))
+_UNDOING = frozenset("remove delete cancel undo revert unset unassign clear".split())
+
+
+class Contrast(NamedTuple):
+    basis: Basis
+    reference: Key | None  # the nearest pass
+    is_equal: bool
+    differences: list[Difference]  # those that no pass of the task shows, the gravest first
+    slightness: list[float]  # of each: 0 is grave
+
+
+def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
+    writes = attempts.writes(rollout)
+    passes = _passing_writes(attempts, rollout)
+    same = passes.get(keys_of(writes))
+    compared = [same] if same else list(passes.values())[:_MAX_PASSES]
+    options = ((differences(writes, theirs), key, theirs) for key, theirs in compared)
+    found, nearest, reference = min(options, key=lambda option: size_of(option[0]), default=([], None, []))
+    basis: Basis = "passing attempt" if nearest else "none"
+    if (expected := attempts.expected(rollout)) is not None:
+        basis, reference, found = "expected actions", expected, differences(writes, expected)
+
+    in_passes = [one for _, theirs in compared for one in differences(theirs, reference)] if found else []
+    shown = {mark for one in in_passes for mark in one.marks}
+    varied = {part for one in in_passes for part in one.parts}
+    undone = set(_undone(writes))
+
+    def slightness(one: Difference, part: Part, leaf: Leaf | None) -> float:
+        """About the share of passes that would differ here too."""
+        step = one.step or one.reference
+        assert step
+        is_slight = bool(leaf and leaf.is_slight) or one.kind == "wrong order" or is_hand_over(one.name)
+        is_text = any(map(is_prose, arguments_of(step.call).values()))
+        # A shell or an editor has many ways to do one thing, and prose many wordings.
+        is_in_shell = bool(step.commands) and not step.name.isupper() and not leaf
+        is_handing_in = (
+            ends_the_run(step)
+            and not is_hand_over(one.name)
+            and bool(step.commands or not step.call.arguments)
+        )
+        if is_in_shell or is_handing_in or (is_slight and part in varied) or (is_text and len(found) > _MANY):
+            return NEARLY_ALWAYS
+        share = attempts.variation.get(part, 0.0)
+        if share >= OFTEN:
+            return share if leaf or is_slight or is_text else OFTEN
+        return OFTEN if is_slight or id(one.step) in undone else 0.0
+
+    ranked = []
+    for one in found:
+        parts = zip(one.parts, one.leaves or [None], one.marks, strict=True)
+        kept = sorted(
+            ((slightness(one, part, leaf), leaf) for part, leaf, mark in parts if mark not in shown),
+            key=lambda pair: pair[0],
+        )
+        if kept:
+            leaves = tuple(leaf for slight, leaf in kept if leaf and (slight < OFTEN or kept[0][0] >= OFTEN))
+            ranked.append((kept[0][0], one._replace(leaves=leaves)))
+    ranked.sort(key=lambda pair: pair[0])
+    return Contrast(basis, nearest, not found, [one for _, one in ranked], [slight for slight, _ in ranked])
+
+
+def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tuple[Key, list[Write]]]:
+    key = (_passing_writes, attempts.task_of[rollout.dialogue_id])
+    if key not in attempts.cache:
+        attempts.cache[key] = by_keys = {}
+        for other in attempts.passes_beside(rollout):
+            by_keys.setdefault(keys_of(attempts.writes(other)), (other.key, attempts.writes(other)))
+    passes: dict[Hashable, tuple[Key, list[Write]]] = attempts.cache[key]
+    return passes
+
+
+def _undone(writes: Sequence[Write]) -> Iterator[int]:
+    """The steps of each write that a later one took back, and of that one."""
+    by_arguments = defaultdict(list)
+    for step, _, origins in writes:
+        earlier = by_arguments[comparable(arguments_of(step.call), origins)]
+        if (
+            earlier
+            and earlier[-1].name != step.name
+            and step.arguments
+            and _UNDOING.intersection(name_parts(step.name))
+        ):
+            yield from (id(earlier.pop()), id(step))
+        else:
+            earlier.append(step)
+
+
+def is_hand_over(tool: str) -> bool:
+    return bool(_HAND_OVER.intersection(name_parts(tool)))

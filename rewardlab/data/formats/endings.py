@@ -1,0 +1,93 @@
+"""What a log says beside the transcript: what was handed in, why the run stopped, and what it used."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rewardlab.data.formats.values import as_list, as_text, at, is_empty, nested
+from rewardlab.data.turns import Turn, Usage
+
+_TEXTS = {
+    "answer": ("answer", "final_answer", "model_answer", "extracted_answer", "prediction", "pred"),
+    "patch": ("patch", "model_patch", "git_patch"),
+    "expected_answer": ("expected_answer", "ground_truth", "true_answer", "gold", "target"),
+    "expected_patch": ("expected_patch", "gold_patch"),
+}
+_STOPS = ("stop_reason", "exit_status", "termination_reason")
+_USED = {
+    "input_tokens": "input_tokens prompt_tokens total_prompt_tokens n_input_tokens tokens_sent inputTokens "
+    "promptTokenCount prompt_token_count".split(),
+    "output_tokens": "output_tokens completion_tokens total_completion_tokens n_output_tokens "
+    "tokens_received "
+    "outputTokens candidatesTokenCount candidates_token_count".split(),
+    "cost": "cost cost_usd total_cost total_cost_usd instance_cost agent_cost accumulated_cost".split(),
+    "seconds": "seconds duration total_time".split(),
+}
+
+
+def ending_of(values: Mapping[str, Any], turns: Sequence[Turn]) -> dict[str, Any]:
+    """As keywords of `Rollout`."""
+    inner = nested(values.get("metadata"))
+    values = {**inner, **values} if isinstance(inner, Mapping) else values
+    texts = {
+        field: next((as_text(values[name]) for name in names if _is_given(values.get(name))), None)
+        for field, names in _TEXTS.items()
+    }
+    checks = [*_checks(values.get("failed_checks")), *_checks(values.get("failed_tests"))]
+    stated = usage_of(values.get("usage"), values)
+    summed = total_usage(turn.usage for turn in turns)
+    return texts | {
+        "stop_reason": next((as_text(values[name]) for name in _STOPS if not is_empty(values.get(name))), ""),
+        "failed_checks": (*checks, *_unsaid(values, turns)),
+        "usage": Usage(*(total if own is None else own for own, total in zip(stated, summed, strict=True))),
+    }
+
+
+def _is_given(value: object) -> bool:
+    """An empty patch is a patch."""
+    return isinstance(value, str) or not is_empty(value)
+
+
+def _checks(given: Any) -> Iterator[str]:
+    given = nested(given)
+    if isinstance(given, Mapping):  # SWE-bench's two lists
+        for group, names in given.items():
+            how = {"FAIL_TO_PASS": "still fails", "PASS_TO_PASS": "now fails"}.get(group, "fails")
+            yield from (f"`{name}` {how}" for name in map(as_text, as_list(names)))
+    else:
+        yield from map(as_text, as_list(given))
+
+
+def _unsaid(values: Mapping[str, Any], turns: Sequence[Turn]) -> Iterator[str]:
+    """tau-bench requires each of these in some reply, whatever its case and its commas."""
+    due = values.get("expected_outputs") or at(values.get("info"), "task.outputs")
+    for fact in map(as_text, as_list(due)):
+        if not any(fact.lower().replace(",", "") in turn.text.lower().replace(",", "") for turn in turns):
+            yield never_said(fact)
+
+
+def never_said(fact: str) -> str:
+    return f"the user was never told “{fact}”"
+
+
+def usage_of(*places: Any) -> Usage:
+    """Each measure from the first of these mappings that has it, under any producer's name."""
+    mappings = [place for place in places if isinstance(place, Mapping) and place]
+    return Usage(
+        *(
+            next(
+                (
+                    place[name]
+                    for place in mappings
+                    for name in names
+                    if type(place.get(name)) in (int, float) and place[name] >= 0
+                ),
+                None,
+            )
+            for names in _USED.values()
+        )
+    )
+
+
+def total_usage(parts: Iterable[Usage]) -> Usage:
+    known = ([value for value in column if value is not None] for column in zip(*parts, strict=True))
+    return Usage(*(sum(values) if values else None for values in known))
