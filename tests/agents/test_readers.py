@@ -21,6 +21,7 @@ EXAMPLES = {
     "adk": "adk-session",
     "opentelemetry": "otel-genai.json",
     "langfuse": "langfuse",
+    "verifiers": "verifiers-traces.jsonl",
     "verl": "verl.jsonl",
     "convlab": "convlab3.json",
     "llama-factory": "llamafactory-v1-pair.jsonl",

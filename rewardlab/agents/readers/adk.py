@@ -1,13 +1,16 @@
-"""Google ADK's saved sessions."""
+"""Google ADK's saved sessions, and the results of its evaluations."""
 
-from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, each
+from collections.abc import Iterable, Iterator
+
+from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import at, first_of
 from rewardlab.data.notes import Notes
 
 
 def recognizes(values: Entry) -> object:
-    return values.keys() & {"app_name", "appName"} and "events" in values
+    return "eval_case_results" in values or (values.keys() & {"app_name", "appName"} and "events" in values)
 
 
 def _session(session: Entry, notes: Notes) -> Entry:
@@ -38,4 +41,45 @@ def _session(session: Entry, notes: Notes) -> Entry:
     return {"id": session.get("id"), "source": first_of(session, "app_name", "appName"), "messages": messages}
 
 
-read = each(_session)
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    for place, values in records:
+        if "eval_case_results" not in values:
+            yield Record(place, _session(dict(values), notes))
+        for number, case in enumerate(values.get("eval_case_results", ()), 1):
+            yield Record(f"{place}, case {number}", _case(case))
+
+
+def _case(case: Entry) -> Entry:
+    """Of `adk eval`. Its status is 1 for a pass, 2 for a failure, and 3 if it was not evaluated."""
+    turns = case["eval_metric_result_per_invocation"]
+    expected = [
+        turn["expected_invocation"] for turn in turns if at(turn, "expected_invocation.intermediate_data")
+    ]
+    parts = (part for turn in expected for content in _contents(turn) for part in content.get("parts") or ())
+    return {
+        "dialogue_id": f"{case['eval_set_id']}/{case['eval_id']}",
+        "success": {1: True, 2: False}.get(case["final_eval_status"]),
+        "failed_checks": [
+            f"`{result['metric_name']}` is below its threshold"
+            for result in case.get("overall_eval_metric_results") or ()
+            if result.get("eval_status") == 2
+        ],
+        "expected_actions": [part["function_call"] for part in parts if part.get("function_call")]
+        if expected
+        else None,
+        "messages": [content for turn in turns for content in _contents(turn["actual_invocation"])],
+    }
+
+
+def _contents(invocation: Entry) -> list[Entry]:
+    """Older versions list the calls and their responses, and newer ones the events."""
+    data = invocation.get("intermediate_data") or {}
+    steps = [event["content"] for event in data.get("invocation_events") or () if event.get("content")]
+    for role, kind, key in (
+        ("model", "function_call", "tool_uses"),
+        ("user", "function_response", "tool_responses"),
+    ):
+        if data.get(key):
+            steps.append({"role": role, "parts": [{kind: item} for item in data[key]]})
+    final = [invocation["final_response"] | {"role": "model"}] if invocation.get("final_response") else []
+    return [invocation["user_content"] | {"role": "user"}, *steps, *final]

@@ -65,7 +65,7 @@ def _session(records: Sequence[Record], notes: Notes) -> Entry:
             if message.get("id") in replies:
                 replies[message["id"]]["content"] += parts
                 continue
-            about["messages"].append({"role": line["type"], "content": parts})
+            about["messages"].append({"role": line["type"], "content": parts, "usage": message.get("usage")})
             if line["type"] == "assistant" and message.get("id"):
                 replies[message["id"]] = about["messages"][-1]
                 about.setdefault("source", message.get("model"))

@@ -1,19 +1,28 @@
 """Codex CLI's session files."""
 
-from collections.abc import Iterable, Iterator
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, takewhile
 from typing import Any
 
-from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
+from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.formats.dialects import Entry, Message
-from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_text, at, nested
 from rewardlab.data.notes import Notes
 
+JOINS_FILES = True
 _CONTEXT = (
     "<environment_context>",
     "<user_instructions>",
     "# AGENTS.md instructions",
     "<turn_aborted>",
+    "<recommended_plugins>",
+)
+_TOOL_IN_SCRIPT = re.compile(
+    r"""tools\.(\w+)\(\s*(?:\{[^{}]*?["']?\b(?:cmd|command)["']?\s*:\s*)?("(?:[^"\\]|\\.)*"|'[^'\\]*'|`[^`]*`)?"""
 )
 
 
@@ -22,20 +31,37 @@ def recognizes(values: Entry) -> object:
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """A fork repeats its parent's items. Where the parent is read too, they count once."""
+    files = groupby(records, lambda record: record.values.get(FILE))
+    sessions = [session for _, lines in files if (session := _session(list(lines), notes))]
+    items_of = {values.get("id"): values["messages"] for _, values in sessions}
+    for place, values in sessions:
+        pairs = zip(
+            values["messages"], items_of.get(values["_parent"], ()) if values["_parent"] else (), strict=False
+        )
+        if copied := len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))):
+            notes.add(COPIED, place)
+        yield Record(place, {**values, "messages": values["messages"][copied:]})
+
+
+def _session(lines: Sequence[Record], notes: Notes) -> Record | None:
     """Its response items are those of the Responses API. Its events mostly repeat them."""
-    lines = list(records)
     about: Entry = {}
     items: list[Any] = []
+    parent = None
     for place, line in lines:
         kind = line.get("type")
         payload = line.get("payload") or {}
         if kind == "session_meta" and not about:
             if at(payload, "source.subagent"):
                 notes.add(SUBAGENTS, place)
-                return
+                return None
             about = {"id": payload.get("id"), "tags": {"version": payload.get("cli_version")}}
+            parent = payload.get("forked_from_id")
         elif kind == "turn_context":
             about.setdefault("source", payload.get("model"))
+        elif used := at(payload, "info.total_token_usage"):
+            about["usage"] = used
         elif at(payload, "type") == "thread_rolled_back":
             prompts = [index for index, item in enumerate(items) if at(item, "role") == "user"]
             del items[min(prompts[-payload["num_turns"] :], default=len(items)) :]
@@ -46,6 +72,26 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
             items.append(
                 Message("tool", as_text(output.get("output")), call_id=payload["call_id"], failed=code != 0)
             )
+        elif payload.get("type") == "custom_tool_call" and payload.get("name") == "exec":
+            items.append(_script_call(payload))
         else:
             items.append(payload)
-    yield Record(lines[0].place, about | {"messages": items})
+    return Record(
+        lines[0].place, about | {FILE: lines[0].values.get(FILE), "_parent": parent, "messages": items}
+    )
+
+
+def _script_call(payload: Entry) -> Entry:
+    """Newer models write a script that calls the tools. Its commands and patches become one command."""
+    commands = []
+    for tool, literal in _TOOL_IN_SCRIPT.findall(payload.get("input") or ""):
+        text = literal[1:-1]
+        with suppress(ValueError):
+            text = json.loads(literal, strict=False)
+        if tool == "apply_patch":
+            commands.append(f"apply_patch <<'PATCH'\n{text}\nPATCH")
+        elif text and tool in ("exec_command", "shell", "shell_command"):
+            commands.append(text)
+    return (
+        payload | {"input": {"cmd": "\n".join(commands), "source": payload["input"]}} if commands else payload
+    )

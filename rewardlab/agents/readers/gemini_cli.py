@@ -36,14 +36,30 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
 
 def _messages(entry: Entry, notes: Notes) -> list[Any]:
     if entry.get("type") == "user":
-        return [{"role": "user", "content": entry.get("content")}]
+        # A result also stands in its call, and the context is the harness's.
+        parts = (
+            entry["content"] if isinstance(entry.get("content"), list) else [{"text": entry.get("content")}]
+        )
+        own = [
+            part
+            for part in parts
+            if not at(part, "functionResponse")
+            and not as_text(at(part, "text")).startswith("<session_context>")
+        ]
+        return [{"role": "user", "content": own}] if own else []
     if entry.get("type") != "gemini":
         notes.add(NO_MESSAGE, entry.get("type"))
         return []
     calls = as_list(entry.get("toolCalls"))
     thoughts = [as_text(thought.get("description")) for thought in as_list(entry.get("thoughts"))]
     messages: list[Any] = [
-        {"role": "assistant", "content": entry.get("content"), "reasoning": thoughts, "tool_calls": calls}
+        {
+            "role": "assistant",
+            "content": entry.get("content"),
+            "reasoning": thoughts,
+            "tool_calls": calls,
+            "usage": {f"{side}_tokens": at(entry, f"tokens.{side}") for side in ("input", "output")},
+        }
     ]
     for call in (call for call in calls if call.get("result") is not None):
         response = at(call, "result.0.functionResponse.response")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,17 @@ from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
 from rewardlab.data.formats.dialects import Entry, Message, chat_message, content_text, states_failure
+from rewardlab.data.formats.endings import total_usage
 from rewardlab.data.formats.metrics import is_outage, without_outage
 from rewardlab.data.formats.native import without_reply
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import results_of
 
 JOINS_FILES = True
+_AGENTS_LIMITS = ("AgentTimeoutError", "ContextLengthExceededError", "OutputLengthExceededError")
 _AGENT_FOLDERS = ("agent", "agent-logs")
 
 
@@ -138,7 +142,16 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
         for entry in entries:
             by_trial[trial_of.get(entry.file) if entry.file else None].append(entry)
         runs = [
-            _as_trial(_one_run(by_trial[trial], trial, notes), result, notes)
+            _as_trial(
+                _one_run(
+                    by_trial[trial],
+                    trial,
+                    [step["step_name"] for step in result.get("step_results") or ()],
+                    notes,
+                ),
+                result,
+                notes,
+            )
             for trial, result in trials.items()
         ]
         return by_trial[None] + runs
@@ -146,22 +159,48 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
     return Layout(list(filter(is_transcript, files)), placed, trial_of)
 
 
-def _one_run(transcripts: Sequence[Found], trial: Path, notes: Notes) -> Found:
+def _one_run(transcripts: Sequence[Found], trial: Path, steps: Sequence[str], notes: Notes) -> Found:
     if not transcripts:
         empty = without_reply(Rollout(dialogue_id="", rollout_id="", turns=()), trial.name, notes)
         return Found(empty, trial.name, trial, job=trial.parent)
+    by_step = {
+        entry.file.relative_to(trial).parts[:2]: entry
+        for entry in sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
+        if entry.file
+    }
+    if parts := [
+        by_step["steps", name]
+        for name in steps or sorted(key[-1] for key in by_step)
+        if ("steps", name) in by_step
+    ]:
+        return parts[0]._replace(
+            rollout=reduce(_followed_by, (part.rollout for part in parts)), job=trial.parent
+        )
     *others, longest = sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
     for other in others:
         notes.add("Further transcripts of a trial left out", other.place)
     return longest._replace(job=trial.parent)
 
 
+def _followed_by(first: Rollout, second: Rollout) -> Rollout:
+    opening = replace(
+        second.turns[0], observations=(*results_of(first.turns[-1].calls), *second.turns[0].observations)
+    )
+    turns = (*first.turns, opening, *second.turns[1:])
+    return replace(first, turns=turns, closing=second.closing, usage=total_usage([first.usage, second.usage]))
+
+
 def _as_trial(entry: Found, result: Mapping[str, Any], notes: Notes) -> Found:
     rewards = at(result, "verifier_result.rewards") or {"resolved": result.get("is_resolved")}
     metrics = {name: float(value) for name, value in rewards.items() if isinstance(value, int | float)}
     error = as_text(at(result, "exception_info.exception_type"))
-    if is_outage({"error": error}):
+    if result.get("reward_valid") is False:
+        notes.add("Trials whose reward the harness calls invalid, and which count as ungraded", entry.place)
+        metrics = {}
+    elif is_outage({"error": error}) and not result.get("reward_valid"):
         metrics = without_outage(metrics, entry.place, notes)
+    elif not metrics and error in _AGENTS_LIMITS:
+        metrics = {"reward": 0.0}
     about = {"agent_name": at(result, "agent_info.name"), "exception": error}
     rollout = replace(
         entry.rollout,

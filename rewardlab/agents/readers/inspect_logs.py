@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.endings import total_usage, usage_of
 from rewardlab.data.formats.records import FILE, SCOPE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, is_number
 from rewardlab.data.notes import Notes
@@ -16,7 +17,11 @@ JOINS_FILES = True
 
 
 def recognizes(values: Entry) -> object:
-    return at(values, "eval.task") or values.keys() >= {"epoch", "messages", "scores", "id"}
+    return at(values, "eval.task") or (
+        values.keys() >= {"epoch", "messages", "id"}
+        and isinstance(scores := values.get("scores"), dict)
+        and all(isinstance(score, dict) and "value" in score for score in scores.values())
+    )
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -76,6 +81,10 @@ def _of_task(samples: Sequence[_Sample], notes: Notes) -> Iterator[Record]:
             "source": at(log, "eval.model"),
             "messages": _attached(sample.get("messages") or [], sample.get("attachments") or {}),
             "metrics": metrics,
+            "stop_reason": (limit := at(sample, "limit.type")) and f"{limit} limit",
+            "usage": total_usage(map(usage_of, (sample.get("model_usage") or {}).values()))
+            ._replace(seconds=sample.get("total_time"))
+            ._asdict(),
             "tags": (sample.get("metadata") or {}) | words,
             "error": at(sample, "error.message"),
         }

@@ -3,7 +3,7 @@
 import re
 
 from rewardlab.agents.readers.common import each, swe_ending, with_results, without
-from rewardlab.data.formats.dialects import Entry, normalize
+from rewardlab.data.formats.dialects import Entry, Message, normalize
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
@@ -16,8 +16,16 @@ def recognizes(values: Entry) -> object:
 
 
 def _run(log: Entry, notes: Notes) -> Entry:
+    about = {"source": at(log, "info.config.model.model_name"), **swe_ending(log)}
+    return (
+        about
+        | without(log, "info", "trajectory_format")
+        | {"messages": with_calls(normalize(log["messages"], notes))}
+    )
+
+
+def with_calls(messages: list[Message]) -> list[Message]:
     """Without tool calling, it runs a reply's one block of bash, and the user says the output."""
-    messages = normalize(log["messages"], notes)
     for message in messages:
         if (
             message.role == "assistant"
@@ -26,8 +34,7 @@ def _run(log: Entry, notes: Notes) -> Entry:
         ):
             message.text = _BASH.sub("", message.text).strip()
             message.calls = [("", Call("bash", {"command": blocks[0]}))]
-    about = {"source": at(log, "info.config.model.model_name"), **swe_ending(log)}
-    return about | without(log, "info", "trajectory_format") | {"messages": with_results(messages)}
+    return with_results(messages)
 
 
 read = each(_run)

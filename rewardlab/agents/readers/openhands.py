@@ -1,6 +1,10 @@
 """OpenHands: an evaluation's `output.jsonl`, and the events of its SDK and of the releases before."""
 
-from rewardlab.agents.readers.common import NO_MESSAGE, each, without
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rewardlab.agents.readers.common import NO_MESSAGE, without
 from rewardlab.data.formats.dialects import (
     Entry,
     Message,
@@ -10,13 +14,16 @@ from rewardlab.data.formats.dialects import (
     states_failure,
 )
 from rewardlab.data.formats.endings import usage_of
+from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
 
+JOINS_FILES = True
+
 
 def recognizes(values: Entry) -> object:
-    return at(values, "history.0.source") or at(values, "history.0.0.source")
+    return _is_sdk_event(values) or at(values, "history.0.source") or at(values, "history.0.0.source")
 
 
 def _run(log: Entry, notes: Notes) -> Entry:
@@ -41,12 +48,28 @@ def _run(log: Entry, notes: Notes) -> Entry:
     )
 
 
-read = each(_run)
+def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    """The SDK saves a conversation as a folder, `events`, with a numbered file for each."""
+    conversations: dict[Path, list[Record]] = defaultdict(list)
+    for record in records:
+        if "history" in record.values:
+            yield Record(record.place, _run(dict(record.values), notes))
+        else:
+            file = Path(record.values.get(FILE) or "")
+            conversations[file.parent.parent if file.name.startswith("event-") else file].append(record)
+    for path, events in conversations.items():
+        about = {FILE: events[0].values.get(FILE), "id": path.name.partition(".")[0]}
+        yield Record(events[0].place, about | {"messages": [dict(event) for _, event in events]})
+
+
+def _is_sdk_event(entry: Entry) -> bool:
+    return "source" in entry and as_text(entry.get("kind")).endswith(("Event", "Observation", "Condensation"))
 
 
 def messages(entry: Entry, notes: Notes) -> list[Message] | None:
-    older = _older_event(entry, notes)
-    return _sdk_event(entry, notes) if older is None else older
+    """The SDK's events have `action` and `observation` too, so they are tried first."""
+    current = _sdk_event(entry, notes)
+    return _older_event(entry, notes) if current is None else current
 
 
 def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
@@ -87,11 +110,7 @@ def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
 
 def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
     kind = entry.get("kind")
-    if (
-        not isinstance(kind, str)
-        or not kind.endswith(("Event", "Observation", "Condensation"))
-        or "source" not in entry
-    ):
+    if not _is_sdk_event(entry):
         return None
     if kind == "MessageEvent":
         return read_entry(entry.get("llm_message"), notes) or []

@@ -19,12 +19,27 @@ _FLATTENED = {
     "input": ("gen_ai.prompt.", "llm.input_messages."),
     "output": ("gen_ai.completion.", "llm.output_messages."),
 }
+# OTLP's own levels, Tempo's and Jaeger's.
+_NESTING = (
+    "resourceSpans resource_spans scopeSpans scope_spans batches instrumentationLibrarySpans "
+    "data spans".split()
+)
 _NO_MESSAGE = ("embedding", "embeddings", "retriever", "reranker", "evaluator", "guardrail")
 
 
 def recognizes(values: Entry) -> bool:
     has_id = values.keys() & {"spanId", "span_id"} or at(values, "context.span_id")
-    return bool(values.keys() & {"resourceSpans", "resource_spans"} or (has_id and "attributes" in values))
+    is_export = (
+        at(values, "batches.0.resource") is not None
+        or at(values, "data.0.spans.0.spanID")
+        or at(values, "spans.0.spanID")
+        or at(values, "trace.resourceSpans")
+    )
+    return bool(
+        values.keys() & {"resourceSpans", "resource_spans"}
+        or is_export
+        or (has_id and "attributes" in values)
+    )
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -95,11 +110,27 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
 
 
 def _spans(values: Any) -> Iterator[Entry]:
-    inner = first_of(values, "resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans")
-    if inner is None and values.keys() & {"name", "attributes"}:
+    inner = first_of(values, *_NESTING) or at(values, "trace.resourceSpans")
+    if "spanID" in values:
+        yield _from_jaeger(values)
+    elif inner is None and values.keys() & {"name", "attributes"}:
         yield values
     for child in inner or ():
         yield from _spans(child)
+
+
+def _from_jaeger(span: Entry) -> Entry:
+    events = [_attributes(log.get("fields")) for log in span.get("logs") or ()]
+    return {
+        "traceId": span["traceID"],
+        "spanId": span["spanID"],
+        "parentSpanId": at(span, "references.0.spanID"),
+        "name": span.get("operationName"),
+        "startTime": span.get("startTime"),
+        "attributes": (tags := _attributes(span.get("tags"))),
+        "status_code": tags.get("otel.status_code"),
+        "events": [{"name": event.get("event", ""), "attributes": event} for event in events],
+    }
 
 
 def _attributes(given: Any) -> Entry:

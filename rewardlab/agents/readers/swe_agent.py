@@ -10,7 +10,8 @@ from rewardlab.data.turns import Call
 
 
 def recognizes(values: Entry) -> object:
-    return at(values, "trajectory.0.action") is not None and "observation" in values["trajectory"][0]
+    has_steps = at(values, "trajectory.0.action") is not None and "observation" in values["trajectory"][0]
+    return has_steps or (at(values, "history.0.role") and at(values, "history.0.agent"))
 
 
 def _run(log: Entry, notes: Notes) -> Entry:
@@ -29,7 +30,7 @@ def _run(log: Entry, notes: Notes) -> Entry:
             read[0].text = as_text(entry.get("thought"))
             read[0].calls = [("", Call(action.split()[0], {"command": action}))]
         messages += read
-    if messages and messages[-1].calls and (seen := log["trajectory"][-1:]):
+    if messages and messages[-1].calls and (seen := (log.get("trajectory") or [])[-1:]):
         messages.append(Message("tool", as_text(seen[0].get("observation"))))
     task = log.get("environment") if log.get("environment") not in ("main", "swe_main") else None
     rest = without(log, "trajectory", "history", "environment", "replay_config", "info")

@@ -5,14 +5,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
+from rewardlab.data.formats.endings import checks_of
 from rewardlab.data.formats.values import at
 from rewardlab.data.notes import Notes
 
 _PATCHES = ("preds.json", "all_preds.jsonl", "preds.jsonl")
+
+
+class _Said(NamedTuple):
+    file: Path
+    resolved: bool | None
+    failed_tests: tuple[str, ...]
 
 
 def is_swe_report(report: Mapping[str, Any]) -> bool:
@@ -49,6 +56,12 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
         )
 
     contents = {file: read_json(file) for file in filter(may_report, files)}
+    # A report without its instance's id around it lies in a folder of that name.
+    contents |= {
+        file: {file.parent.name: report}
+        for file, report in contents.items()
+        if isinstance(at(report, "resolved"), bool) and file.name.lower() == "report.json"
+    }
     reports = {
         file: report
         for file, report in contents.items()
@@ -59,10 +72,16 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
 
     def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
         instances = list(map(_instance, entries))
-        said: dict[str, list[tuple[Path, bool | None]]] = defaultdict(list)
+        said: dict[str, list[_Said]] = defaultdict(list)
         for file, report in reports.items():
             for instance, resolved in swe_outcomes(report, instances).items():
-                said[instance].append((file, resolved))
+                tests = at(report.get(instance), "tests_status") or {}
+                failed = {
+                    group: tests[group].get("failure")
+                    for group in ("FAIL_TO_PASS", "PASS_TO_PASS")
+                    if group in tests
+                }
+                said[instance].append(_Said(file, resolved, tuple(checks_of(failed))))
         return [
             _with_outcome(entry, instance, said[instance] or said[entry.rollout.dialogue_id])
             for entry, instance in zip(entries, instances, strict=True)
@@ -79,17 +98,24 @@ def _instance(entry: Found) -> str:
     return entry.rollout.dialogue_id
 
 
-def _with_outcome(entry: Found, instance: str, reports: Sequence[tuple[Path, bool | None]]) -> Found:
+def _with_outcome(entry: Found, instance: str, reports: Sequence[_Said]) -> Found:
     """From the nearest report that names its instance. The folder that holds both is its job."""
     assert entry.file
     shared = [
-        (Path(os.path.commonpath([path.absolute(), entry.file.absolute()])), said) for path, said in reports
+        (Path(os.path.commonpath([said.file.absolute(), entry.file.absolute()])), said) for said in reports
     ]
-    job, resolved = max(shared, key=lambda pair: len(pair[0].parts), default=(None, None))
+    job, nearest = max(shared, key=lambda pair: len(pair[0].parts), default=(None, None))
+    resolved = nearest and nearest.resolved
+    failed = next((said.failed_tests for folder, said in shared if folder == job and said.failed_tests), ())
     if job and job.name == instance:
         job = job.parent
     metrics = {**entry.rollout.metrics, **({} if resolved is None else {"resolved": float(resolved)})}
-    rollout = replace(entry.rollout, dialogue_id=instance, metrics=metrics)
+    rollout = replace(
+        entry.rollout,
+        dialogue_id=instance,
+        metrics=metrics,
+        failed_checks=failed or entry.rollout.failed_checks,
+    )
     return entry._replace(rollout=rollout, scope=BENCHMARK, job=job)
 
 

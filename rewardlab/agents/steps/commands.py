@@ -22,12 +22,17 @@ _TABLE: dict[Effect, str] = {
     "file stat tree du df which whereis type less more jq ps printenv date whoami id uname basename dirname "
     "realpath od xxd hexdump strings md5sum sha256sum man curl echo printf pwd test sleep lsof "
     "git:status git:diff git:log git:show git:grep git:blame git:ls-files git:branch git:rev-parse "
+    "git:reflog git:describe git:shortlog git:ls-tree git:cat-file git:ls-remote git:rev-list "
+    "git:help apt:list apt:show apt:search conda:list conda:info pip:check unzip:-l "
     "pip:list pip:show pip:freeze npm:ls docker:ps docker:logs kubectl:get kubectl:describe kubectl:logs",
     "write": "rm rmdir mv cp mkdir touch chmod chown ln tee patch apply_patch truncate dd tar unzip "
-    "kill pkill wget rsync sed:-i perl:-i find:-delete curl:-X git:* pip:* conda:* apt:* apt-get:* "
+    "kill pkill wget rsync sed:-i perl:-i find:-delete curl:-X curl:-o git:* pip:* conda:* apt:* apt-get:* "
     "npm:install npm:uninstall yarn:add kubectl:apply kubectl:delete docker:rm docker:stop",
 }
 _EFFECTS = {tuple(name.split(":")): effect for effect, names in _TABLE.items() for name in names.split()}
+# These git commands list things if they have no operand, or one of these words; otherwise they write.
+_LISTING = dict.fromkeys(("branch", "tag", "remote", "config", "worktree"), True) | {"stash": False}
+_ONLY_LOOKS = frozenset("list show get get-url --list -l --get --get-all --contains --merged".split())
 _WITH_SUBCOMMANDS = frozenset("git pip conda apt apt-get npm yarn docker kubectl cargo go gh uv".split())
 _PREFIXES = frozenset("sudo time timeout env nohup xargs nice command exec npx".split())
 _OPTIONS_WITH_VALUE = frozenset(("-C", "-c", "-u", "-n", "-I"))  # of git and of those prefixes
@@ -35,6 +40,7 @@ _SETTING_UP = frozenset("cd export source . set true : pushd popd unset echo pri
 _STRENGTH = {"read": 0, "run": 1, "write": 2}
 _SHELLS = frozenset("bash sh zsh shell terminal cmd command commands".split())
 _SCRIPT_KEYS = ("command", "cmd", "script", "keystrokes", "input", "code", "query", "sql")
+_AFTER_HEREDOC = re.compile(r"""(<<-? ?['"]?\w+['"]?) ?;(?= *\S)""")
 _SQL = re.compile(
     r"\s*(?:(select|show|desc|describe|explain|with)|(insert|update|delete|drop|create|alter))\s", re.I
 )
@@ -81,6 +87,7 @@ def _parser() -> Any:
 
 
 def _shell_commands(script: str) -> Iterator[Command]:
+    script = _AFTER_HEREDOC.sub(r"\1 &&", script)  # the parser loses the rest of such a line after a `;`
     tree = _parser().parse(script.encode(errors="replace"))
     for node in _command_nodes(tree.root_node):
         parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
@@ -134,6 +141,27 @@ def _named(words: list[str], writes_file: bool) -> Iterator[Command]:
         yield from _named(arguments[1:], writes_file)
     elif program in _SHELLS and len(arguments) > 1 and re.fullmatch("-[a-z]*c", arguments[0]):
         yield from _shell_commands(arguments[1])
+    elif program == "git" and operands and operands[0] in _LISTING:
+        named = [word for word in operands[1:] if not word.startswith("-")]
+        is_bare = (
+            _LISTING[operands[0]] and len(named) <= (operands[0] == "config") and "--unset" not in operands
+        )
+        yield Command(
+            f"git {operands[0]}", "read" if is_bare or _ONLY_LOOKS.intersection(operands) else "write"
+        )
+    elif program == "find" and (
+        start := next((i for i, word in enumerate(arguments, 1) if word in ("-exec", "-execdir")), 0)
+    ):
+        yield Command("find", "read")
+        yield from _named(arguments[start:], writes_file)
+    elif (
+        program == "curl"
+        and re.search(r"(-X|--request) ?(GET|HEAD)\b", " ".join(arguments))
+        and "-o" not in arguments
+    ):
+        yield from _named(["curl"], writes_file)
+    elif program == "tar" and arguments and re.fullmatch(r"-?[zjJv]*t[zjJvf]*|--list", arguments[0]):
+        yield Command("tar -t", "read")
     elif program in _WITH_SUBCOMMANDS and operands:
         effect = _EFFECTS.get((program, operands[0])) or _EFFECTS.get((program, "*"), "run")
         yield Command(f"{program} {operands[0]}", effect)
@@ -160,4 +188,6 @@ def _flag(argument: str) -> str:
     """`-i.bak`, `-Ei` and `--in-place` are all `-i`."""
     if re.fullmatch(r"-[Eprnz]*i(\..*)?|--in-place.*", argument):
         return "-i"
+    if argument in ("-O", "--output"):
+        return "-o"
     return "-X" if argument in ("-d", "--data", "--json", "-XPOST", "-XPUT", "-XDELETE") else argument

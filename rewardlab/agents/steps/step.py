@@ -21,7 +21,7 @@ BRIEF_RESULT = 100  # characters
 _EMPTY = re.compile(
     r"\W*(null|none|no \w+( \w+)? (found|returned)\b.*|no (results?|matches|output)\b.*)?\W*", re.I
 )
-_SHELL_MARKUP = re.compile(r"<returncode>0</returncode>|</?output>")
+_SHELL_MARKUP = re.compile(r"<returncode>[01]</returncode>|</?output>")
 _STILL_WAITING = re.compile(r"\b(pending|running|queued|in.progress|processing|waiting|not ready)\b", re.I)
 _TYPED_CALL = re.compile(
     r"""<(?:tool_)?call>|<function[=_]|<invoke |(?:Action: |"(?:name|action|tool)": ?")([\w.]+)"""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rewardlab.data.formats.dialects import ROLES, Message, is_message, normalize
-from rewardlab.data.formats.failures import has_failed
+from rewardlab.data.formats.failures import found_nothing, has_failed
 from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
 from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.data.notes import UNKNOWN_ROLE, Notes
@@ -124,6 +124,7 @@ class _Draft:
         else:
             calls = self.calls[answered.turn]
             failed = has_failed(result.text) if result.failed is None else result.failed
+            failed = failed and not found_nothing(calls[answered.place].arguments, result.text)
             calls[answered.place] = replace(calls[answered.place], result=result.text, failed=failed)
         self.seen.append(Observation(result.text, is_result=True))
 

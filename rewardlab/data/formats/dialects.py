@@ -24,11 +24,13 @@ ROLES = {
     **dict.fromkeys("user human customer client caller visitor".split(), "user"),
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(
-        "tool function observation ipython environment tool_response tool_result".split(), "tool"
+        "tool function observation ipython environment tool_response tool-response tool_result".split(),
+        "tool",
     ),
 }
 _MEDIA = re.compile("image|audio|video|file|document|blob|inline_?data|uri|screenshot", re.IGNORECASE)
 _DATA_URI = re.compile(r"data:(image|audio|video|application)/[\w.+-]+;base64,[\w+/=]+")
+_CLINE_RESULT = re.compile(r"\[(\w+)(?: for .*)?\] Result:\n?")
 _RESULT_ENDINGS = (
     "tool_result",
     "_call_output",
@@ -118,9 +120,13 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
     name = as_text(first_of(entry, "name", "agent_name", "function"))
     if stated == "exit":  # mini-swe-agent's record of how the run ended
         return []
+    if stated == "tool-call":  # smolagents repeats, as text, the call that the reply before it made
+        return []
     if stated in ("function_call", "tool_call"):
         return [Message(role, calls=list(map(read_call, as_list(content))))]
     parts = _parts(content, notes)
+    if role == "user" and parts and _CLINE_RESULT.match(parts[0].text):
+        return _cline_results(parts)
     if role == "tool" and not any(part.role == "tool" for part in parts):
         call_id = at(entry, "tool_call_ids.0") or first_of(entry, *_CALL_ID)
         text = _joined(parts) or as_text(at(entry, "error.message"))
@@ -145,6 +151,17 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
             message.extras["usage"] = usage_of(*places, entry)
         parts += _parts(entry.get("refusal"), notes)
     return _assembled(message, parts)
+
+
+def _cline_results(parts: list[Message]) -> list[Message]:
+    """Cline writes a result as the user's text, under a heading, and then describes the editor."""
+    results: list[Message] = []
+    for part in parts:
+        if heading := _CLINE_RESULT.match(part.text):
+            results.append(Message("tool", part.text[heading.end() :], name=heading[1]))
+        elif not part.text.startswith("<environment_details>"):
+            results[-1].extend(part)
+    return results
 
 
 def _assembled(opening: Message, parts: list[Message]) -> list[Message]:
@@ -259,6 +276,7 @@ def read_call(given: Any) -> tuple[str, Call]:
         inner,
         "arguments",
         "input",
+        "rawInput",
         "args",
         "kwargs",
         "parameters",
@@ -300,6 +318,12 @@ def _joined(parts: list[Message]) -> str:
 def _responses_item(entry: Entry, notes: Notes) -> list[Message] | None:
     """OpenAI's Responses: reasoning, calls and their output are items without a role."""
     kind = entry.get("type")
+    if entry.get("object") == "response" and isinstance(entry.get("output"), list):
+        said = normalize(entry["output"], notes)
+        for message in said[:1]:
+            message.is_fragment = False
+            message.extras["usage"] = usage_of(entry.get("usage"), entry.get("extra"))
+        return said
     if not isinstance(kind, str) or not (
         kind == "reasoning" or kind.endswith(("_call", "_call_output", "search_output"))
     ):

@@ -32,7 +32,7 @@ def ending_of(values: Mapping[str, Any], turns: Sequence[Turn]) -> dict[str, Any
         field: next((as_text(values[name]) for name in names if _is_given(values.get(name))), None)
         for field, names in _TEXTS.items()
     }
-    checks = [*_checks(values.get("failed_checks")), *_checks(values.get("failed_tests"))]
+    checks = [*checks_of(values.get("failed_checks")), *checks_of(values.get("failed_tests"))]
     stated = usage_of(values.get("usage"), values)
     summed = total_usage(turn.usage for turn in turns)
     return texts | {
@@ -47,7 +47,7 @@ def _is_given(value: object) -> bool:
     return isinstance(value, str) or not is_empty(value)
 
 
-def _checks(given: Any) -> Iterator[str]:
+def checks_of(given: Any) -> Iterator[str]:
     given = nested(given)
     if isinstance(given, Mapping):  # SWE-bench's two lists
         for group, names in given.items():

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from rewardlab.data.formats.values import as_text, nested
+from rewardlab.data.formats.values import as_text, first_of, nested
 
 _READ = 400  # characters at the start of a result
 _EXIT_CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")
-_STATUS_KEYS = ("status", "status_code", "statusCode", "http_status")
+_STATUS_KEYS = ("status", "status_code", "statusCode", "http_status", "response_status")
 _SAYS_STATUS = re.compile("code|Code|status|rror|success|ok")
 _EXIT_CODE = re.compile(
     r"(?:<returncode>|^\[?(?:(?:process|(?:the )?command) (?:exited|finished|failed) with )?"
@@ -42,6 +42,28 @@ _ERROR_WORDING = re.compile(
 _TRACEBACK = re.compile(r"^(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE)
 
 
+_INTERPRETER = re.compile(
+    r"""^\s*(?:File\ "[^"\n]*",\ line\ \d+|Cell\ In\[\d+\],\ line\ \d+).*\n(?:.*\n){0,4}\w+Error:
+    |^(?:/\w+)*/?(?:ba|z)?sh:\ .*(?:not\ found|syntax\ error)""",
+    re.MULTILINE | re.VERBOSE,
+)
+_SEARCH = re.compile(r"(?:^|&&|\|)\s*(?:git\s+)?(?:[ef]?grep|rg)\s(?:[^|;&'\"]|'[^']*'|\"[^\"]*\")*$")
+_ENVELOPE = re.compile(
+    r"<returncode>1<.*|[\w ]*(?:code|status)\W{1,4}1\b|</?\w+>|output|\(empty\)"
+    r"|(?:wall time|chunk id|original token count|process group).*",
+    re.I,
+)
+
+
+def found_nothing(arguments: object, result: str) -> bool:
+    """Whether a search had no match. grep then exits with 1, which is no failure."""
+    command = first_of(arguments, "command", "cmd") if isinstance(arguments, Mapping) else None
+    if not isinstance(command, str) or len(result) > _READ or not _SEARCH.search(command[-_READ:]):
+        return False
+    rest = _ENVELOPE.sub("", result)
+    return not any(map(str.isalnum, rest))
+
+
 def has_failed(result: str) -> bool:
     """Whether a result reports a failure, for logs without a flag. A status decides before any wording.
 
@@ -56,12 +78,16 @@ def has_failed(result: str) -> bool:
         return bool(
             re.match(r"""\W+errors?["']: ?(?!null|None|false|""|''|\[\]|\{\})\S""", start)
         )  # cut short
-    if code := _EXIT_CODE.search(start):
+    if code := _EXIT_CODE.search(start) or _EXIT_CODE.search(result[-_READ:]):
         return int(code[1]) != 0
     if start.lstrip().startswith(("[{", "[(", "[[", '["', "['")):
         return False  # rows of data
     wrapper = _WRAPPER.match(start)
-    return bool(_TRACEBACK.search(start) or _ERROR_WORDING.match(start[wrapper.end() if wrapper else 0 :]))
+    return bool(
+        _TRACEBACK.search(start)
+        or _INTERPRETER.search(start)
+        or _ERROR_WORDING.match(start[wrapper.end() if wrapper else 0 :])
+    )
 
 
 def _status_says_failed(result: Mapping[str, Any]) -> bool:

@@ -172,6 +172,8 @@ class RolloutIndex:
         if not (task or rollout_id):
             raise InputError(f"{place} needs dialogue_id and rollout_id. It has: {listing(values)}.")
         candidates = self._by_task.get(task, ()) if task else self._by_own_id[rollout_id]
+        if rollout_id.endswith(".0") and all(rollout.rollout_id != rollout_id for rollout in candidates):
+            rollout_id = rollout_id.removesuffix(".0")  # a column with gaps is saved as floats
         named = [rollout for rollout in candidates if rollout.rollout_id == rollout_id or not rollout_id]
         if transcript := as_text(values.get(TRANSCRIPT)):
             return self._with_transcript(transcript, named, candidates)

@@ -9,6 +9,7 @@ from rewardlab.data.formats.dialects import content_text, normalize
 from rewardlab.data.formats.fields import own_id
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import measured, native_rollout, rollout_of
+from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.tools import expected_calls
 from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
@@ -27,6 +28,8 @@ def chat_rollout(record: Record, reading: Reading) -> Rollout:
         raise InputError(f'{place}: messages must be a list like [{{"role": "user", "content": "..."}}].')
     labels = nested(values.get("step_labels"))
     messages = normalize(entries, notes, _by_index(labels, len(entries), place))
+    if any("<returncode>" in message.text[:40] for message in messages if message.role == "user"):
+        messages = reader_named("mini-swe-agent").module.with_calls(messages)
     if next((m.role for m in messages if m.role != "system"), "assistant") == "assistant":
         messages = normalize(as_messages(values.get("prompt"), "user"), notes) + messages
     chat = read_chat(messages, place, notes, reading.speakers)
@@ -82,7 +85,13 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
 def _as_chat(record: Record) -> Record:
     place, values = record
     reply = as_messages(values.get("response"), "assistant") or [{"role": "assistant"}]
-    return Record(place, {**values, "messages": as_messages(values.get("prompt"), "user") + reply})
+    # Beside a prompt and its completion, as verifiers and TRL write them, `answer` is the right one.
+    right = (
+        {}
+        if "expected_answer" in values
+        else {"answer": None, "expected_answer": values.get("answer") or None}
+    )
+    return Record(place, {**values, **right, "messages": as_messages(values.get("prompt"), "user") + reply})
 
 
 def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
