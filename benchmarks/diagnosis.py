@@ -19,6 +19,7 @@ import pandas as pd
 import rewardlab as rl
 from benchmarks.common import DATA, pairwise_accuracy, save_tables
 from rewardlab.evaluation.baselines import strengths
+from tests.helpers import logged
 
 TAU = {
     "tau-bench": DATA / "tau-bench" / "gpt-4o-airline.json",
@@ -171,27 +172,89 @@ def picking():
     save_tables("agents", picking=table)
 
 
+def patches():
+    """Three agents on SWE-bench Verified. To see if a pass is accused, it is marked as failed."""
+    files = [DATA / "agents" / f"swe-verified-{name}.jsonl.gz" for name in ("mini", "sweagent", "codex")]
+    corpus = rl.load_corpus(files)
+    alone = [
+        replace(r.unjudged(), metrics={"success": r.metrics["success"]}, turns=r.turns[:1])
+        for r in corpus.rollouts
+    ]
+    solved = {r.dialogue_id for r in alone if r.metrics["success"]}
+    rows = rl.blame(rl.Corpus.from_rollouts(alone))
+    accused = []
+    for source in corpus.sources:
+        others = {r.dialogue_id for r in alone if r.metrics["success"] and r.source != source}
+        marked = {
+            r.key for r in alone if r.source == source and r.metrics["success"] and r.dialogue_id in others
+        }
+        changed = blamed(
+            rl.Corpus.from_rollouts(
+                replace(r, metrics={"success": 0}) if r.key in marked else r for r in alone
+            )
+        )
+        accused += [changed[key].kind != "unexplained" for key in marked]
+    row = {
+        "failures": len(rows),
+        "explained by patches alone, where the task has a pass": (
+            rows[rows["dialogue_id"].isin(solved)]["kind"] != "unexplained"
+        ).mean(),
+        "a pass is accused": np.mean(accused),
+        "explained, with all that the files hold": (rl.blame(corpus)["kind"] != "unexplained").mean(),
+    }
+    save_tables("agents", patches=[row])
+
+
 def speed():
-    """Loading, three folds, scoring, findings and blame, against unzipping and parsing the same file."""
+    """Loading, findings, blame and causes, against unzipping and parsing the same file."""
     path = DATA / "agents" / "swe-verified-mini.jsonl.gz"
     plain = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         with gzip.open(path) as file:
             list(map(json.loads, file))
-        plain.append(time.perf_counter() - start)
-    start = time.perf_counter()
+        plain.append(time.process_time() - start)
+    start = time.process_time()
     corpus = rl.load_corpus(path)
-    scores = rl.train(corpus, folds=3, quiet=True).score(corpus)
-    rl.findings(scores)
-    rl.blame(scores)
-    whole = time.perf_counter() - start
+    rl.findings(corpus)
+    rl.blame(corpus)
+    rl.causes(corpus)
+    whole = time.process_time() - start
     save_tables(
-        "agents", speed=[{"parsing, s": min(plain), "whole route, s": whole, "ratio": whole / min(plain)}]
+        "agents", speed=[{"parsing, s": min(plain), "diagnosis, s": whole, "ratio": whole / min(plain)}]
     )
 
 
-PARTS = {part.__name__: part for part in (blame, picking, speed)}
+def growth():
+    """CPU seconds for blame, picking and findings, at one and at ten times the writes or tools of a run."""
+    rows = []
+    for what in ("writes", "tools"):
+        for size in (40, 400):
+            rng = Random(0)
+            names = [f"set_{rng.randrange(10**6) if what == 'tools' else 'cell'}" for _ in range(size)]
+            runs = [
+                logged(
+                    task,
+                    [
+                        (name, {"row": row, "value": rng.randrange(10**6)}, "ok")
+                        for row, name in enumerate(names)
+                    ],
+                    k % 2,
+                )
+                for task in range(8)
+                for k in range(4)
+            ]
+            corpus = rl.load_corpus(runs)
+            row = {"a run has": f"{size} {what}"}
+            for function in (rl.findings, rl.blame, rl.pick):
+                start = time.process_time()
+                function(corpus)
+                row[f"{function.__name__}, s"] = time.process_time() - start
+            rows.append(row)
+    save_tables("agents", growth=rows)
+
+
+PARTS = {part.__name__: part for part in (blame, patches, picking, speed, growth)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

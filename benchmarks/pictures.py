@@ -25,6 +25,11 @@ if __name__ == "__main__":
         {name: found[name] for name in ("causes", "findings", "transcript", "turn_rewards", "heatmap")},
         FIGURES / "demo",
     )
+    demo = rl.demo_corpus()
+    rewarded = rl.train(demo, encoder="scratch", max_epochs=6, folds=5, out=WORK / "dialogue demo").score(
+        demo
+    )
+    save_figures({"transcript-dialogue": figure_tables(rewarded)["transcript"]}, FIGURES / "demo")
     with (
         tempfile.TemporaryDirectory() as folder,
         notebook_page(Path(folder), CELL, size=(1400, 1150)) as page,

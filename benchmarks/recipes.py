@@ -47,6 +47,11 @@ RECIPES = {
     },
     "1 epoch, ListMLE on S": Recipe(SHORT | {"label": PRESETS["rewardmle-2023"]["label"], "loss": "listmle"}),
 }
+SHOWN = {
+    "default": "ours, which reads a rule-written ledger",
+    "rewardnet-2023": "RewardNet on text; 2-layer encoder, 17× the rate",
+    "rewardmle-2023": "RewardMLE on text; 2-layer encoder, 17× the rate",
+}
 RANKINGS = ["success", "match", "bleu", "equal length", "unseen systems", "credit"]
 
 
@@ -98,8 +103,7 @@ def report(tasks):
     columns = [*RANKINGS, *probes["default", 0].dropna(subset="value")["probe"]]
     table = pd.concat([means, baselines])[columns].rename_axis("recipe").reset_index()
 
-    shown = ["default", "rewardnet-2023", "rewardmle-2023"]
-    default, *presets = (scores[name, 0].renamed(name) for name in shown)
+    default, *presets = (scores[name, 0].renamed(title) for name, title in SHOWN.items())
     seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(2)]
     found = {
         "table-recipes": table,
@@ -107,7 +111,9 @@ def report(tasks):
         "table-doubt": rl.agreement(*seeds),
         "agreement": tables.accuracy(rl.compare(default, *presets)),
         "credit": rl.credit(default, *presets),
-        "probes": pd.concat(probes[name, 0].drop(columns="minutes").assign(scorer=name) for name in shown),
+        "probes": pd.concat(
+            probes[name, 0].drop(columns="minutes").assign(scorer=title) for name, title in SHOWN.items()
+        ),
         "system_ranking": tables.system_means(default),
         "by_position": tables.by_position(default),
         "by_kind": tables.by_kind(default),

@@ -151,7 +151,7 @@ def test_a_status_is_learned_and_not_the_cost_beside_it():
 def test_a_step_label_stays_with_its_run_when_the_lines_change_order(tmp_path):
     records, labels = [refund(0, False), refund(0, True)], tmp_path / "labels.jsonl"
     corpus = rl.load_corpus(records)
-    LabelFile(labels, corpus).toggle(corpus.rollouts[0], 1, -1.0)
+    LabelFile(labels, corpus).put(corpus.rollouts[0], 1, -1.0)
     again = rl.load_corpus(records[::-1], labels=labels)
     assert [(one.metrics["success"], one.turns[1].label) for one in again.rollouts] == [(1, None), (0, -1)]
 

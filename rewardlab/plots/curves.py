@@ -13,7 +13,7 @@ from rewardlab.plots.style import Width, canvas, legend_above, method_look
 
 
 def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
-    """The losses in `model.history`, as means over the folds. A ring marks each fit that was kept."""
+    """The losses in `model.history`, as means over the folds. A ring marks the fit that was kept."""
     x = "regularization" if "regularization" in history else "epoch"
     # The folds of a network validate at slightly different epochs.
     means = history.groupby(history.groupby("fold").cumcount())[[x, "valid_loss", "train_loss"]].mean()
@@ -22,9 +22,11 @@ def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Widt
     )
     ax = line_plot(lines, x, "value", "part", (x, "loss"), ax, width)
     with canvas(ax, width, 0):
-        kept = history[history["best"]].groupby("fold").tail(1)
-        at_mean = np.interp(kept[x], *means.sort_values(x)[[x, "valid_loss"]].to_numpy().T)
-        ax.plot(kept[x], at_mean, "o", color="black", mfc="none", ms=6, label="kept")
+        kept = history[history["best"]].groupby("fold").tail(1)[x]
+        middle = kept.sort_values().iloc[len(kept) // 2]
+        at_mean = np.interp(middle, *means.sort_values(x)[[x, "valid_loss"]].to_numpy().T)
+        label = "kept" if kept.nunique() == 1 else "kept by the median fold"
+        ax.plot(middle, at_mean, "o", color="black", mfc="none", ms=6, label=label)
         if x == "regularization":
             _log_x(ax, means[x])
         legend_above(ax, width)
@@ -65,10 +67,15 @@ def success_vs_bleu(curves: pd.DataFrame, *, ax: Axes | None = None, width: Widt
             style: dict[str, Any] = method_look(method) | {"ls": ""}
             arrow = {"arrowstyle": "->", "color": style["color"], "lw": 0.7, "shrinkA": 4, "shrinkB": 4}
             ax.annotate("", tuple(end), tuple(start), arrowprops=arrow)
+            if "low" in rows:
+                ax.vlines(end[0], rows["low"].iloc[-1], rows["high"].iloc[-1], color=style["color"], lw=1)
             ax.plot(*end, **style, ms=6, label=method)
         starts = curves.groupby("method").head(1)
         ax.plot(starts["bleu"], starts["success"], "o", color="black", mfc="white", ms=6, label="start")
-        ax.set(xlabel="BLEU", ylabel="success (%)")
+        ax.set(
+            xlabel="BLEU",
+            ylabel="success (%, with a 95% interval over seeds)" if "low" in curves else "success (%)",
+        )
         legend_above(ax, width)
     return ax
 

@@ -16,14 +16,13 @@ from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH
 from rewardlab.plots.style import (
     Width,
-    apart,
     canvas,
     legend_above,
-    letters,
     look,
     method_look,
     name_rows,
     shortened,
+    wrapped_names,
 )
 
 if TYPE_CHECKING:
@@ -165,7 +164,9 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
     table = table.dropna(subset="relative_reward").sort_values("relative_reward", ascending=False)
     metrics = table.columns[2:]
     rows = np.arange(len(table))
-    with canvas(ax, width, 1.0 + 0.16 * max(len(table), 4)) as ax:
+    names = wrapped_names(table["source"].tolist(), 1.4)
+    lines = max((name.count("\n") + 1 for name in names), default=1)
+    with canvas(ax, width, 1.0 + (0.05 + 0.11 * lines) * max(len(table), 4)) as ax:
         ax.plot(rows + 1, rows, color=GREY, lw=0.6)
         for i, metric in enumerate(metrics):
             rho = table[["relative_reward", metric]].corr(method="spearman").iloc[0, 1]
@@ -179,7 +180,7 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
                 **dict[str, Any](look(i), ls=""),
                 label=label,
             )
-        name_rows(ax, apart(table["source"].tolist(), letters(1.2)))
+        name_rows(ax, names)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(
             xlabel="rank by the metric (1 is best)", ylabel="in order of reward", xlim=(0.5, len(table) + 0.5)

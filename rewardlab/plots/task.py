@@ -60,7 +60,7 @@ def heatmap(
         )
         ax.set_facecolor("0.85")  # no such turn
         name_rows(ax, names)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         ax.set_xlabel("turn (grey: none)" if grid.isna().any(axis=None) else "turn")
         ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)
     return ax

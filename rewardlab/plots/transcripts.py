@@ -81,6 +81,7 @@ class _Layout:
     def __init__(self, table: pd.DataFrame, width: Width, scale: Scale | None = None) -> None:
         self.quantity = table.columns[-1]
         self.width = width
+        self.has_rewards = bool(table[self.quantity].any())
         # The tables of older runs lack these columns.
         defaults = {
             "row": table["turn"],
@@ -114,7 +115,8 @@ class _Layout:
         first = turns.iloc[0]
         total = number(first.get("total", turns[self.quantity].sum()))
         reason = "◆ " + first["reason"].replace("`", "") if first["reason"] else ""
-        return wrapped(f"{first['outcome']}; total {total}\n{reason}", self.room)[:_HEADING_LINES]
+        outcome = f"{first['outcome']}; total {total}" if self.has_rewards else first["outcome"]
+        return wrapped(f"{outcome}\n{reason}", self.room)[:_HEADING_LINES]
 
     def _rows(self, table: pd.DataFrame) -> Iterator[list[_Piece]]:
         """The turns that stand side by side, cut to what a page holds; and last, the closing messages."""
@@ -138,7 +140,7 @@ class _Layout:
         key = f"Shading is the {self.quantity}: orange {low}, blue {high}."
         with canvas(ax, self.width, 0.1 + lines * _LINE) as ax:
             _write(ax, 0, 0, self.goal)
-            _write(ax, 0, len(self.goal), [key], color="0.4")
+            _write(ax, 0, len(self.goal), [key] * self.has_rewards, color="0.4")
             for x, (first, heading) in enumerate(zip(self.columns, self.headings, strict=True)):
                 name = shortened(first["rollout_id"], int(self.inches * 14))
                 _write(ax, x, len(self.goal) + 1.4, [name], weight="bold")
@@ -170,7 +172,7 @@ class _Layout:
         ax.add_patch(Rectangle(corner, 1 - 0.06 * inch, len(said) + 0.2, fc=(shade, STRONGEST), **edge))
         _write(ax, x + 0.05 * inch, top, said)
         if is_first:
-            reward = f"◆ {number(value)}" if turn["blamed"] else number(value)
+            reward = ("◆ " if turn["blamed"] else "") + (number(value) if self.has_rewards else "")
             _write(ax, x + 0.05 * inch, top, [f"turn {turn['turn']}"], color="0.3")
             _write(ax, x + 1 - 0.08 * inch, top, [reward], ha="right", weight="bold")
 

@@ -144,6 +144,21 @@ class View:
             turn = len(self.columns[-1].rollout.turns) - 1
         return next(y for y, row in enumerate(self.rows) if (cell := row[x]) and cell.index == turn)
 
+    def _marks(self) -> dict[int, list[str]]:
+        """In words, what the screen marks in the last column, by the row at or before it that has a turn."""
+        blamed = self.columns[-1].blamed
+        if not (blamed and (difference := blamed.difference)):
+            return {}
+        marks = [
+            f"▶ {leaf.name} is {leaf.got!r:.80}, and should be {leaf.expected!r:.80}"
+            for leaf in difference.leaves[:3]
+        ]
+        if difference.step is None:
+            marks.append(f"▶ Missing write: {difference.reference.call}")
+        own = [y for y, row in enumerate(self.rows) if row[-1]]
+        place = self.row_of_difference()
+        return {max((y for y in own if y <= place), default=own[0]): marks}
+
     def table(self) -> pd.DataFrame:
         """A row for each turn, for the figure. Its last column holds the rewards or returns."""
         goal = self.goal if len(self.goal) <= _GOAL else f"{self.goal[:_GOAL]}…"
@@ -158,8 +173,10 @@ class View:
                 "reason": column.blamed.reason if column.blamed else "",
                 "closing": column.rollout.closing_text,
             }
+            marks = self._marks() if column is self.columns[-1] else {}
             for y, cell in ((y, cell) for y, row in enumerate(self.rows) if (cell := row[x])):
                 response = "\n".join(filter(None, [cell.turn.text, *map(_call_text, cell.turn.calls)]))
+                response = "\n".join([response, *marks.get(y, ())]).strip()
                 of_turn = {"row": y, "turn": cell.number, "user": cell.turn.user_text, "response": response}
                 rows.append(about | of_turn | {"blamed": cell.is_blamed, self.quantity: cell.value})
         return pd.DataFrame(rows)
@@ -288,6 +305,7 @@ class Viewer:
 def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = None) -> pd.DataFrame:
     """The turns of some rollouts: by default the best and the worst."""
     viewer = Viewer([scores])
+    dialogue_id = str(dialogue_id)
     known = {rollout.rollout_id: rollout for rollout in viewer.scores.corpus[dialogue_id].rollouts}
     for name in set(rollouts or ()) - set(known):
         raise unknown("rollout", name, known)
@@ -299,6 +317,6 @@ def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = 
 
 def all_rollouts(scores: Scores, dialogue_id: str) -> pd.DataFrame:
     """The turns of a task's rollouts, the highest total first. Of very many, an even sample."""
-    ranked = sorted(scores.corpus[dialogue_id].rollouts, key=lambda r: -scores[r.key].sum())
+    ranked = sorted(scores.corpus[str(dialogue_id)].rollouts, key=lambda r: -scores[r.key].sum())
     places = np.unique(np.linspace(0, len(ranked) - 1, _MAX_ROLLOUTS).round().astype(int))
     return dialogue(scores, dialogue_id, [ranked[i].rollout_id for i in places]).sort_index()

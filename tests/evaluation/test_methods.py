@@ -37,4 +37,4 @@ def test_methods_are_compared_with_paired_differences(agent_scores):
     assert mine.value + other.value == pytest.approx(1)
     assert other.difference == pytest.approx(other.value - mine.value)
     names = {label.get_text() for label in rl.plots.methods(table).get_yticklabels()}
-    assert {"Rollouts: success", "Turns: credit", "mine"} <= names
+    assert {"Rollouts: passed", "mine"} <= names

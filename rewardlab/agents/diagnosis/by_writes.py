@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rewardlab.agents.diagnosis.attempts import Attempts, Key
 from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
+from rewardlab.agents.steps.step import Step
 from rewardlab.agents.steps.words import name_parts
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
 from rewardlab.data.rollouts import Rollout
@@ -43,6 +44,7 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
     in_passes = [one for _, theirs in compared for one in differences(theirs, reference)] if found else []
     shown = {mark for one in in_passes for mark in one.marks}
     varied = {part for one in in_passes for part in one.parts}
+    is_rewritten = len(found) > _MANY and any(map(_holds_text, found))
     undone = set(_undone(writes))
 
     def slightness(one: Difference, part: Part, leaf: Leaf | None) -> float:
@@ -50,7 +52,7 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
         step = one.step or one.reference
         assert step
         is_slight = bool(leaf and leaf.is_slight) or one.kind == "wrong order" or is_hand_over(one.name)
-        is_text = any(map(is_prose, arguments_of(step.call).values()))
+        is_text = _holds_text(one)
         # A shell or an editor has many ways to do one thing, and prose many wordings.
         is_in_shell = bool(step.commands) and not step.name.isupper() and not leaf
         is_handing_in = (
@@ -58,7 +60,7 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
             and not is_hand_over(one.name)
             and bool(step.commands or not step.call.arguments)
         )
-        if is_in_shell or is_handing_in or (is_slight and part in varied) or (is_text and len(found) > _MANY):
+        if is_in_shell or is_handing_in or (is_slight and part in varied) or is_rewritten:
             return NEARLY_ALWAYS
         share = attempts.variation.get(part, 0.0)
         if share >= OFTEN:
@@ -79,19 +81,30 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
     return Contrast(basis, nearest, not found, [one for _, one in ranked], [slight for slight, _ in ranked])
 
 
+def _holds_text(one: Difference) -> bool:
+    return any(
+        is_prose(value)
+        for step in (one.step, one.reference)
+        if step
+        for value in arguments_of(step.call).values()
+    )
+
+
 def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tuple[Key, list[Write]]]:
     key = (_passing_writes, attempts.task_of[rollout.dialogue_id])
     if key not in attempts.cache:
-        attempts.cache[key] = by_keys = {}
+        attempts.cache[key] = {}
         for other in attempts.passes_beside(rollout):
-            by_keys.setdefault(keys_of(attempts.writes(other)), (other.key, attempts.writes(other)))
+            attempts.cache[key].setdefault(
+                keys_of(attempts.writes(other)), (other.key, attempts.writes(other))
+            )
     passes: dict[Hashable, tuple[Key, list[Write]]] = attempts.cache[key]
     return passes
 
 
 def _undone(writes: Sequence[Write]) -> Iterator[int]:
     """The steps of each write that a later one took back, and of that one."""
-    by_arguments = defaultdict(list)
+    by_arguments: dict[Hashable, list[Step]] = defaultdict(list)
     for step, _, origins in writes:
         earlier = by_arguments[comparable(arguments_of(step.call), origins)]
         if (

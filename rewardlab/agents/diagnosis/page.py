@@ -11,9 +11,11 @@ from rewardlab.agents.diagnosis.attempts import Key
 from rewardlab.agents.diagnosis.blaming import Blame
 from rewardlab.agents.diagnosis.shares import cause_table, causes
 from rewardlab.agents.diagnosis.tasks import pass_rate_sentence, task_status
+from rewardlab.agents.diagnosis.versions import versus
 from rewardlab.agents.steps.description import Description
 from rewardlab.data.rollouts import Rollout
 from rewardlab.display import number
+from rewardlab.evaluation.blamed import UNEXPLAINED
 
 __all__ = [
     "CAUTION",
@@ -24,9 +26,13 @@ __all__ = [
     "is_diagnosed",
     "pass_rate_sentence",
     "statuses",
+    "versus",
 ]
 
 Json = dict[str, Any]
+
+_RARE = 0.02  # of the failures
+_ALWAYS_SHOWN = 6
 
 
 def is_diagnosed(blame: Blame) -> bool:
@@ -45,7 +51,7 @@ def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
     for index, rollout in enumerate(rollouts):
         if blamed := blame.of(rollout):
             runs[blamed.cause][index] = None
-    return [
+    rows = [
         {
             "name": row.cause,
             "share": row.share,
@@ -55,6 +61,18 @@ def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
         for row in cause_table(blame, rollouts).itertuples()
         if row.failures
     ]
+    unexplained = [row for row in rows if row["name"] == UNEXPLAINED]
+    explained = rows[: len(rows) - len(unexplained)]
+    rare = [row for row in explained[_ALWAYS_SHOWN:] if row["share"] < _RARE]
+    if len(rare) < 2:
+        return rows
+    folded = {
+        "name": f"{len(rare):,} rarer causes",
+        "share": sum(row["share"] for row in rare),
+        "about": "The list names each run's own.",
+        "runs": {index: None for row in rare for index in row["runs"]},
+    }
+    return [*explained[: -len(rare)], folded, *unexplained]
 
 
 def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, permutations
+from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
@@ -23,6 +23,7 @@ from rewardlab.data.turns import Call
 USUALLY = 0.5  # the share of a tool's rollouts in which an order must hold to be the usual one
 COMPOSED = 3  # an argument is composed if this many of its values are unsupported for each that is not
 _SAME_ANSWER = 0.7  # the share of a tool's results that its two commonest must make up, for it to write
+_LOOK_AHEAD = 20  # different tools, within which one counts as following another; it keeps the work linear
 _MIN_RESULTS = 4
 _SAMPLED = 500  # results of a tool
 _WAITING = frozenset(("poll", "wait", "sleep"))
@@ -132,7 +133,10 @@ def _usual_order(rollouts: Iterable[Sequence[Step]]) -> tuple[Pairs, Pairs]:
     for steps in rollouts:
         first = _first_turns(steps)
         users.update(first.keys())
-        before.update((a, b) for a, b in permutations(first, 2) if first[a] < first[b])
+        order = sorted(first, key=first.__getitem__)
+        before.update(
+            (a, b) for i, a in enumerate(order, 1) for b in order[i : i + _LOOK_AHEAD] if first[a] < first[b]
+        )
     preceded = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[b])
     followed = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[a])
     return preceded, followed

@@ -41,7 +41,9 @@ def source_changes(patch: str) -> Mapping[str, Change]:
 
 
 def _change(hunks: str) -> Change:
-    lines, added, removed = [], [], []
+    lines = []
+    added: list[str] = []
+    removed: list[str] = []
     number = None
     for line in hunks.split("\n"):
         if start := _HUNK.match(line):

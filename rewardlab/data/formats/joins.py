@@ -93,6 +93,10 @@ def with_outcomes(
     for index, aliases in enumerate(names):
         for alias in aliases:
             by_name[alias].add(index)
+    # A column of numbers that has gaps is saved as floats.
+    by_name |= {
+        f"{name}.0": by_name[name] for name in list(by_name) if name.isdigit() and f"{name}.0" not in by_name
+    }
     columns = _id_columns(rows, by_name)
     if not set(columns) - {"source"}:
         raise InputError(
@@ -108,7 +112,10 @@ def with_outcomes(
         exact = {
             i
             for i in matches
-            if all(getattr(rollouts[i], column, text) == text for column, text in ids.items())
+            if all(
+                getattr(rollouts[i], column, text) in (text, text.removesuffix(".0"))
+                for column, text in ids.items()
+            )
         }
         if len(matches := exact or matches) > 1:
             raise InputError(

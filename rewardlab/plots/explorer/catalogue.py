@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import label_of
-from rewardlab.data.multiwoz.slots import flat_text, goal_domains
+from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.returns import Floats
 from rewardlab.data.tasks import first_request
 from rewardlab.evaluation import rankings
@@ -30,6 +30,9 @@ class Catalogue:
         self.passed = viewer.passed
         self.totals = np.array([rewards.sum() for rewards in self.scores.rewards])
         self._task = self.scores.corpus.task_numbers
+        self.sorted_by: dict[
+            str, tuple[str, Any]
+        ] = {}  # for some of the orders: a name, and each run's value
 
     @cached_property
     def orders(self) -> dict[str, list[int]]:
@@ -47,6 +50,13 @@ class Catalogue:
                 values = self._labels({name: self.scores.label.get(name, 1)})
                 keys[f"disagreement with {name}"] = (values, self._task, -self._disagreement(values))
             keys[TO_LABEL] = (-self._doubts(),)
+            self.sorted_by |= {
+                name: ("misranked", -key[-1] + 0.0) for name, key in keys.items() if "disagreement" in name
+            }
+            if self.scores.pass_probability:
+                self.sorted_by[LIKELY_FAILED] = ("pass probability", probabilities)
+        if len(set(shortfall)) > 2:  # otherwise the mark says it
+            self.sorted_by[WIDEST_GAP] = ("gap", shortfall)
         keys["id"] = ([rollout.dialogue_id for rollout in self.rollouts],)
         keys["as given"] = (self._task,)
         return {name: np.lexsort(key).tolist() for name, key in keys.items()}
@@ -54,7 +64,10 @@ class Catalogue:
     def entry(self, index: int) -> dict[str, Any]:
         """A run's line in the list, and its values for each filter."""
         rollout = self.rollouts[index]
-        request = " ".join(first_request(rollout))[: 4 * _REQUEST]
+        lines = "\n".join(first_request(rollout)).splitlines()
+        request = " ".join([line for line in lines if line not in self._shared_lines] or lines)[
+            : 4 * _REQUEST
+        ]
         calls = rollout.calls
         domains = goal_domains(rollout.goal) or [
             name for turn in rollout.turns for name in turn.domains or ()
@@ -80,12 +93,17 @@ class Catalogue:
         }
 
     def text(self, index: int) -> str:
-        """What a search looks in. It skips the lines of a prompt that most tasks share."""
         rollout = self.rollouts[index]
-        goal = [line for line in flat_text(rollout.goal).splitlines() if line not in self._shared_lines]
         turns = (text for turn in rollout.turns for text in (turn.user, turn.response, turn.reasoning))
         return "\n".join(
-            [*rollout.key, rollout.source, *rollout.tags.values(), *goal, *turns, rollout.closing]
+            [
+                *rollout.key,
+                rollout.source,
+                *rollout.tags.values(),
+                *turns,
+                rollout.closing,
+                rollout.patch or "",
+            ]
         ).lower()
 
     def _labels(self, weights: Any) -> Floats:
@@ -124,6 +142,7 @@ class Catalogue:
 
     @cached_property
     def _shared_lines(self) -> set[str]:
-        corpus = self.scores.corpus
-        counts = Counter(line for dialogue in corpus for line in set(flat_text(dialogue.goal).splitlines()))
-        return {line for line, count in counts.items() if count > max(len(corpus) / 2, 1)}
+        """Of a template that most requests are set in."""
+        requests = [first_request(dialogue.rollouts[0]) for dialogue in self.scores.corpus]
+        counts = Counter(line for request in requests for line in set("\n".join(request).splitlines()))
+        return {line for line, count in counts.items() if count > max(len(requests) / 3, 2)}

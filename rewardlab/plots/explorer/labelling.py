@@ -23,17 +23,24 @@ class LabelFile:
         self.path = Path(path)
         if self.path.suffix not in (".jsonl", ".csv"):
             raise InputError(f"{path}: labels are kept in a file that ends in .jsonl or .csv.")
-        with warnings.catch_warnings(action="ignore"):
-            self.labels = read_labels(corpus, self.path, Notes()) if self.path.exists() else {}
+        self._corpus = corpus
+        self._read: tuple[object, dict[tuple[str, str], dict[int, float | None]]] = (None, {})
+        _ = self.labels  # a damaged file is refused now
 
-    def toggle(self, rollout: Rollout, index: int, label: float) -> None:
-        """A second click takes a label back, and the log's own then stands. It is on the disk on return."""
-        logged = rollout.turns[index].label
-        given = self.labels.setdefault(rollout.key, {})
-        new = logged if given.get(index) == label else label
+    @property
+    def labels(self) -> dict[tuple[str, str], dict[int, float | None]]:
+        """Read again whenever the file has changed, since another explorer may write to it."""
+        stamp = (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.exists() else None
+        if stamp != self._read[0]:
+            with warnings.catch_warnings(action="ignore"):
+                self._read = stamp, read_labels(self._corpus, self.path, Notes()) if stamp else {}
+        return self._read[1]
+
+    def put(self, rollout: Rollout, index: int, label: float | None) -> None:
+        """None takes a label back, and the log's own then stands. It is on the disk on return."""
+        new = rollout.turns[index].label if label is None else label
         row = dict(zip(_COLUMNS, (*rollout.key, rollout.turn_numbers[index], new), strict=True))
         self._append(row | {TRANSCRIPT: transcript_hash(rollout)})
-        given[index] = new
 
     def _append(self, row: dict[str, object]) -> None:
         old = read_text(self.path) if self.path.exists() else ""

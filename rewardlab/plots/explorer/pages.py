@@ -1,5 +1,7 @@
 """The explorer's page as data, which one script draws in a notebook and in a saved report."""
 
+import base64
+import gzip
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 from tqdm import tqdm
 
-from rewardlab.data.alignment import action_of
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_text
-from rewardlab.data.multiwoz.slots import describe_goal
+from rewardlab.data.multiwoz.slots import describe_goal, flat_text
 from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Call
+from rewardlab.data.turns import Call, Turn
 from rewardlab.display import macros, number, render
-from rewardlab.evaluation.trust import DISTRUST, can_be_judged
+from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import Verdict, verdict
 from rewardlab.parts import part
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Catalogue
@@ -31,6 +33,14 @@ MAX_SAVED_TURNS = 50_000
 # Blame reads every step of a corpus. A page of more turns than this opens first, and is diagnosed then.
 MAX_TURNS_AT_ONCE = 10_000
 _FIRST_RUNS = 200
+_STATIC_ROWS = 5
+_PACKED_FROM = 2**20  # bytes
+_LONGEST_MARKDOWN = 4000  # characters; longer text is folded
+_HAS_MARKDOWN = re.compile(r"`|\*\*\w|^(#+|[-*]|\d+\.) ", re.MULTILINE)
+_MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable(
+    ["fence", "backticks", "list", "heading", "newline", "table"]
+)
+_BOLD = re.compile(r"<code[^>]*>[^<]*</code>|(?<!\w)\*\*(\w[^*<\n]*)\*\*")
 
 
 class Page:
@@ -59,9 +69,7 @@ class Page:
     def overview(self, runs: Iterable[int] | None = None) -> Json:
         """The list, and the line on top. It needs no diagnosis, so it is quick."""
         listed = range(len(self.rollouts)) if runs is None else list(runs)
-        entries = {
-            index: self.catalogue.entry(index) | {"labelled": self._is_labelled(index)} for index in listed
-        }
+        entries = {index: self.catalogue.entry(index) for index in listed}
         return {
             "headline": self.headline,
             "notes": [*self.notes, *self.viewer.scores.corpus.notes],
@@ -70,6 +78,11 @@ class Page:
                 name: [i for i in order if i in entries] for name, order in self.catalogue.orders.items()
             },
             "order": self.order,
+            "sorted_by": {
+                order: {"name": name, "values": {index: round(float(values[index]), 2) for index in listed}}
+                for order, (name, values) in self.catalogue.sorted_by.items()
+            },
+            "labels": {index: given for index, given in self.own_labels().items() if index in entries},
         }
 
     @cached_property
@@ -90,7 +103,10 @@ class Page:
             "causes": causes,
             "findings": findings,
             "caution": summary.CAUTION,
-            "blamed": {index: [with_code(why.cause), why.reason.lower()] for index, why in blamed.items()},
+            "blamed": {
+                index: [with_code(why.cause), f"{why.cause}\n{why.reason}".lower().replace("`", "")]
+                for index, why in blamed.items()
+            },
         }
 
     def _verdict(self) -> Json | None:
@@ -98,15 +114,20 @@ class Page:
             self.judged = verdict(self.scores)
         if self.judged is None:
             return None
-        heading, text = self.judged.findings[0].heading, self.judged.headline
-        doubts = len(self.judged.under(DISTRUST)) if heading != DISTRUST else 0
-        line = f"{heading}: {text}" + (
-            f" {DISTRUST} {doubts} other use{'s' if doubts > 1 else ''}." if doubts else ""
-        )
-        return {"line": line, "html": render("verdict", verdict=self.judged)}
+        return {"line": self.judged.summary, "html": self.judged._repr_html_()}
 
-    def text(self, index: int) -> str:
-        return self.catalogue.text(index)
+    def texts(self, runs: Iterable[int]) -> Json:
+        """What a search looks in. A goal stands once, since many runs share a long prompt."""
+        goals: dict[str, int] = {}
+        goal_of = {
+            index: goals.setdefault(flat_text(self.rollouts[index].goal).lower(), len(goals))
+            for index in runs
+        }
+        return {
+            "own": {index: self.catalogue.text(index) for index in goal_of},
+            "goals": list(goals),
+            "goal_of": goal_of,
+        }
 
     def run(self, index: int, column: Column | None = None) -> Json:
         """One run's column, with markup for each of its turns. `column` is a changed copy of it."""
@@ -127,17 +148,19 @@ class Page:
             "rewards": list(rewards.values()),
             "failed": [any(call.failed for call in turn.calls) for turn in rollout.turns],
             "blamed": column.blamed.index if column.blamed else None,
-            "labels": None if column.change else self.turn_labels(index),
+            "is_changed": bool(column.change),
+            "title": column.title,
+            "patch": parts.patch(f"The patch of {column.title}", rollout.patch).strip(),
+            "expected_patch": parts.patch("The expected patch", rollout.expected_patch).strip(),
         }
 
-    def turn_labels(self, index: int) -> list[float | None]:
-        rollout = self.rollouts[index]
-        given = self.labels.labels.get(rollout.key, {}) if self.labels else {}
-        return [given.get(place, turn.label) for place, turn in enumerate(rollout.turns)]
-
-    def _is_labelled(self, index: int) -> bool:
-        given = self.labels.labels.get(self.rollouts[index].key, {}) if self.labels else {}
-        return any(label is not None for label in given.values())
+    def own_labels(self) -> dict[int, list[float | None]]:
+        """The user's, as the file has them now. The log's own stand in the turns."""
+        return {
+            self.index_of[key]: [given.get(turn) for turn in range(max(given) + 1)]
+            for key, given in (self.labels.labels if self.labels else {}).items()
+            if key in self.index_of and given
+        }
 
     def view(self, index: int, other: int | None = None, changed: Column | None = None) -> View:
         """A run beside its changed copy, or beside `other`: by default, what it was compared with."""
@@ -154,7 +177,7 @@ class Page:
         """Which turns stand side by side, and what is marked in them."""
         rows = [[cell and cell.index for cell in row] for row in view.rows]
         is_same = [
-            len(row) > 1 and all(row) and len({action_of(c.turn) for c in row if c}) == 1 for row in view.rows
+            len(row) > 1 and all(row) and len({_as_seen(c.turn) for c in row if c}) == 1 for row in view.rows
         ]
         layout: Json = {
             "runs": [self.index_of[c.rollout.key] for c in view.columns],
@@ -205,7 +228,14 @@ class Page:
         layout = shown["layout"]
         columns = [shown["columns"][run] for run in layout["runs"]]
         task = self.rollouts[layout["runs"][-1]].dialogue_id
-        return render("static", headline=self.headline, task=task, columns=columns, rows=layout["rows"])
+        rows = layout["rows"]
+        marked = next(
+            (y for y, row in enumerate(rows) if row[-1] is not None and row[-1] == columns[-1]["blamed"]), 0
+        )
+        near = rows[max(min(marked - 2, len(rows) - _STATIC_ROWS), 0) :][:_STATIC_ROWS]
+        return render(
+            "static", headline=self.headline, task=task, columns=columns, rows=near, is_cut=near != rows
+        )
 
     def save(
         self,
@@ -240,12 +270,44 @@ class Page:
         current = data["state"].get("run", -1)
         if current in layouts and current not in (changed or {}) and data["state"].get("other") is not None:
             layouts[current] = self.layout(self.view(current, data["state"]["other"]))
-        data |= {"layouts": layouts, "columns": columns, "texts": {index: self.text(index) for index in kept}}
-        return write_text(path, render("report", data=data))
+        data |= {"layouts": layouts, "columns": columns}
+        return write_text(
+            path, render("report", parts={"page": _packed(data), "texts": _packed(self.texts(kept))})
+        )
 
     @cached_property
     def _macros(self) -> Any:
-        return macros("run", number=number, with_code=with_code, arguments=_arguments, preview=PREVIEW)
+        return macros(
+            "run",
+            number=number,
+            with_code=with_code,
+            arguments=_arguments,
+            markdown=_markdown,
+            preview=PREVIEW,
+        )
+
+
+def _as_seen(turn: Turn) -> object:
+    return (
+        turn.user_text,
+        turn.text,
+        turn.reasoning,
+        tuple((str(call), call.result, call.failed) for call in turn.calls),
+    )
+
+
+def _packed(data: Json) -> Json | str:
+    text = json.dumps(data, separators=(",", ":")).encode()
+    return data if len(text) < _PACKED_FROM else base64.b64encode(gzip.compress(text, 6, mtime=0)).decode()
+
+
+def _markdown(text: str) -> Markup | None:
+    """Code, lists, headings and bold. Links, images and HTML stay text, and so does a lone `*` or `_`."""
+    if len(text) > _LONGEST_MARKDOWN or not _HAS_MARKDOWN.search(text):
+        return None
+    return Markup(
+        _BOLD.sub(lambda match: f"<b>{match[1]}</b>" if match[1] else match[0], _MARKDOWN.render(text))
+    )
 
 
 def _arguments(call: Call) -> list[tuple[str, str]]:

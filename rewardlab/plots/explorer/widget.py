@@ -17,12 +17,14 @@ from rewardlab.data.files.writing import is_protected
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.scorers import ScorerLike, as_scorer, score
 from rewardlab.data.scores import Scores
+from rewardlab.display import render
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.edits import Probe, standard_probes
 from rewardlab.evaluation.probes import probe
-from rewardlab.evaluation.search import Example
+from rewardlab.evaluation.search import Example, exploits
 from rewardlab.evaluation.trust import can_be_judged
+from rewardlab.parts import part
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP
 from rewardlab.plots.explorer.editing import Editor
 from rewardlab.plots.explorer.labelling import LabelFile
@@ -81,13 +83,13 @@ def explore(
     if order not in page.catalogue.orders:
         raise unknown("order", order, page.catalogue.orders)
     explorer = Explorer(page, model, {function.__name__: function for function in probes})
-    if dialogue_id:
-        explorer.show(dialogue_id)
+    if dialogue_id not in (None, ""):
+        explorer.show(cast(str, dialogue_id))
     return explorer
 
 
 class _Widget(anywidget.AnyWidget):
-    _esm = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("explorer.js", "widget.js"))
+    _esm = render("script") + (_TEMPLATES / "script" / "widget.js").read_text(encoding="utf-8")
     _css = (_TEMPLATES / "explorer.css").read_text(encoding="utf-8")
     start = traitlets.Unicode().tag(sync=True)  # what the page opens with
     state = traitlets.Dict().tag(sync=True)  # the search, filters and run on the screen
@@ -125,7 +127,9 @@ class Explorer:
 
     def show(self, dialogue_id: str | tuple[str, str]) -> None:
         """Open a task, or the rollout with this key. The search and filters are cleared."""
-        name, rollout_id = (dialogue_id, None) if isinstance(dialogue_id, str) else dialogue_id
+        name, rollout_id = (
+            map(str, dialogue_id) if isinstance(dialogue_id, tuple | list) else (str(dialogue_id), None)
+        )
         rollouts = self.page.scores.corpus[name].rollouts
         runs = {
             self.page.index_of[rollout.key]
@@ -163,7 +167,9 @@ class Explorer:
         scores = self.page.scores
         if self._model is not None and not self._has_probed and can_be_judged(scores):
             held = scores.held_out()
-            page.judged = verdicts.verdict(scores, probes=probe(self._model, held.corpus))
+            page.judged = verdicts.verdict(
+                scores, probes=probe(self._model, held.corpus), exploits=exploits(self._model, held.corpus)
+            )
             self._has_probed = True
         state = {name: value for name, value in self.widget.state.items() if name != "listed"}
         runs = self._listed
@@ -192,22 +198,25 @@ class Explorer:
     def _on_diagnosis(self) -> Json:
         return self.page.diagnosis()
 
-    def _on_texts(self) -> list[str]:
-        return [self.page.text(index) for index in range(len(self.page.rollouts))]
+    def _on_texts(self) -> Json:
+        return self.page.texts(range(len(self.page.rollouts)))
+
+    def _on_labels(self) -> dict[int, list[float | None]]:
+        return self.page.own_labels()
+
+    def _on_versus(self, first: str, second: str) -> str:
+        return str(part("summary of failures").versus(self.page.scores, first, second)._repr_html_())
 
     def _on_view(self, run: int, other: int | None = None) -> Json:
         return self.page.shown(self.page.view(run, other, self._changed(run)))
 
-    def _on_label(self, run: int, turn: int, label: float) -> Json:
+    def _on_label(self, run: int, turn: int, label: float | None) -> str:
         assert self.page.labels
-        self.page.labels.toggle(self._logged[run], turn, label)
+        self.page.labels.put(self._logged[run], turn, label)
         total = sum(
             label is not None for given in self.page.labels.labels.values() for label in given.values()
         )
-        return {
-            "labels": self.page.turn_labels(run),
-            "said": f"{self.page.labels.path} holds {total:,} labels.",
-        }
+        return f"{self.page.labels.path} holds {total:,} labels."
 
     def _on_form(self, run: int, turn: int) -> Json:
         return cast(Editor, self.editor).form(self._logged[run], turn)

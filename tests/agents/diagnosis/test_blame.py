@@ -48,8 +48,8 @@ CANCEL = ("cancel", {"id": 1000}, "ok")
         ([GET, book()], [CANCEL, book()], None, "missing write", "cancel"),
         ([GET, book(result="Error: full")], [book()], 1, "missing write", "book"),
         ([book(255, result="Error: no"), book(), CANCEL], [book()], 2, "extra write", "cancel"),
-        ([GET, GET, book(), CANCEL], [CANCEL, book()], None, "unexplained", ""),
-        ([book("250.0", seats=("1B", "1a"))], [book()], None, "unexplained", ""),
+        ([GET, GET, book(), CANCEL], [CANCEL, book()], 2, "wrong order", "book"),
+        ([book("250.0", seats=("1a", "1B"))], [book()], None, "unexplained", ""),
     ],
     ids=["extra", "missing", "only tried", "a failed write changed nothing", "order", "spelling"],
 )

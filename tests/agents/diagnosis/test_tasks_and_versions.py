@@ -16,7 +16,7 @@ def test_a_task_report_by_hand():
     records += [refund(3, True), refund(3, True, success=False)]
     report = rl.task_report(rl.load_corpus(records))
     assert report["status"].tolist() == ["solved", "flaky", "never solved", "flaky"]
-    assert report["why"].tolist() == ["", "", "", "the same writes both pass and fail"]
+    assert report["why"].tolist() == ["", "", "", "the same steps both pass and fail"]
     assert report["suspect"].tolist() == [False, False, False, True]
     assert report.attrs["pass^k"] == pytest.approx({1: (1 + 2 / 3 + 1 / 2) / 4, 2: (1 + 1 / 3) / 4, 3: 1 / 3})
 

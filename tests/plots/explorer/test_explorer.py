@@ -151,12 +151,38 @@ def test_labels_survive_a_restart_and_stay_with_their_own_logs(tmp_path):
         return rl.explore(rl.load_corpus(records), labels=tmp_path / "labels.jsonl")
 
     def marked(records):
-        return [run["labelled"] for run in explorer(records).page.overview()["runs"].values()]
+        return ask(explorer(records), "labels")
 
     records = [refund(0, True), refund(0, False, step_labels={"3": -1})]
-    assert ask(explorer(records), "label", run=1, turn=1, label=-1)["labels"][1] == -1  # as the log has it
-    assert marked(records) == [False, True]
-    assert marked([logged(0, [("cancel", {}, "ok")] * 2, 0)] * 2) == [False, False]
+    earlier = explorer(records)
+    assert marked(records) == {}  # the log's own label is not the user's
+    for _ in range(2):  # a message that comes twice changes nothing
+        ask(explorer(records), "label", run=1, turn=1, label=1)
+    assert marked(records) == ask(earlier, "labels") == {"1": [None, 1]}
+    assert marked([logged(0, [("cancel", {}, "ok")] * 2, 0)] * 2) == {}
+
+
+def test_rows_are_equal_only_if_all_that_they_show_is():
+    runs = [
+        logged(0, [("get", {"id": 1}, "same"), ("get", {"id": 2}, result)], result == "a") for result in "ab"
+    ]
+    assert ask(rl.explore(rl.load_corpus(runs)), "view", run=1)["layout"]["same"] == [True, False, True]
+
+
+def test_the_figure_has_what_the_screen_marks_and_no_reward_without_a_model():
+    stopped = logged(0, [("get", {"id": 1000}, "row 0")], 0)
+    page = rl.explore(rl.load_corpus([refund(0, True), refund(0, False), stopped])).page
+    for run, mark in ((1, "id is 99999, and should be 1000"), (2, "Missing write: refund")):
+        written = " ".join(text.get_text() for text in rl.plots.transcript(page.view(run).table()).texts)
+        assert mark in written
+        assert "0.00" not in written
+
+
+def test_markdown_is_rendered_without_links_or_markup():
+    from rewardlab.plots.explorer.pages import _markdown
+
+    html = _markdown("- **Done** `a**b**` [x](http://a) <img src=x> __init__")
+    assert "<li><b>Done</b> <code>a**b**</code> [x](http://a) &lt;img src=x&gt; __init__</li>" in html
 
 
 def test_markup_stays_text_everywhere(tmp_path):

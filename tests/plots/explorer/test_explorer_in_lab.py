@@ -88,6 +88,11 @@ def test_a_cause_filters_and_the_wrong_argument_is_marked(page):
     bar.click()
 
 
+def test_typing_key_by_key_lists_what_the_whole_search_finds(page):
+    page.locator(".rl-search").press_sequentially("refund order 1103")
+    expect(page.locator(".rl-count")).to_have_text("4 of 51 runs")
+
+
 def test_a_search_finds_a_phrase_and_scrolls_to_it(page):
     page.locator(".rl-search").fill('"part55 comes"')
     expect(page.locator(".rl-count")).to_have_text("2 of 51 runs")
@@ -100,7 +105,7 @@ def test_an_edit_earns_what_the_same_change_in_the_log_does(page, folder):
     choose(page, "t101")
     step(page, 1).get_by_role("button", name="edit").click()
     page.locator("[name=arguments]").fill('{"id": 1101}')
-    page.get_by_role("button", name="Rescore").click()
+    page.page.keyboard.press("Enter")
     [rewards] = rl.RewardModel.load(folder / "model").score(rl.load_corpus([refund(101, True)])).rewards
     expect(page.locator("th").last).to_contain_text(re.compile(f"edited.*{re.escape(number(rewards.sum()))}"))
     expect(page.locator("td:last-child .rl-reward")).to_have_text(list(map(number, rewards)))
@@ -119,7 +124,9 @@ def test_a_label_goes_to_the_run_on_screen_while_the_kernel_is_busy(page, folder
     failure_of(page, "t103").click()
     step(page, 1).get_by_role("button", name="bad").click()
     expect(page.locator(".rl-task")).to_have_text("Task t102")
+    expect(step(page, 1).get_by_role("button", name="bad")).to_have_attribute("aria-pressed", "true")
     (folder / "busy").unlink()
+    expect(page.locator(".rl-status")).to_contain_text("holds 1 labels")
     expect(failure_of(page, "t102").locator(".rl-labelled")).to_be_attached()
     [label] = map(json.loads, (folder / "labels.jsonl").read_text(encoding="utf-8").splitlines())
     assert (label["dialogue_id"], label["rollout_id"], label["turn"], label["label"]) == ("t102", "1", 1, -1)
@@ -179,3 +186,22 @@ def test_the_saved_page_says_what_the_screen_said(page, size):
     report.close()
     page.locator(".rl-gamma").fill("0")
     page.locator(".rl-gamma").blur()
+
+
+def test_the_reasons_add_up_to_the_reward(page):
+    choose(page, "t105")
+    step(page, 1).get_by_role("button", name="why?").click()
+    expect(page.locator(".rl-parts > b")).to_have_text(
+        f"= {step(page, 1).locator('.rl-reward').inner_text()}"
+    )
+
+
+def test_a_label_is_still_there_after_a_reload(page):
+    choose(page, "t106")
+    step(page, 0).get_by_role("button", name="good").click()
+    expect(page.locator(".rl-status")).to_contain_text("holds")
+    command(page.page, "docmanager:save")
+    page.page.wait_for_timeout(1000)
+    page.page.reload()
+    expect(page.locator(".rl-task")).to_have_text("Task t106", timeout=90_000)
+    expect(step(page, 0).get_by_role("button", name="good")).to_have_attribute("aria-pressed", "true")

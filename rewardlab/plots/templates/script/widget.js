@@ -22,12 +22,18 @@ export default {
         new Promise((...ends) => {
           const id = `${view}-${asked++}`;
           waiting.set(id, ends);
-          model.send({ id, ask: question, with: given });
+          try {
+            model.send({ id, ask: question, with: given });
+          } catch {
+            throw new Error("The kernel that made this explorer is gone. Run its cell again; your labels are saved.");
+          }
         }),
       remember(state) {
         isRemembering = true;
         model.set("state", structuredClone(state));
-        model.save_changes();
+        try {
+          model.save_changes();
+        } catch {} // the next question says that the kernel is gone
         isRemembering = false;
       },
     });
