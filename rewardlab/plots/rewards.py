@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation.baselines import BEST_BASELINE
-from rewardlab.evaluation.turn_credit import CREDIT_MEASURES
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH
@@ -78,6 +77,8 @@ def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width) -> Axes:
 
 def methods(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """The table of `rl.compare_methods`: a block for each measure, with a row for each method."""
+    from rewardlab.evaluation.turn_credit import CREDIT_MEASURES
+
     table = table.dropna(subset="value").reset_index(drop=True)
     use = table["metric"].isin(CREDIT_MEASURES.values()).map({True: "Turns: ", False: "Rollouts: "})
     heading = (table["data"] + ". ").where(table["data"] != "", "") + use + table["metric"]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rewardlab.agents.steps.words import words
 from rewardlab.data.returns import Floats
@@ -63,4 +64,5 @@ class Requests(NamedTuple):
     def _fit(self, rows: Flags, values: Floats) -> Any:
         from sklearn.linear_model import Ridge
 
-        return Ridge(_PENALTY, solver="cholesky").fit(self.matrix[rows], values[rows])
+        with threadpool_limits(1):  # on so small a fit, threads only wait for each other
+            return Ridge(_PENALTY, solver="cholesky").fit(self.matrix[rows], values[rows])
