@@ -111,3 +111,16 @@ def test_the_methods_notebook_under_plain_papermill(judge, tmp_path):
             source.replace("\\input{column}", (tmp_path / "figures" / "column.tex").read_text())
         )
         subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path / "figures", check=True)
+
+
+@pytest.mark.slow
+def test_train_with_an_edited_loss_and_a_network_of_ones_own(tmp_path):
+    source = (NOTEBOOKS / "train.ipynb").read_text(encoding="utf-8")
+    (tmp_path / "mine.ipynb").write_text(source.replace("(-lead)", "(1 - lead)"), encoding="utf-8")
+    parameters = {"out": str(tmp_path / "run"), "tasks": 16, "folds": 2, "max_epochs": 1, "own_network": True}
+    papermill.execute_notebook(tmp_path / "mine.ipynb", tmp_path / "out.ipynb", parameters)
+    assert rl.RewardModel.load(tmp_path / "run").config.loss.startswith("ranking_loss@")
+    table = rl.compare_methods(
+        {"mine": [tmp_path / "run"], "own": [tmp_path / "run" / "own-network"]}, resamples=20
+    )
+    assert table.query("method == 'own'")["value"].between(0, 1).all()

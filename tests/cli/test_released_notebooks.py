@@ -20,6 +20,8 @@ def released(request, tmp_path, monkeypatch, demo):
 
     def run_released(*names, **given):
         paths = [request.param / f"{name}.ipynb" for name in names]
+        if not all(path.is_file() for path in paths):
+            pytest.skip("that release did not change this notebook")
         if all(path.read_bytes() == (NOTEBOOKS / path.name).read_bytes() for path in paths):
             pytest.skip("it is today's notebook, which other tests run")
         return run(*paths, out="run", **given)
@@ -65,3 +67,8 @@ def test_simulator(released):
     assert released("simulator", setting=1, reward_options={"max_epochs": 1}, **small) == 0
     table = pd.read_csv("run/exports/results.csv")
     assert figure(table, method="hand-written", metric="success")["value"] == 100
+
+
+def test_closed_loop(released):
+    assert released("closed_loop", horizons=[3], rollouts=64, seeds=[0]) == 0
+    assert "outcome-only GRPO" in set(pd.read_csv("run/exports/results.csv")["method"])

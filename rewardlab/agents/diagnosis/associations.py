@@ -16,6 +16,7 @@ from rewardlab.agents.diagnosis.statistics import MIN_TASKS, Effects, Regression
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject, events_of
 from rewardlab.data.grades import ungraded
 from rewardlab.data.labels import label_of, main_metric, pass_rule
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import MASKED
 from rewardlab.evaluation.rankings import Flags
 
@@ -326,6 +327,7 @@ def _detail(habit: Habit) -> tuple[bool, int, int]:
     return bool(habit.subject.value), sum(map(bool, habit.subject)), len(habit.turns)
 
 
+@without_collecting()
 def associations_of(attempts: Attempts, behaviours: Questions = None) -> Associations:
     if users_own := own_behaviours(behaviours, attempts.unmasked):
         return Associations(attempts, users_own)

@@ -128,12 +128,20 @@ class Blame:
         differing = (
             self._without_a_call(rollout, compared) or by_writes(OFTEN) or by_answer(self.attempts, rollout)
         )
+        last = next((step for step in reversed(writes) if not ends_the_run(step)), None)
+        is_unchecked = last is not None and compared.basis == "none"
+        if checks and last and is_unchecked and not differing:
+            reason = (
+                f"{checks.reason}. Nothing shows whether its writes are right; this is its last, "
+                f"{reasons.call(last)}"
+            )
+            return replace(checks, index=last.turn, reason=reason)
         if blamed := _with_checks(differing, checks) or self._by_finding(rollout, only="own"):
             return blamed
         if (
             blamed := by_writes(NEARLY_ALWAYS)
             or self._by_finding(rollout, cleared)
-            or self._by_last_error(rollout)
+            or (None if is_unchecked else self._by_last_error(rollout))
         ):
             return blamed
         if guess := by_writes(math.inf):
@@ -147,7 +155,6 @@ class Blame:
                 reasons.same_writes(compared.basis, bool(writes), compared.is_equal),
                 basis=compared.basis,
             )
-        last = next((step for step in reversed(writes) if not ends_the_run(step)), None)
         faults = events_of(
             rollout, self.attempts.steps(rollout), self.attempts.description.profile, self._lasting_faults
         )
@@ -169,6 +176,9 @@ class Blame:
     def _without_a_call(self, rollout: Rollout, compared: Contrast) -> Blamed | None:
         """That says more than the writes which such a run then lacks."""
         passes = self.attempts.passes_beside(rollout)
+        # In a conversation, it may rightly have asked first, so there the missing write says more.
+        if len(rollout.turns) > 1 and compared.differences:
+            return None
         if rollout.calls or not (passes or compared.differences) or not all(other.calls for other in passes):
             return None
         if not compared.differences and stated_answer(self.attempts, rollout):

@@ -44,7 +44,7 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
     in_passes = [one for _, theirs in compared for one in differences(theirs, reference)] if found else []
     shown = {mark for one in in_passes for mark in one.marks}
     varied = {part for one in in_passes for part in one.parts}
-    is_rewritten = len(found) > _MANY and any(map(_holds_text, found))
+    is_rewritten = len(found) > _MANY and 2 * sum(map(_holds_text, found)) > len(found)
     undone = set(_undone(writes))
 
     def slightness(one: Difference, part: Part, leaf: Leaf | None) -> float:
@@ -60,7 +60,8 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
             and not is_hand_over(one.name)
             and bool(step.commands or not step.call.arguments)
         )
-        if is_in_shell or is_handing_in or (is_slight and part in varied) or is_rewritten:
+        is_optional = is_hand_over(one.name) and expected is None
+        if is_optional or is_in_shell or is_handing_in or (is_slight and part in varied) or is_rewritten:
             return NEARLY_ALWAYS
         share = attempts.variation.get(part, 0.0)
         if share >= OFTEN:

@@ -15,6 +15,7 @@ from rewardlab.agents.steps.step import BRIEF_RESULT, Step, status_of, steps_of
 from rewardlab.agents.steps.words import name_parts, words
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -34,6 +35,7 @@ class Description(NamedTuple):
     steps: Mapping[tuple[str, str], Sequence[Step]]  # by rollout
 
 
+@without_collecting()
 def describe(corpus: Corpus, *, quiet: bool = False) -> Description:
     """The corpus's profile and steps. They are kept with the corpus."""
     if Description not in corpus.cache:

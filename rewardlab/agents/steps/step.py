@@ -115,6 +115,7 @@ class _Past:
         self.returned: set[str] = set()
         self.returned_in_waste: set[str] = set()
         self.changes = Counter[Hashable]()  # the calls that may have changed something
+        self.change_count = 0
         self.made: dict[
             Hashable, dict[str | None, int]
         ] = {}  # for each result, the others' changes until then
@@ -143,6 +144,7 @@ class _Past:
         is_useful = not step.is_wasted
         if is_useful and effect != "read":
             self.changes[signature] += 1
+            self.change_count += 1
         if is_useful or not step.is_unrelated:
             self.made.setdefault(signature, {})[call.result] = self._changes_by_others(signature)
         return step
@@ -169,4 +171,4 @@ class _Past:
         return not reads_state or max(earlier.values()) == self._changes_by_others(step.signature)
 
     def _changes_by_others(self, signature: Hashable) -> int:
-        return self.changes.total() - self.changes[signature]
+        return self.change_count - self.changes[signature]

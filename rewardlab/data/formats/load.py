@@ -1,10 +1,8 @@
 """`load_corpus`: reading data, and applying what its user states about it."""
 
-import gc
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -24,6 +22,7 @@ from rewardlab.data.formats.reading import read_files, read_object
 from rewardlab.data.formats.tools import FailureTest, with_failures
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
 
@@ -133,19 +132,7 @@ def load_corpus(
     return replace(corpus, notes=_without_folders([*corpus.notes, *grades], named), origin=origin)
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so looking for cycles only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, labels: Any) -> Corpus:
     name = listing(paths, 3) if paths else f"The {type(data).__name__}"
     entries = read_files(paths, reading, (outcomes, labels)) if paths else read_object(data, name, reading)

@@ -12,6 +12,7 @@ from typing import Any
 from ahocorasick_rs import AhoCorasick
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.credentials import is_secret, is_secret_name, named_fields, secrets_in, spans_in
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, Turn
@@ -77,6 +78,8 @@ class Mask:
         )
 
     def value(self, value: Any, name: str = "", task: str = "") -> Any:
+        if isinstance(value, str) and not name:
+            return value and self.text(value, task)
         if isinstance(value, Mapping):
             return {key: self.value(value[key], inner, task) for key, inner in named_fields(value)}
         if isinstance(value, list | tuple):
@@ -92,6 +95,8 @@ class Mask:
         ]
         for word in self._words.get(task, ()):
             spans += [match.span() for match in re.finditer(re.escape(word), text)]
+        if not spans:
+            return text
         pieces = []
         done = 0
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
@@ -124,6 +129,7 @@ def mask_of(corpus: Corpus) -> Mask:
     return mask
 
 
+@without_collecting()
 def masked(corpus: Corpus) -> Corpus:
     if masked not in corpus.cache:
         corpus.cache[masked] = mask_of(corpus).corpus(corpus)

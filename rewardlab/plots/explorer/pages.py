@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_text
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.multiwoz.slots import describe_goal, flat_text
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call, Turn
@@ -89,6 +90,7 @@ class Page:
     def headline(self) -> str:
         return str(part("summary of failures").pass_rate_sentence(self.scores))
 
+    @without_collecting()
     def diagnosis(self) -> Json:
         """The verdict, and the causes and findings, each with its runs and the turn to open each at."""
         blame = self.viewer.blame
@@ -298,7 +300,7 @@ def _as_seen(turn: Turn) -> object:
 
 def _packed(data: Json) -> Json | str:
     text = json.dumps(data, separators=(",", ":")).encode()
-    return data if len(text) < _PACKED_FROM else base64.b64encode(gzip.compress(text, 6, mtime=0)).decode()
+    return data if len(text) < _PACKED_FROM else base64.b64encode(gzip.compress(text, 9, mtime=0)).decode()
 
 
 def _markdown(text: str) -> Markup | None:

@@ -107,10 +107,12 @@ def test_an_edit_earns_what_the_same_change_in_the_log_does(page, folder):
     page.locator("[name=arguments]").fill('{"id": 1101}')
     page.page.keyboard.press("Enter")
     [rewards] = rl.RewardModel.load(folder / "model").score(rl.load_corpus([refund(101, True)])).rewards
-    expect(page.locator("th").last).to_contain_text(re.compile(f"edited.*{re.escape(number(rewards.sum()))}"))
+    expect(page.locator(".rl-scroll th").last).to_contain_text(
+        re.compile(f"edited.*{re.escape(number(rewards.sum()))}")
+    )
     expect(page.locator("td:last-child .rl-reward")).to_have_text(list(map(number, rewards)))
     page.get_by_role("button", name="Undo").click()
-    expect(page.locator("th").last).to_contain_text("failed")
+    expect(page.locator(".rl-scroll th").last).to_contain_text("failed")
 
 
 def test_a_label_goes_to_the_run_on_screen_while_the_kernel_is_busy(page, folder):
@@ -145,7 +147,7 @@ def test_a_long_run_opens_at_the_marked_step_with_equal_steps_folded(page):
     expect(marked).to_be_in_viewport()
     expect(marked).to_contain_text(re.compile("turn 41.*delete", re.DOTALL))
     expect(step(page, 21)).to_be_hidden()
-    page.locator("th").last.locator("[data-turn='21']").click()
+    page.locator(".rl-scroll th").last.locator("[data-turn='21']").click()
     expect(step(page, 21)).to_be_in_viewport()
     expect(step(page, 21).locator("xpath=preceding-sibling::td")).to_have_attribute("data-turn", "20")
     assert step(page, 21).bounding_box()["height"] < 300  # its result is folded
@@ -180,7 +182,7 @@ def test_the_saved_page_says_what_the_screen_said(page, size):
         assert page.locator(part).count()
         expect(report.locator(part)).to_have_text(page.locator(part).all_text_contents())
     expect(report.locator(".rl-blamed .rl-differs")).to_be_in_viewport()
-    left, right = (heading.bounding_box() for heading in report.locator("th").all())
+    left, right = (heading.bounding_box() for heading in report.locator(".rl-scroll th").all())
     assert min(left["width"], right["width"]) > 220
     assert right["x"] + right["width"] <= size[0]
     report.close()
