@@ -158,17 +158,6 @@ def exploits():
     save_tables("agents", exploits=rows)
 
 
-def methods():
-    """On the one set with step labels. The trace kind has 3 seeds, and the slow neural kind one."""
-    test = parts("workbench")[2]
-    models = {
-        "trace": [trained("workbench", f"seed{seed}", seed=seed) for seed in range(3)],
-        "neural": [trained("workbench", "neural", kind="neural")],
-    }
-    scores = {name: [model.score(test) for model in seeds] for name, seeds in models.items()}
-    save_figures({"methods": rl.compare_methods(scores, baseline="best baseline")}, FIGURES / "agents")
-
-
 def ingredients():
     variants = {"nothing": {}} | {name: {"without": [name]} for name in INGREDIENTS}
     rows = []
@@ -257,9 +246,7 @@ def baselines():
     save_tables("agents", advantages=rows)
 
 
-PARTS = {
-    part.__name__: part for part in (test_tasks, folds, exploits, baselines, methods, ingredients, amounts)
-}
+PARTS = {part.__name__: part for part in (test_tasks, folds, exploits, baselines, ingredients, amounts)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -12,7 +12,7 @@ from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from rewardlab.policy.methods import METHODS
 
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 
 
 def run(task, seed):

@@ -70,7 +70,7 @@ class Verdict:
         """One sentence on the three things that matter most: ranking, credit and training."""
         main = [self.findings[0], *(one for one in self.findings if one.subject in _MAIN_SUBJECTS)]
         clauses = [
-            clause.format(" and ".join(subjects))
+            clause.format(" and ".join(filter(None, [", ".join(subjects[:-1]), subjects[-1]])))
             for heading, clause in _CLAUSES.items()
             if (
                 subjects := [

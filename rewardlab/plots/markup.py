@@ -208,7 +208,7 @@ def methods_by_measures(table: pd.DataFrame, intervals: bool = True) -> pd.DataF
         ["method", *columns],
         *([name, *(rows[name].get(column, "–") for column in columns)] for name in names),
     ]
-    if len(columns) > 4:  # then the measures go down the page
+    if len(columns) > max(4, len(names)):  # then the measures go down the page
         wide = [list(row) for row in zip(*wide, strict=True)]
         wide[0][0] = "measure"
     return pd.DataFrame(wide[1:], columns=wide[0], dtype=object)

@@ -39,19 +39,20 @@ _QUANTITIES = {"pairwise_accuracy": "pairwise accuracy", "pooled_auc": "AUC acro
 _CHANCE_IS_HALF = (*_QUANTITIES, "balanced_accuracy", "credit", "similar_length", "unseen_sources")
 
 
-def agreement(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+def agreement(data: Data, *, ax: Axes | None = None, width: Width | None = None) -> Axes:
     """How often the better rollout has the higher total: each metric, scorer and baseline."""
     return _by_scorer(tables.accuracy(data), ax, width)
 
 
-def credit(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
+def credit(data: Data, *, ax: Axes | None = None, width: Width | None = None) -> Axes:
     """How often the turn that mattered has the higher reward, beside the baselines."""
     from rewardlab.evaluation.turn_credit import credit as credit_table
 
     return _by_scorer(credit_table(data) if isinstance(data, Scores) else data, ax, width)
 
 
-def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width) -> Axes:
+def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width | None) -> Axes:
+    width = width or ("double" if any(len(name) > 30 for name in table.get("scorer", ())) else "single")
     if table.empty:
         raise InputError(
             "There is nothing to draw: these rollouts have no pivotal turns, labels or outcomes."
