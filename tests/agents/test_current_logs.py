@@ -333,3 +333,8 @@ def test_everyday_effects():
     steps += [(tool, {}, "ok") for tool in ("find_and_replace", "get_or_create_user")]
     effects = rl.step_table(rl.load_corpus([logged(0, steps)]))["effect"].tolist()
     assert effects == ["read"] * len(reading) + ["write"] * (len(writing) + 2) + ["reply"]
+
+
+def test_a_trace_has_the_tokens_of_its_spans():
+    [rollout] = rl.load_corpus(LOGS / "langfuse" / "trace-2.json").rollouts
+    assert rollout.usage[:2] == (60, 16)

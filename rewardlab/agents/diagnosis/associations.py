@@ -1,8 +1,9 @@
 """Findings: the behaviours that go with failure across a corpus. They are associations, not causes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,7 +14,9 @@ from tqdm import tqdm
 from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of
 from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
 from rewardlab.agents.diagnosis.statistics import MIN_TASKS, Effects, Regression, share_with_interval
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject, events_of
+from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject
+from rewardlab.agents.steps.description import Description
+from rewardlab.agents.steps.profile import Profile
 from rewardlab.data.grades import ungraded
 from rewardlab.data.labels import label_of, main_metric, pass_rule
 from rewardlab.data.memory import without_collecting
@@ -96,20 +99,25 @@ class Associations:
 
     def _habits(self) -> list[Habit]:
         behaviours = BEHAVIOURS | {behaviour.id: behaviour for behaviour in self.own}
-        profile = self.attempts.description.profile
+        profile = _of_common_tools(self.attempts.description)
         turns: dict[tuple[str, Subject], dict[int, int | None]] = defaultdict(dict)
         tools: dict[tuple[str, Subject], set[str]] = defaultdict(set)
         for behaviour in self.own:
             turns[behaviour.id, Subject()] = {}
-        for index, rollout in enumerate(tqdm(self.rollouts, desc="Finding habits", unit="rollout", delay=2)):
-            for name, subject, turn in events_of(
-                *self.attempts.before_grade(rollout), profile, behaviours.values()
-            ):
-                for form in behaviours[name].forms(subject):
-                    turns[name, form].setdefault(index, turn)
-                    if subject.tool and not form.tool:
-                        tools[name, form].add(subject.tool)
 
+        @cache
+        def forms_of(name: str, subject: Subject) -> list[dict[int, int | None]]:
+            forms = list(behaviours[name].forms(subject))
+            for form in (form for form in forms if subject.tool and not form.tool):
+                tools[name, form].add(subject.tool)
+            return [turns[name, form] for form in forms]
+
+        for index, rollout in enumerate(tqdm(self.rollouts, desc="Finding habits", unit="rollout", delay=2)):
+            seen, steps = self.attempts.before_grade(rollout)
+            for name, behaviour in behaviours.items():
+                for subject, turn in behaviour.find(seen, steps, profile):
+                    for showing in forms_of(name, subject):
+                        showing.setdefault(index, turn)
         habits = []
         categorized = {name for name, subject in turns if behaviours[name].is_own and subject.value}
         for (name, subject), shown in sorted(turns.items()):
@@ -325,6 +333,17 @@ class Associations:
 
 def _detail(habit: Habit) -> tuple[bool, int, int]:
     return bool(habit.subject.value), sum(map(bool, habit.subject)), len(habit.turns)
+
+
+def _of_common_tools(description: Description) -> Profile:
+    """The usual order of a tool that few runs call says nothing, and invented tools are many."""
+    users = Counter(name for steps in description.steps.values() for name in {step.name for step in steps})
+    profile = description.profile
+    preceded, followed = (
+        frozenset(pair for pair in pairs if min(map(users.__getitem__, pair)) >= MIN_TASKS)
+        for pairs in (profile.preceded, profile.followed)
+    )
+    return replace(profile, preceded=preceded, followed=followed)
 
 
 @without_collecting()

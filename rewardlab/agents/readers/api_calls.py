@@ -42,7 +42,8 @@ def _run(log: Entry, notes: Notes) -> Entry:
     )
     rest = without(log, "contents", "input", "response", *said, *SYSTEM_KEYS)
     source = {"model": response["model"]} if response.get("model") and not rest.get("model") else {}
-    return rest | source | {"messages": request_of(log, notes, response) + answer}
+    used = {"usage": first_of(response, "usage", "usageMetadata", "usage_metadata")}
+    return rest | source | used | {"messages": request_of(log, notes, response) + answer}
 
 
 read = each(_run)

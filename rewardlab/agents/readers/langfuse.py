@@ -5,7 +5,7 @@ from typing import Any
 
 from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request_of
 from rewardlab.agents.readers.spans import Span
-from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records
+from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
 from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, nested
@@ -89,4 +89,13 @@ def _observation(row: Entry, notes: Notes) -> Span:
         return Span(
             span_id, parent, start, "agent", [] if said and said[0].role != "assistant" else seen, said
         )
-    return Span(span_id, parent, start, "model", seen, as_one_answer(answer_of(answer), notes))
+    tokens = (at(row, f"usageDetails.{side}") or at(row, f"usage.{side}") for side in ("input", "output"))
+    cost = at(row, "costDetails.total") or row.get("calculatedTotalCost")
+    return Span(
+        span_id,
+        parent,
+        start,
+        "model",
+        seen,
+        with_usage(as_one_answer(answer_of(answer), notes), *tokens, cost),
+    )

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request_of
 from rewardlab.agents.readers.spans import Span
-from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records
+from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
 from rewardlab.data.formats.records import FILE, Record
@@ -104,6 +104,17 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
         notes.add("Spans left out, which hold no message", span.get("name"))
         return Span(span_id, parent, start, "other")
     said = normalize(answered, notes) if is_agent else as_one_answer(answered, notes)
+    with_usage(
+        said,
+        first_of(given, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+        first_of(
+            given,
+            "gen_ai.usage.output_tokens",
+            "gen_ai.usage.completion_tokens",
+            "llm.token_count.completion",
+        ),
+        given.get("llm.cost.total"),
+    )
     for message in said:
         message.name = message.name or as_text(given.get("gen_ai.agent.name"))
     return Span(span_id, parent, start, "agent" if is_agent else "model", normalize(asked, notes), said)

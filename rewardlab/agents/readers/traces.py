@@ -11,7 +11,7 @@ from rewardlab.data.formats.dialects import Entry, Message, read_call
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_text, is_number
 from rewardlab.data.notes import Notes
-from rewardlab.data.turns import Call
+from rewardlab.data.turns import Call, Usage
 
 
 @dataclass
@@ -80,3 +80,11 @@ def _repeats(later: Sequence[Span], earlier: Sequence[Span]) -> bool:
 def tool_span(ids: Sequence[str], name: str, arguments: Any, result: Message) -> Span:
     call: Call = read_call({"name": name, "arguments": arguments})[1]
     return Span(ids[0], ids[1], ids[2], "tool", said=[result], call=call if name else None)
+
+
+def with_usage(said: list[Message], *used: Any) -> list[Message]:
+    """An answer, with its span's input tokens, output tokens and cost."""
+    numbers = (as_number(value, "usage", "A span") if is_number(value) else None for value in used)
+    for message in said[:1]:
+        message.extras["usage"] = Usage(*numbers)
+    return said
