@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rewardlab as rl
-from rewardlab import managers
+from rewardlab import managers, policy
 from rewardlab.policy import Context, load_policy
 from rewardlab.policy.decoding import teacher_forced
 from rewardlab.replies.convolution import CLASSIFIERS
@@ -59,3 +59,8 @@ def test_a_stored_run_does_not_look_changed(name, tmp_path):
     run = shutil.copytree(STORED / name, tmp_path / name)
     again = rl.train(rl.load_corpus(run), folds=2, out=run, quiet=True)
     assert again.id == rl.Scores.load(STORED / name).training.model_id
+
+
+def test_a_released_policy_run_still_knows_its_dialogues():
+    """The hash is the one that the release with format 3 gave them."""
+    assert policy.load_task(rl.demo_corpus(dialogues=20)).fingerprint == "97f84fa9fe5ab597"

@@ -52,13 +52,14 @@ class Rollout:
     closing: str = ""  # what the user or a tool said after the last turn
     tags: Mapping[str, str] = field(default_factory=dict)  # to group and filter by; no model reads them
     expected: tuple[Call, ...] | None = None  # the task's right calls
-    answer: str | None = None
-    patch: str | None = None
-    expected_answer: str | None = None
-    expected_patch: str | None = None
-    stop_reason: str = ""
-    failed_checks: tuple[str, ...] = ()
-    usage: Usage = UNKNOWN_USAGE
+    # Stored policy runs know their dialogues by `repr`, so later fields stay out of it.
+    answer: str | None = field(default=None, repr=False)
+    patch: str | None = field(default=None, repr=False)
+    expected_answer: str | None = field(default=None, repr=False)
+    expected_patch: str | None = field(default=None, repr=False)
+    stop_reason: str = field(default="", repr=False)
+    failed_checks: tuple[str, ...] = field(default=(), repr=False)
+    usage: Usage = field(default=UNKNOWN_USAGE, repr=False)
 
     @property
     def key(self) -> tuple[str, str]:

@@ -84,7 +84,8 @@ class Turn:
     text: str
     observations: tuple[Observation, ...]  # since the previous turn
     state: str | Mapping[str, Any]
-    human_state: str | Mapping[str, Any] | None  # the corpus's own, where the system predicted another
+    # The corpus's own, where the system predicted another.
+    human_state: str | Mapping[str, Any] | None = field(repr=False)
     act: str
     domains: tuple[str, ...] | None  # None: not stated, so any domain of the goal
     number: int | None  # set only where turns before this one are missing
