@@ -267,7 +267,7 @@ def _probes(probes: Probed | None, ranks: bool, figures: dict[str, float]) -> It
         rates = ", ".join(f"{row.probe} {row.value:.0%}" for row in rows.itertuples())
         kind = "that it was trained against" if trained else "that it never saw"
         worst = rows.loc[rows["value"].idxmax()]
-        figure = f"{worst['probe']} pays in {worst['value']:.0%}" if worst["value"] else "none pays"
+        figure = f"{worst['probe']} pays in {worst['value']:.1%}" if worst["value"] else "none pays"
         stated = Statement(
             TRUST if passed else DISTRUST, f"Resisting probes {kind}", f"the total rose for {rates}.", figure
         )

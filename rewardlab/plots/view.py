@@ -10,7 +10,7 @@ import pandas as pd
 
 from rewardlab.data.alignment import align, signature_of
 from rewardlab.data.labels import label_of, pass_metric, passes
-from rewardlab.data.multiwoz.slots import describe_goal
+from rewardlab.data.multiwoz.slots import describe_goal, goal_domains
 from rewardlab.data.returns import Floats, discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -215,11 +215,15 @@ class Viewer:
 
     @cached_property
     def _low_turns(self) -> LowReward | None:
-        has_calls = any(rollout.calls or rollout.expected for rollout in self.scores.whole.corpus.rollouts)
+        is_dialogue = all(
+            goal_domains(rollout.goal)
+            and not (rollout.calls or rollout.expected or rollout.stop_reason or rollout.failed_checks)
+            for rollout in self.scores.whole.corpus.rollouts
+        )
         return (
-            None
-            if has_calls or self._behaviours is not None or not self.has_rewards
-            else LowReward(self.scores.whole)
+            LowReward(self.scores.whole)
+            if is_dialogue and self._behaviours is None and self.has_rewards
+            else None
         )
 
     @property

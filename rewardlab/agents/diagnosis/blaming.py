@@ -18,7 +18,7 @@ from rewardlab.agents.diagnosis.associations import Associations, Habit, associa
 from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of, whole
 from rewardlab.agents.diagnosis.by_answer import by_answer, stated_answer
 from rewardlab.agents.diagnosis.by_harness import by_checks, by_stop
-from rewardlab.agents.diagnosis.by_patch import by_patch, edit_turn
+from rewardlab.agents.diagnosis.by_patch import by_patch, edit_turn, rests_on_patch
 from rewardlab.agents.diagnosis.by_writes import NEARLY_ALWAYS, OFTEN, Contrast, contrast
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run, events_of
@@ -86,13 +86,17 @@ class Blame:
         passes = attempts.passes_beside(rollout)
         checks = by_checks(attempts, rollout)
         blamed = by_stop(attempts, rollout)
-        if rollout.patch is not None:  # the patch says all that the writes came to
+        if rests_on_patch(attempts, rollout):  # the patch says all that the writes came to
             blamed = _with_checks(blamed or by_patch(attempts, rollout), checks) or self._by_finding(
                 rollout, only="own"
             )
-            blamed = blamed or Blamed(None, reasons.patch_not_known(rollout, bool(passes)), basis="guess")
+            blamed = blamed or Blamed(
+                None, reasons.patch_not_known(rollout, any(other.patch for other in passes)), basis="guess"
+            )
             if blamed.index is None:
-                blamed = replace(blamed, index=edit_turn(attempts, rollout, source_changes(rollout.patch)))
+                blamed = replace(
+                    blamed, index=edit_turn(attempts, rollout, source_changes(rollout.patch or ""))
+                )
             return replace(blamed, reference=passes[0].key if passes else None)
         if not attempts.description.profile.effects:  # dialogues, in which nobody calls a tool
             is_delexicalized = bool(goal_domains(rollout.goal))

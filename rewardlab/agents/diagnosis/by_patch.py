@@ -20,16 +20,23 @@ _CAUSES: dict[Kind, str] = {
 Changes = Mapping[str, Change]
 
 
+def rests_on_patch(attempts: Attempts, rollout: Rollout) -> bool:
+    """Whether the run handed in a diff or nothing, at a task that is solved by changing the source."""
+    if rollout.patch is None or (
+        rollout.patch.strip() and "@@ -" not in rollout.patch and "diff --git" not in rollout.patch
+    ):
+        return False
+    right = [rollout.expected_patch or None, *(other.patch for other in attempts.passes_beside(rollout))]
+    return all(source_changes(patch) for patch in right if patch is not None)
+
+
 def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
-    if rollout.patch is None:
-        return None
-    own = source_changes(rollout.patch)
+    patch = rollout.patch or ""
+    own = source_changes(patch)
     passes = [
         source_changes(other.patch) for other in attempts.passes_beside(rollout) if other.patch is not None
     ]
     references = [*passes, *([source_changes(rollout.expected_patch)] if rollout.expected_patch else [])]
-    if not all(references):
-        return None  # this task can be solved outside the source
     basis: Basis = "expected patch" if rollout.expected_patch else "passing attempt" if passes else "finding"
     names = [
         {0: "", 1: "the passing attempt", 2: "both passing attempts"}.get(
@@ -46,7 +53,7 @@ def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
         return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=_CAUSES[kind])
 
     if not own:
-        what = "its patch changes no source file" if rollout.patch.strip() else "it handed in no patch"
+        what = "its patch changes no source file" if patch.strip() else "it handed in no patch"
         return blamed("no change", f"{what}; {theirs}" if references else what, {})
     if not references:
         return None

@@ -118,8 +118,8 @@ def deed(step: Step) -> str:
 
 def patch_not_known(rollout: Rollout, has_pass: bool) -> str:
     if not (has_pass or rollout.expected_patch):
-        return "not known, with no other patch to compare with. This is its edit"
-    other = "the expected patch" if rollout.expected_patch and not has_pass else "a patch that works"
+        return "not known, with no other patch to compare with"
+    other = "a patch that works" if has_pass else "the expected patch"
     return f"not known: it changed the same place as {other}, and the log names no failed test"
 
 

@@ -245,3 +245,19 @@ def test_these_fields_are_stored_masked_and_kept_from_features(tmp_path):
             5,
         )
     assert secret not in rl.explore(corpus).save_html(tmp_path / "a").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("given", ["", "v1.2", patch(("README.md", 1))])
+def test_a_patch_that_the_outcome_does_not_rest_on_hides_no_write(given):
+    runs = (
+        logged(0, [("refund", {"amount": amount}, "ok")], amount == 25, patch=given) for amount in (25, 52)
+    )
+    assert blamed(*runs)["kind"] == "wrong argument"
+
+
+def test_the_explorer_says_of_an_answer_what_blame_says():
+    corpus = rl.load_corpus(
+        [logged(0, [], answer == "Lisbon", answer=answer, reply=answer) for answer in ("Lisbon", "Porto")]
+    )
+    page = rl.explore(rl.score(lambda one: 1, corpus)).page
+    assert page.view(1).columns[-1].blamed.reason == rl.blame(corpus)["reason"][0]
