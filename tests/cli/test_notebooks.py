@@ -1,5 +1,7 @@
 """Every notebook at a small size, through the command, as a user runs it."""
 
+import base64
+import gzip
 import json
 import re
 import shutil
@@ -86,7 +88,8 @@ def test_the_agents_notebook_leads_with_the_causes_and_writes_a_report(tmp_path,
         causes["cause"]
     )
     verdict = json.loads((tmp_path / "exports" / "verdict.json").read_text(encoding="utf-8"))
-    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    packed = re.search(r'"page": "([^"]+)"', (tmp_path / "report.html").read_text(encoding="utf-8"))[1]
+    report = gzip.decompress(base64.b64decode(packed)).decode()
     assert verdict["headline"] in report
     assert "no probes were run" not in report
     assert_each_plot_shows(tmp_path / "notebooks" / "agents.ipynb")

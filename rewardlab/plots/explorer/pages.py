@@ -35,7 +35,7 @@ MAX_SAVED_TURNS = 50_000
 MAX_TURNS_AT_ONCE = 10_000
 _FIRST_RUNS = 200
 _STATIC_ROWS = 5
-_PACKED_FROM = 2**20  # bytes
+_PACKED_FROM = 4 * 2**20  # bytes
 _LONGEST_MARKDOWN = 4000  # characters; longer text is folded
 _HAS_MARKDOWN = re.compile(r"`|\*\*\w|^(#+|[-*]|\d+\.) ", re.MULTILINE)
 _MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable(
@@ -273,9 +273,7 @@ class Page:
         if current in layouts and current not in (changed or {}) and data["state"].get("other") is not None:
             layouts[current] = self.layout(self.view(current, data["state"]["other"]))
         data |= {"layouts": layouts, "columns": columns}
-        return write_text(
-            path, render("report", parts={"page": _packed(data), "texts": _packed(self.texts(kept))})
-        )
+        return write_text(path, render("report", parts=_packed(page=data, texts=self.texts(kept))))
 
     @cached_property
     def _macros(self) -> Any:
@@ -298,9 +296,12 @@ def _as_seen(turn: Turn) -> object:
     )
 
 
-def _packed(data: Json) -> Json | str:
-    text = json.dumps(data, separators=(",", ":")).encode()
-    return data if len(text) < _PACKED_FROM else base64.b64encode(gzip.compress(text, 9, mtime=0)).decode()
+def _packed(**parts: Json) -> Mapping[str, Json | str]:
+    """A small page stays text, which grep and secret scanners can read."""
+    texts = {name: json.dumps(part, separators=(",", ":")).encode() for name, part in parts.items()}
+    if sum(map(len, texts.values())) < _PACKED_FROM:
+        return parts
+    return {name: base64.b64encode(gzip.compress(text, 9, mtime=0)).decode() for name, text in texts.items()}
 
 
 def _markdown(text: str) -> Markup | None:

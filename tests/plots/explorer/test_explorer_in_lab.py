@@ -181,6 +181,7 @@ def test_the_saved_page_says_what_the_screen_said(page, size):
     ):
         assert page.locator(part).count()
         expect(report.locator(part)).to_have_text(page.locator(part).all_text_contents())
+    report.evaluate("scrollTo(0, document.body.scrollHeight)")  # a narrow page is taller than its window
     expect(report.locator(".rl-blamed .rl-differs")).to_be_in_viewport()
     left, right = (heading.bounding_box() for heading in report.locator(".rl-scroll th").all())
     assert min(left["width"], right["width"]) > 220
@@ -207,3 +208,14 @@ def test_a_label_is_still_there_after_a_reload(page):
     page.page.reload()
     expect(page.locator(".rl-task")).to_have_text("Task t106", timeout=90_000)
     expect(step(page, 0).get_by_role("button", name="good")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_compressed_page_opens_and_is_searched(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("rewardlab.plots.explorer.pages._PACKED_FROM", 0)
+    path = rl.explore(rl.load_corpus(refunds(3))).save_html(tmp_path / "a.html")
+    assert "99999" not in path.read_text(encoding="utf-8")
+    report = lab.context.browser.new_page(offline=True)
+    report.goto(path.as_uri())
+    report.locator(".rl-search").fill("1002 99999")
+    expect(report.locator(".rl-count")).to_have_text("2 of 12 runs")
+    report.close()
