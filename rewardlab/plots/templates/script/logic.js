@@ -32,7 +32,7 @@ function sharesOf(bars, runs, source) {
   const failures = (indexes) => indexes.filter((index) => isOwn(index) && runs[index].passed === false).length;
   const every = failures(Object.keys(runs)) || 1;
   const shown = bars.map((bar, place) => ({ ...bar, place })).filter((bar) => Object.keys(bar.runs).some(isOwn));
-  return source ? shown.map((bar) => ({ ...bar, about: "", share: failures(Object.keys(bar.runs)) / every })) : shown;
+  return source ? shown.map((bar) => ({ ...bar, about: "", share: failures(Object.keys(bar.runs)) / every })).sort((a, b) => b.share - a.share) : shown;
 }
 
 function passRate(runs, source) {
