@@ -36,6 +36,7 @@ STILL_CLEAR = 3.0  # the deviate that a behaviour must keep beyond earlier findi
 CLEARLY_CHANGED = 3.3  # the deviate by which a fault's rate must differ between groups
 FAULT_PRIORITY = 2.5  # a fault says more than what follows from it, unless its evidence is this much weaker
 MOST_OF = 0.8  # a narrower form stands in for a finding if it covers this share of its rollouts
+NAMED_VALUE = 0.5  # and one that names a value, this share
 MIN_TOOLS = 3  # that must show a behaviour, for it to be tested across all tools
 _NEAREST = 3
 _EXAMPLES = 5
@@ -197,7 +198,12 @@ class Associations:
             z = self.effects(left, rows).z if rows.any() else np.zeros(len(left))
             left = [column for column, deviate in zip(left, z, strict=True) if deviate < -STILL_CLEAR]
             z = z[z < -STILL_CLEAR]
-        return chosen
+        return [column for column in chosen if not any(self._is_part_of(column, other) for other in chosen)]
+
+    def _is_part_of(self, column: int, other: int) -> bool:
+        """Whether a habit is a narrower form of another, about the same tool."""
+        broad = self.habits[other]
+        return column != other and self.habits[column].narrows(broad) and bool(broad.subject.tool)
 
     def _most_telling(self, column: int, candidates: Sequence[int], rows: Flags) -> int:
         """A narrower form of a habit says more, if it accounts for most of it."""
@@ -210,8 +216,10 @@ class Associations:
         best = column
         for candidate in candidates:
             other = self.habits[candidate]
-            if other.narrows(habit) and coverage(other) >= MOST_OF:
-                best = max(best, candidate, key=lambda choice: _detail(self.habits[choice]))
+            if other.narrows(habit):
+                names_value = other.subject.value and not other.subject.tool and not habit.subject.value
+                if coverage(other) >= (NAMED_VALUE if names_value else MOST_OF):
+                    best = max(best, candidate, key=lambda choice: _detail(self.habits[choice]))
         return best
 
     @cached_property

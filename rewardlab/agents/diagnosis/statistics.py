@@ -14,6 +14,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.rankings import Flags, Ints
 
 MIN_TASKS = 5  # in which a behaviour must vary, or occur
+WITHIN_SHARE = 0.2  # of the tasks that show a behaviour, in which it must vary to be compared within tasks
 EXPLAINED = 0.8  # of a behaviour's variance; if a control explains more, the two cannot be told apart
 _LEFT_BY_SOURCE = 0.04  # the share of that variance within tasks that the source must leave
 _MAX_SWEEPS = 50
@@ -70,7 +71,7 @@ class Regression:
         sizes = np.bincount(task)[:, None]
         showing = (counts > 0).sum(0)
         varying = ((counts > 0) & (counts < sizes)).sum(0)
-        is_within = varying >= MIN_TASKS
+        is_within = varying >= np.maximum(MIN_TASKS, WITHIN_SHARE * showing)
         is_across = ~is_within & (showing >= MIN_TASKS) & ((counts < sizes).sum(0) >= MIN_TASKS)
 
         estimates = np.full((3, has.shape[1]), np.nan)
