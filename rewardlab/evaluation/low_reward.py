@@ -7,7 +7,7 @@ import numpy as np
 
 from rewardlab.data.alignment import action_of, align
 from rewardlab.data.labels import passes
-from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
+from rewardlab.data.multiwoz.slots import goal_domains, requested, unanswered
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -95,10 +95,10 @@ def what_it_did(rollout: Rollout, index: int | None) -> str:
     if index is None:
         return ""
     turn = rollout.turns[index]
-    given = {kind for one in rollout.turns for kind in placeholders(one.text)}
+    never = unanswered(rollout.goal, (one.text for one in rollout.turns))
     for domain, part in goal_domains(rollout.goal).items():
         for kind in requested(part):
-            if kind not in given and kind in turn.user_text.lower().replace("post code", "postcode"):
+            if kind in never and kind in turn.user_text.lower().replace("post code", "postcode"):
                 return f"the user asked for the {kind}, and no reply gave it"
         believed = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
         for slot, value in part.get("info", {}).items() if isinstance(believed, Mapping) else ():
@@ -108,7 +108,4 @@ def what_it_did(rollout: Rollout, index: int | None) -> str:
         return "the reply is empty"
     if any(earlier.text == turn.text for earlier in rollout.turns[:index]):
         return "it repeats an earlier reply"
-    never = [
-        kind for part in goal_domains(rollout.goal).values() for kind in requested(part) if kind not in given
-    ]
     return f"the goal asks for the {never[0]}, and no reply gave it" if never else ""

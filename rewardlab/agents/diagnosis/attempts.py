@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.description import Description, describe
 from rewardlab.agents.steps.differences import Part, variation
 from rewardlab.agents.steps.step import Step, steps_of
@@ -77,6 +78,10 @@ class Attempts:
 
     def expected(self, rollout: Rollout) -> list[Write] | None:
         return expected_writes(rollout, self.description.profile)
+
+    def last_step(self, rollout: Rollout) -> Step | None:
+        """Other than handing in the work."""
+        return next((step for step in reversed(self.steps(rollout)) if not ends_the_run(step)), None)
 
     def passes_beside(self, rollout: Rollout) -> Sequence[Rollout]:
         return self.passing.get(self.task_of[rollout.dialogue_id], ())

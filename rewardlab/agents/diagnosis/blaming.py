@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ from rewardlab.agents.diagnosis.by_harness import by_checks, by_stop
 from rewardlab.agents.diagnosis.by_patch import by_patch, edit_turn, rests_on_patch
 from rewardlab.agents.diagnosis.by_writes import NEARLY_ALWAYS, OFTEN, Contrast, contrast
 from rewardlab.agents.diagnosis.questions import Questions
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run, events_of
+from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run
 from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.step import Step
@@ -32,7 +31,6 @@ from rewardlab.evaluation.blamed import LIKELY_FAILED, Basis, Blamed
 from rewardlab.evaluation.low_reward import LowReward, as_guess, what_it_did
 
 LARGE_EFFECT = 0.4  # of the outcome's range
-_MAX_PASSES = 16  # of a task, whose rewards a failure's are compared with
 _RARE_IN_PASSES = 0.1
 _ERRORS = ("failed", "never_recovered", "last_result")
 _COLUMNS = [
@@ -88,7 +86,7 @@ class Blame:
         blamed = by_stop(attempts, rollout)
         if rests_on_patch(attempts, rollout):  # the patch says all that the writes came to
             blamed = _with_checks(blamed or by_patch(attempts, rollout), checks) or self._by_finding(
-                rollout, only="own"
+                rollout, own_only=True
             )
             blamed = blamed or Blamed(
                 None, reasons.patch_not_known(rollout, any(other.patch for other in passes)), basis="guess"
@@ -103,17 +101,16 @@ class Blame:
             blamed = _with_checks(
                 blamed or (None if is_delexicalized else by_answer(attempts, rollout)), checks
             )
-            blamed = blamed or self._by_finding(rollout, only="own")
+            blamed = blamed or self._by_finding(rollout, own_only=True)
             by_habit = self._by_finding(rollout)
-            lowest = self._by_reward(rollout, passes[:_MAX_PASSES])
+            lowest = self._by_reward(rollout, passes)
             if by_habit and lowest and by_habit.index is None:
                 by_habit = replace(by_habit, index=lowest.index)
             return blamed or by_habit or lowest or Blamed(None, "no turn stands out")
         compared = contrast(attempts, rollout)
-        return replace(
-            _with_checks(blamed, checks if blamed else None) or self._of_agent(rollout, compared, checks),
-            reference=compared.reference,
-        )
+        blamed = _with_checks(blamed, checks) if blamed else self._of_agent(rollout, compared, checks)
+        assert blamed
+        return replace(blamed, reference=compared.reference)
 
     def _of_agent(self, rollout: Rollout, compared: Contrast, checks: Blamed | None) -> Blamed:
         def by_writes(below: float) -> Blamed | None:
@@ -140,7 +137,7 @@ class Blame:
                 f"{reasons.call(last)}"
             )
             return replace(checks, index=last.turn, reason=reason)
-        if blamed := _with_checks(differing, checks) or self._by_finding(rollout, only="own"):
+        if blamed := _with_checks(differing, checks) or self._by_finding(rollout, own_only=True):
             return blamed
         if (
             blamed := by_writes(NEARLY_ALWAYS)
@@ -159,10 +156,14 @@ class Blame:
                 reasons.same_writes(compared.basis, bool(writes), compared.is_equal),
                 basis=compared.basis,
             )
-        faults = events_of(
-            rollout, self.attempts.steps(rollout), self.attempts.description.profile, self._lasting_faults
-        )
-        reason = reasons.not_known(last, list(faults), rollout.turn_numbers)
+        faults = [
+            (fault.sentence(subject), turn)
+            for fault in self._lasting_faults
+            for subject, turn in fault.find(
+                rollout, self.attempts.steps(rollout), self.attempts.description.profile
+            )
+        ]
+        reason = reasons.not_known(last, faults, rollout.turn_numbers)
         return Blamed(last.turn, reason, basis="guess", tool=last.name) if last else Blamed(None, reason)
 
     @cached_property
@@ -202,8 +203,8 @@ class Blame:
 
     def _by_last_error(self, rollout: Rollout) -> Blamed | None:
         def error_of(run: Rollout) -> Step | None:
-            steps = [step for step in self.attempts.steps(run) if not ends_the_run(step)]
-            return steps[-1] if steps and steps[-1].status == "failed" else None
+            last = self.attempts.last_step(run)
+            return last if last and last.status == "failed" else None
 
         step = error_of(rollout)
         if (
@@ -240,18 +241,18 @@ class Blame:
         return Blamed(index, reason, first.kind, basis, first.name, argument, reasons.cause_of(first), first)
 
     def _by_finding(
-        self, rollout: Rollout, cleared: Collection[int] = (), *, only: Literal["own", None] = None
+        self, rollout: Rollout, cleared: Collection[int] = (), *, own_only: bool = False
     ) -> Blamed | None:
         """The worst finding that the run shows: the user's own first, and then faults in themselves."""
         row = self._index.get(rollout.key)
-        if row is None or (only and not self._has_own):
+        if row is None or (own_only and not self._has_own):
             return None
         writes = {write.step.turn for write in self.attempts.writes(rollout)}
         passes = [self._index.get(other.key) for other in self.attempts.passes_beside(rollout)]
         for habit, effect in self._explaining:
             if (
                 row not in habit.turns
-                or (only and not habit.behaviour.is_own)
+                or (own_only and not habit.behaviour.is_own)
                 or any(other in habit.turns for other in passes)
             ):
                 continue

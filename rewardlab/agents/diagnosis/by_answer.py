@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.diagnosis.reasons import quoted
-from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
@@ -43,9 +42,9 @@ def stated_answer(attempts: Attempts, rollout: Rollout) -> str | None:
 
 def last_result(attempts: Attempts, rollout: Rollout) -> tuple[int, str] | None:
     """Where a run never replies, it answers with what its last look-up returned."""
-    steps = [step for step in attempts.steps(rollout) if not ends_the_run(step)]
-    if steps and steps[-1].effect == "read" and steps[-1].call.result is not None:
-        return steps[-1].turn, steps[-1].call.result
+    last = attempts.last_step(rollout)
+    if last and last.effect == "read" and last.call.result is not None:
+        return last.turn, last.call.result
     return None
 
 

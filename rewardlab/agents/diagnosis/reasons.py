@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardlab.agents.diagnosis.associations import Habit
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, Event, gist_of, message_of
+from rewardlab.agents.steps.behaviours import gist_of, message_of
 from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.step import Step
 from rewardlab.data.rollouts import Rollout
@@ -147,14 +147,15 @@ def same_writes(basis: str, has_writes: bool, is_equal: bool) -> str:
     return f"not known: {same}, so look at what it said or computed, and at the grading"
 
 
-def not_known(last_write: Step | None, faults: Sequence[Event], turn_numbers: Sequence[int]) -> str:
+def not_known(
+    last_write: Step | None, faults: Sequence[tuple[str, int | None]], turn_numbers: Sequence[int]
+) -> str:
     """With what can be said all the same: a guess, and the faults that the run ends with."""
     parts = ["not known, with no passing attempt to compare with"]
     if last_write:
         parts.append(f"As a guess, its last write: {call(last_write)}")
-    for event in faults[::-1][:2]:
-        sentence = BEHAVIOURS[event.behaviour].sentence(event.subject)
-        parts.append(sentence if event.turn is None else f"{sentence} (turn {turn_numbers[event.turn]})")
+    for sentence, turn in faults[::-1][:2]:
+        parts.append(sentence if turn is None else f"{sentence} (turn {turn_numbers[turn]})")
     return ". ".join(parts)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import Step
 from rewardlab.agents.steps.words import name_parts, words
-from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
+from rewardlab.data.multiwoz.slots import unanswered
 from rewardlab.data.rollouts import Rollout
 
 _SHORTEST_PIECE = 4  # letters of a value that is worth naming
@@ -31,12 +31,6 @@ class Subject(NamedTuple):
     tool: str = ""  # or a shell command
     argument: str = ""
     value: str = ""
-
-
-class Event(NamedTuple):
-    behaviour: str  # a stable id
-    subject: Subject
-    turn: int | None  # the index of the turn that shows it, if one does
 
 
 Sighting = tuple[Subject, int | None]
@@ -99,14 +93,6 @@ def causal(*sentences: str, fault: bool = False) -> Callable[[Causal], Causal]:
         return look
 
     return register
-
-
-def events_of(
-    rollout: Rollout, steps: Sequence[Step], profile: Profile, behaviours: Iterable[Behaviour] | None = None
-) -> Iterator[Event]:
-    for behaviour in BEHAVIOURS.values() if behaviours is None else behaviours:
-        for subject, turn in behaviour.find(rollout, steps, profile):
-            yield Event(behaviour.id, subject, turn)
 
 
 def gist_of(result: str | None) -> str:
@@ -310,6 +296,5 @@ def turn_kind(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Iter
 
 @hindsight("The requested {value} is never given")
 def never_given(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Iterator[Sighting]:
-    for part in goal_domains(rollout.goal).values():
-        given = {kind for turn in rollout.turns for kind in placeholders(turn.text)}
-        yield from ((Subject(value=kind), None) for kind in requested(part) if kind not in given)
+    for kind in unanswered(rollout.goal, (turn.text for turn in rollout.turns)):
+        yield Subject(value=kind), None

@@ -6,7 +6,7 @@ and a structured state is `{domain: {slot: value}}`.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -82,6 +82,13 @@ def requested(part: Mapping[str, Any]) -> list[str]:
     """The kinds of slot that one domain's goal asks for; a booking asks for its reference."""
     kinds = [slot_kind(str(slot)) for slot in part.get("reqt", ())]
     return sorted({*kinds, *(["reference"] if part.get("book") else [])})
+
+
+def unanswered(goal: object, replies: Iterable[str]) -> list[str]:
+    """The slots that a goal requests, and that no reply gives."""
+    wanted = [kind for part in goal_domains(goal).values() for kind in requested(part)]
+    given = {kind for reply in replies for kind in placeholders(reply)} if wanted else set()
+    return [kind for kind in wanted if kind not in given]
 
 
 def flat_text(value: object) -> str:

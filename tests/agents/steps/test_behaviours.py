@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import rewardlab as rl
-from rewardlab.agents.steps.behaviours import BEHAVIOURS, events_of
+from rewardlab.agents.steps.behaviours import BEHAVIOURS
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import steps_of
 
@@ -72,8 +72,8 @@ IN_ANY_RUN = ("called", "last_result")
 
 def events(name, turns, goal="Refund order 7."):
     rollout = rl.Rollout(dialogue_id="t", rollout_id="a", turns=tuple(turns), goal=goal)
-    found = events_of(rollout, steps_of(rollout, PROFILE), PROFILE, [BEHAVIOURS[name]])
-    return [(BEHAVIOURS[name].sentence(event.subject), event.turn) for event in found]
+    found = BEHAVIOURS[name].find(rollout, steps_of(rollout, PROFILE), PROFILE)
+    return [(BEHAVIOURS[name].sentence(subject), turn) for subject, turn in found]
 
 
 @pytest.mark.parametrize("name", BEHAVIOURS)
@@ -94,7 +94,7 @@ def test_a_run_that_submits_has_finished():
 def test_an_argument_that_is_always_worked_out_is_not_invented():
     rollout = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(call("get", since="2031-11-21"),))
     for profile, count in ((PROFILE, 1), (replace(PROFILE, composed=frozenset({("get", "since")})), 0)):
-        found = events_of(rollout, steps_of(rollout, profile), profile, [BEHAVIOURS["invented"]])
+        found = BEHAVIOURS["invented"].find(rollout, steps_of(rollout, profile), profile)
         assert len(list(found)) == count
 
 
