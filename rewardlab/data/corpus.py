@@ -15,7 +15,7 @@ from rewardlab.data.files.limits import check_turns
 from rewardlab.data.files.reading import PathLike, read_json
 from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import by_opening, copies_of
+from rewardlab.data.tasks import by_users_words, copies_of
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
 
@@ -133,7 +133,9 @@ class Corpus:
     @cached_property
     def tasks(self) -> dict[str, str]:
         """The task of each id: the id itself, unless `load_corpus` joined runs with ids of their own."""
-        return by_opening(self.rollouts) if self.stated("join_tasks") else {name: name for name in self.ids}
+        if self.stated("join_tasks"):
+            return by_users_words(self.rollouts)
+        return {name: name for name in self.ids}
 
     @cached_property
     def by_task(self) -> dict[str, tuple[Rollout, ...]]:

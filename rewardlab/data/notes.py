@@ -33,6 +33,6 @@ class Notes:
 
 UNKNOWN_ROLE = "Messages of an unknown role, read as observations (see speakers=)"
 NO_TASK_ID = (
-    "No task id, so runs with the same system prompt, request and expected calls form a task. "
+    "No task id, so runs with the same system prompt, user's messages and expected calls form a task. "
     'To keep them apart, pass fields={"dialogue_id": "@row"}'
 )

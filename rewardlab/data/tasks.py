@@ -1,6 +1,7 @@
 """What a task is, and which tasks are copies of each other.
 
-A task is a stated id. Only where every run has an id of its own do runs with the same opening form one.
+A task is a stated id. Only where every run has an id of its own do runs in which the user
+says the same form one.
 Tasks with equal requests are *copies*. They stay apart, but on one side of every split.
 """
 
@@ -33,28 +34,31 @@ def first_request(rollout: Rollout) -> list[str]:
     return said
 
 
-def opening_hash(rollout: Rollout) -> str:
-    """Of all that a run is given and judged by: its system prompt, its request and the expected calls."""
+def task_hash(rollout: Rollout) -> str:
+    """Of all that a run is given and judged by: its system prompt, the user's words and the expected calls.
+
+    Strangers open alike, so every message of the user counts.
+    """
     goal = _without_scratch(rollout.goal) if isinstance(rollout.goal, str) else rollout.goal
-    request = list(map(_without_scratch, first_request(rollout))) or [""]
-    return digest([goal, request, *map(str, rollout.expected or ())])[:10]
+    said = filter(None, [*rollout.user_texts(), rollout.closing_text])
+    return digest([goal, list(map(_without_scratch, said)) or [""], *map(str, rollout.expected or ())])[:10]
 
 
 def _without_scratch(text: str) -> str:
     return _SCRATCH.sub(lambda match: "/tmp/" + "".join(match[0].split("/")[3:][-1:]), text)
 
 
-def by_opening(rollouts: Sequence[Rollout]) -> dict[str, str]:
-    """For each id, the lowest id with the same opening."""
+def by_users_words(rollouts: Sequence[Rollout]) -> dict[str, str]:
+    """For each id, the lowest id with the same `task_hash`."""
     ids = [rollout.dialogue_id for rollout in rollouts]
-    asked = {rollout.dialogue_id: opening_hash(rollout) for rollout in rollouts if first_request(rollout)}
+    asked = {rollout.dialogue_id: task_hash(rollout) for rollout in rollouts if first_request(rollout)}
     return joined(ids, sharing(asked.items()))
 
 
 def repeats_under_own_ids(rollouts: Sequence[Rollout]) -> bool:
-    """Whether every run has an id of its own, and some open alike."""
+    """Whether every run has an id of its own, and some attempt the same task."""
     has_own_ids = len({rollout.dialogue_id for rollout in rollouts}) == len(rollouts)
-    return has_own_ids and len(set(by_opening(rollouts).values())) < len(rollouts)
+    return has_own_ids and len(set(by_users_words(rollouts).values())) < len(rollouts)
 
 
 def copies_of(rollouts: Sequence[Rollout], links: Iterable[tuple[str, str]] = ()) -> dict[str, str]:

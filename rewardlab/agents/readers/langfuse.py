@@ -89,7 +89,7 @@ def _observation(row: Entry, notes: Notes) -> Span:
         return Span(
             span_id, parent, start, "agent", [] if said and said[0].role != "assistant" else seen, said
         )
-    tokens = (at(row, f"usageDetails.{side}") or at(row, f"usage.{side}") for side in ("input", "output"))
+    tokens = (_tokens(row, side) for side in ("input", "output"))
     cost = at(row, "costDetails.total") or row.get("calculatedTotalCost")
     return Span(
         span_id,
@@ -99,3 +99,9 @@ def _observation(row: Entry, notes: Notes) -> Span:
         seen,
         with_usage(as_one_answer(answer_of(answer), notes), *tokens, cost),
     )
+
+
+def _tokens(row: Any, side: str) -> Any:
+    """Langfuse counts cached tokens apart, and adds up all the types whose name holds "input"."""
+    details = row.get("usageDetails") or {}
+    return sum(count or 0 for name, count in details.items() if side in name) or at(row, f"usage.{side}")

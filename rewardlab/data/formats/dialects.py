@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from rewardlab.data.formats.endings import usage_of
+from rewardlab.data.formats.failures import exit_code_of
 from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, nested
 from rewardlab.data.notes import Notes
@@ -40,6 +41,7 @@ _RESULT_ENDINGS = (
     "search_output",
 )
 _CALL_ID = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+_NO_ERROR = ("false", "0", "none", "null", "no_error")
 _USAGE = ("usage", "usage_metadata", "usageMetadata", "metrics")
 _KEPT = {  # what a trainer needs of an assistant's message, under the names that logs use
     "weight": ("weight", "loss_weight", "loss_mask", "step_loss_mask", "mask", "train", "training"),
@@ -293,13 +295,16 @@ def read_call(given: Any) -> tuple[str, Call]:
 
 
 def states_failure(entry: Entry) -> bool | None:
-    code = first_of(entry, "returncode", "exit_code") or at(entry, "extra.returncode")
-    state = as_text(first_of(entry, "status", "state", "outcome")).lower()
+    """None where the entry does not say. LangChain writes "success" by default, so that says nothing."""
+    code = exit_code_of(entry, entry.get("extra"))
+    state = re.findall("[a-z]+", as_text(first_of(entry, "status", "state", "outcome")).lower())
     flag = first_of(entry, "is_error", "isError", "error")
-    if code or "error" in state or "failed" in state or (flag and str(flag).lower() not in ("false", "0")):
+    names_error = any("error" in word or "failed" in word for word in state)
+    denies_error = names_error and state[0] in ("no", "noerror", "not", "without")
+    is_flagged = bool(flag) and str(flag).lower() not in _NO_ERROR
+    if code or is_flagged or (names_error and not denies_error):
         return True
-    has_exit_code = 0 in (first_of(entry, "returncode", "exit_code"), at(entry, "extra.returncode"))
-    return False if flag is False or has_exit_code else None
+    return False if code == 0 or denies_error or str(flag).lower() == "false" else None
 
 
 def content_text(content: Any, notes: Notes | None) -> str:

@@ -1,7 +1,7 @@
 """What a log says beside the transcript: what was handed in, why the run stopped, and what it used."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from rewardlab.data.formats.values import as_list, as_text, at, is_empty, nested
 from rewardlab.data.turns import Turn, Usage
@@ -21,6 +21,16 @@ _USED = {
     "outputTokens candidatesTokenCount candidates_token_count".split(),
     "cost": "cost cost_usd total_cost total_cost_usd instance_cost agent_cost accumulated_cost".split(),
     "seconds": "seconds duration total_time".split(),
+}
+# Anthropic, Inspect and Bedrock leave these out of the input. OpenAI's and Gemini's counts include them.
+_CACHED_APART = {
+    "input_tokens": (
+        "cache_read_input_tokens",
+        "cache_creation_input_tokens",
+        "input_tokens_cache_read",
+        "input_tokens_cache_write",
+    ),
+    "inputTokens": ("cacheReadInputTokens", "cacheWriteInputTokens"),
 }
 
 
@@ -72,20 +82,19 @@ def never_said(fact: str) -> str:
 def usage_of(*places: Any) -> Usage:
     """Each measure from the first of these mappings that has it, under any producer's name."""
     mappings = [place for place in places if isinstance(place, Mapping) and place]
-    return Usage(
-        *(
-            next(
-                (
-                    place[name]
-                    for place in mappings
-                    for name in names
-                    if type(place.get(name)) in (int, float) and place[name] >= 0
-                ),
-                None,
-            )
-            for names in _USED.values()
-        )
-    )
+    return Usage(*(next(_amounts(mappings, names), None) for names in _USED.values()))
+
+
+def _amounts(places: Sequence[Mapping[str, Any]], names: Sequence[str]) -> Iterator[float]:
+    for place in places:
+        for name in names:
+            if _is_amount(place.get(name)):
+                cached = map(place.get, _CACHED_APART.get(name, ()))
+                yield place[name] + sum(filter(_is_amount, cached))
+
+
+def _is_amount(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
 
 
 def total_usage(parts: Iterable[Usage]) -> Usage:

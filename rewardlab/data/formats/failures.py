@@ -90,12 +90,16 @@ def has_failed(result: str) -> bool:
     )
 
 
+def exit_code_of(*places: object) -> int | None:
+    """The first that these mappings state, as a number or as text."""
+    mappings = (place for place in places if isinstance(place, Mapping))
+    codes = (as_text(place.get(key)).strip() for place in mappings for key in _EXIT_CODE_KEYS)
+    return next((int(code) for code in codes if re.fullmatch(r"-?\d{1,10}", code)), None)
+
+
 def _status_says_failed(result: Mapping[str, Any]) -> bool:
-    inner = result.get("metadata")
-    for place in (result, inner if isinstance(inner, dict) else {}):
-        for key in _EXIT_CODE_KEYS:
-            if type(place.get(key)) is int:
-                return bool(place[key])
+    if (code := exit_code_of(result, result.get("metadata"))) is not None:
+        return code != 0
     for key, means_failed in (("isError", True), ("is_error", True), ("success", False), ("ok", False)):
         if isinstance(result.get(key), bool):
             return bool(result[key] == means_failed)

@@ -15,7 +15,7 @@ from rewardlab.data.formats.tools import expected_calls
 from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
 from rewardlab.data.notes import NO_TASK_ID
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import opening_hash
+from rewardlab.data.tasks import task_hash
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 
@@ -73,9 +73,10 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
             rollout_id="",
             turns=chat.turns or (Turn(user=chat.closing),),
             goal=system,
+            closing=chat.closing if chat.turns else "",
             expected=expected,
         )
-        values = {**values, "dialogue_id": opening_hash(draft)}
+        values = {**values, "dialogue_id": task_hash(draft)}
     if is_empty(values.get("rollout_id")) and (given_id := own_id(values)) != as_text(values["dialogue_id"]):
         values = {**values, "rollout_id": given_id}
     rollout = rollout_of(Record(place, values), chat.turns)

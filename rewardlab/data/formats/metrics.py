@@ -54,9 +54,6 @@ _INFRASTRUCTURE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
-_AGENTS_LIMIT = re.compile(
-    r"context.?(window|length)|(step|turn|iteration)s?.limit|max\w*.(steps|turns)", re.I
-)
 _ENDINGS = ("error", "termination_reason", "status", "exit_status", "stop_reason")
 
 
@@ -168,8 +165,8 @@ def without_outage(metrics: dict[str, float], place: str, notes: Notes) -> dict[
 
 def is_outage(values: Mapping[str, Any]) -> bool:
     """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
-    # tau-bench's harness writes `info.error` when it crashes, and then grades nothing.
-    crash = as_text(at(nested(values.get("info")), "error"))
-    if crash and not _AGENTS_LIMIT.search(crash):
-        return True
-    return any(_INFRASTRUCTURE.search(as_text(values[name])[-2000:]) for name in _ENDINGS if name in values)
+    endings = [
+        *(values[name] for name in _ENDINGS if name in values),
+        at(nested(values.get("info")), "error"),
+    ]
+    return any(_INFRASTRUCTURE.search(as_text(ending)[-2000:]) for ending in endings)

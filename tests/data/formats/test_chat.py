@@ -103,7 +103,7 @@ def test_malformed_arguments_and_a_reused_call_id_load(load):
 def test_cut_crashed_and_silent_trials_are_reported(load):
     corpus = load(
         {"task_id": 0, "reward": 0, "messages": CHAT[:4]},
-        {"task_id": 0, "reward": 0, "messages": CHAT, "info": {"error": "timeout"}},
+        {"task_id": 0, "reward": 0, "messages": CHAT, "info": {"error": "Connection error."}},
         {"task_id": 0, "reward": 0, "messages": CHAT[:2]},
     )
     assert [(one.closing, one.metrics) for one in corpus.rollouts] == [
@@ -115,9 +115,11 @@ def test_cut_crashed_and_silent_trials_are_reported(load):
         assert any(phrase in note for note in corpus.notes)
 
 
-def test_without_a_task_id_the_opening_words_group_rollouts(load):
+def test_without_a_task_id_the_users_words_group_rollouts(load):
     chat = [CHAT[0], say("user", "Find order 17 for me"), *CHAT[2:]]
-    corpus = load({"messages": chat}, {"messages": chat[:3]}, {"messages": CHAT[4:]})
+    corpus = load(
+        {"messages": chat}, {"messages": [*chat[:-1], say("assistant", "No.")]}, {"messages": CHAT[4:]}
+    )
     assert [len(dialogue.rollouts) for dialogue in corpus] == [2, 1]
 
 

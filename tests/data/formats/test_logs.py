@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from tests.helpers import write_lines
+from tests.helpers import logged, write_lines
 
 LOGS = Path(__file__).parent / "logs"
 EXPECTED = json.loads((LOGS / "expected.json").read_text(encoding="utf-8"))
@@ -156,3 +156,56 @@ def test_a_csv_whose_last_row_is_cut_short_names_the_row(tmp_path):
 def test_a_rollout_that_a_resumed_job_wrote_twice_counts_once():
     once = chat("Refund order 7", "Done", task_id="t", trial=0, reward=1)
     assert len(rl.load_corpus([once, once, once | {"trial": 1}]).rollouts) == 2
+
+
+@pytest.mark.parametrize("ids", [True, False], ids=["own ids", "no ids"])
+def test_strangers_who_open_alike_have_different_tasks(ids):
+    def chat(number, order):
+        said = ["I want to cancel my order", "Which one?", f"Order {order}.", "Done."]
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
+        return {"messages": messages, "success": number % 2} | ({"task_id": number} if ids else {})
+
+    corpus = rl.load_corpus([chat(0, 7), chat(1, 7), chat(2, 8), chat(3, 9)])
+    assert sorted(map(len, corpus.by_task.values())) == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("error", "metrics"),
+    [("wrong amount refunded", {"success": 0}), ("litellm.RateLimitError: slow down", {})],
+)
+def test_only_a_fault_of_the_infrastructure_in_info_removes_an_outcome(error, metrics):
+    assert rl.load_corpus([logged(0, [], False, info={"error": error})]).rollouts[0].metrics == metrics
+
+
+@pytest.mark.parametrize(
+    ("stated", "failed"),
+    [
+        ({"exit_code": "0"}, False),
+        ({"returncode": "0", "content": "Error: only a file's name"}, False),
+        ({"status": "no_error"}, False),
+        ({"error": "None"}, False),
+        ({"content": '{"exit_code": "0", "error": "a warning"}'}, False),
+        ({"exit_code": "2"}, True),
+        ({"content": '{"exit_code": "1"}'}, True),
+        ({"status": "output-error"}, True),
+    ],
+)
+def test_a_status_is_read_however_it_is_written(stated, failed):
+    record = logged(0, [("run", {"command": "ls"}, "a.txt")], True)
+    record["messages"][2] |= stated
+    assert rl.load_corpus([record]).rollouts[0].calls[0].failed == failed
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 20, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 80},
+        {"inputTokens": 20, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 80},
+        {"input_tokens": 100, "input_tokens_cache_read": 900},
+        {"prompt_tokens": 1000, "cache_read_input_tokens": 900},
+        {"input_tokens": 1000, "cached_input_tokens": 900},
+    ],
+    ids=["Anthropic", "Bedrock", "Inspect", "LiteLLM", "Codex"],
+)
+def test_cached_input_counts_once(usage):
+    assert rl.load_corpus([logged(0, [], True, usage=usage)]).rollouts[0].usage.input_tokens == 1000
