@@ -32,7 +32,7 @@ def advantages(
 
     Returns
     -------
-    `scores.turns` with `discounted_return` and `advantage`. The text is not masked.
+    `scores.turns` with `discounted_return` and `advantage`. Its credentials are masked, as in every table.
 
     Examples
     --------

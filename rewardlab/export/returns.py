@@ -21,7 +21,7 @@ FORMATS = ("parquet", "csv", "jsonl", "caspi")
 
 def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
     returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
-    return turn_table(scores).assign(discounted_return=np.concatenate([[], *returns]))
+    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
 
 
 def export_returns(
@@ -34,7 +34,7 @@ def export_returns(
     keep_outcome: bool | None = None,
     lam: float = 1.0,
 ) -> Path:
-    """Write each turn's reward and discounted return to a file. The text is not masked.
+    """Write each turn's reward and discounted return to a file, with its text unmasked.
 
     Parameters
     ----------
@@ -70,17 +70,25 @@ def export_returns(
     format = format or ("caspi" if path.name.startswith("fn_Gs_") else path.suffix.lower()[1:])
     if format not in FORMATS:
         raise InputError(f"{path}: {unknown('export format', format, FORMATS)}")
+    if with_advantages and format == "caspi":
+        raise InputError(
+            "CASPI's trainer multiplies its likelihood loss by the file's numbers, so they cannot be "
+            "advantages, which are often negative. Leave with_advantages out, or choose another format."
+        )
+    if lam != 1 and not with_advantages:
+        raise InputError("lam has an effect only on advantages. Pass with_advantages=True, or leave lam out.")
     if with_advantages or keep_outcome:
         from rewardlab.export.advantages import advantages, paying
         from rewardlab.export.values import redistribution
 
-    if with_advantages and format != "caspi":
+    if with_advantages:
         table = advantages(scores, gamma=gamma, keep_outcome=keep_outcome, lam=lam)
     else:
         scores = paying(scores, redistribution(scores, True)) if keep_outcome else scores
         if format == "caspi":
             return _write_for_caspi(scores, path, gamma)
         table = with_returns(scores, gamma)
+    table = table.assign(**turn_table(scores)[["user", "response"]])  # a trainer needs the text as it is
     if format == "jsonl":
         return write_json_lines(path, table.to_dict("records"))  # DataFrame.to_json would round
     return write_csv(table, path) if format == "csv" else write(path, partial(table.to_parquet, index=False))

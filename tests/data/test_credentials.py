@@ -48,6 +48,23 @@ SECRET = "Zq81INVENTED07"
         "page.get_by_label('Password').fill('{}')",
         "My password is {}.",
         "My API key is {}.",
+        "**Password:** {}",
+        "- **API key**: `{}`",
+        "| password | {} |",
+        "My password is: {}",
+        "Your password has been reset to {}",
+        "The token for staging is {}",
+        "API_KEY_PROD={}",
+        '{"dbPasswordOld": "{}"}',
+        'api_key: str = "{}"',
+        'api_key: Optional[str] = "{}"',
+        "token          {}",
+        "token\t{}",
+        '{"password": "${}"}',
+        '{"password": "*{}"}',
+        "DB_PASSWORD=Ab3({}",
+        "DB_PASSWORD=abc[{}",
+        '{"SecretString": "{}"}',
         "BEGIN PRIVATE KEY-----\nabcdefghijkl\n{}\n-----END",
     ],
 )
@@ -72,6 +89,12 @@ def test_a_credential_is_known_by_its_form_or_its_name(form):
         "fields = ['password', 'username']",
         '{"key": "PROJ-1234"}',
         "mkdir -p build2024",
+        '{"secret_name": "prod-db-2024", "token_type": "bearer", "token_count": 12345678}',
+        "def login(password: str, token: str = None):",
+        "| password | required |",
+        "The token limit is 128000",
+        "API_KEY=os.getenv('KEY')",
+        'password = "${DB_PASSWORD}"',
     ],
 )
 def test_prose_and_code_stay(text):
@@ -113,3 +136,23 @@ def test_two_attempts_still_differ_in_a_masked_value():
     ]
     row = rl.blame(rl.load_corpus(records)).loc[0]
     assert row[["argument", "got", "expected"]].tolist() == ["password", "[masked 1]", "[masked 2]"]
+
+
+@pytest.mark.parametrize("name", ["to_token", "token", "sellToken"])
+def test_a_currency_is_no_credential(name):
+    for value in ("USDC", "usdc", "1INCH", "0x" + "aB" * 20):
+        assert Mask().value({name: value}) == {name: value}
+    assert Mask().value({name: SECRET}) == {name: "[masked 1]"}
+
+
+def test_a_mask_makes_no_cause():
+    passing = [("set_login", {"password": "Abc123"}, "ok"), ("send_receipt", {"to": "ann"}, "ok")]
+    records = [logged(0, passing, True), logged(0, [("set_login", {"password": "abc123"}, "ok")], False)]
+    assert rl.blame(rl.load_corpus(records)).loc[0, "kind"] == "missing write"
+
+
+def test_advantages_are_masked_as_a_table_and_whole_in_a_file(tmp_path):
+    corpus = rl.load_corpus([logged(0, [("login", {"api_key": SECRET}, "ok")], ok) for ok in (0, 1)])
+    scores = rl.score(lambda one: 1, corpus)
+    assert SECRET not in rl.advantages(scores).to_csv()
+    assert SECRET in rl.export_returns(scores, tmp_path / "a.jsonl", with_advantages=True).read_text()

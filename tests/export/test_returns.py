@@ -41,3 +41,11 @@ def test_a_refused_export_leaves_the_old_file(tmp_path):
     with pytest.raises(rl.InputError, match="parquet, csv, jsonl, caspi"):
         rl.export_returns(SCORES, tmp_path / "r.txt")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("name", "given"), [("fn_Gs_10_0.0_resp_soft.json", {"with_advantages": True}), ("a.csv", {"lam": 0.5})]
+)
+def test_a_keyword_that_can_have_no_effect_is_refused(oracle, tmp_path, name, given):
+    with pytest.raises(rl.InputError, match="with_advantages"):
+        rl.export_returns(oracle, tmp_path / name, **given)

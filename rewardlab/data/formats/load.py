@@ -23,6 +23,7 @@ from rewardlab.data.formats.tools import FailureTest, with_failures
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
 from rewardlab.data.memory import without_collecting
+from rewardlab.data.privacy.masking import Mask
 from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
 
@@ -63,7 +64,7 @@ def load_corpus(
     label : The metric that is the outcome, or weights for several, where the names do not say.
     pass_at : The outcome from which a rollout counts as passed.
     group_by : The field whose values name the groups of tasks that a split keeps together.
-    join_tasks : Whether runs with the same opening form a task, where every run has an id of its own.
+    join_tasks : Whether runs in which the user says the same form a task, where each has an id of its own.
     expected : The field that holds the task's right calls.
     keep_grades : Whether models and findings may read a grader's reply, and the agent's reaction to it.
     caspi_k, caspi_metric : Which of CASPI's reports to read.
@@ -129,7 +130,8 @@ def load_corpus(
         "To show them both, pass keep_grades=True"
         for grader in graders_of(corpus)
     ]
-    return replace(corpus, notes=_without_folders([*corpus.notes, *grades], named), origin=origin)
+    notes = map(Mask().text, _without_folders([*corpus.notes, *grades], named))
+    return replace(corpus, notes=tuple(notes), origin=origin)
 
 
 @without_collecting()
@@ -186,7 +188,7 @@ def _with_tasks(corpus: Corpus, may_join: bool) -> Corpus:
     note = (
         "Every run has an id of its own, "
         f"so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by their "
-        "system prompt, request and expected calls. To keep them apart, pass join_tasks=False"
+        "system prompt, user's messages and expected calls. To keep them apart, pass join_tasks=False"
     )
     return replace(corpus, notes=(*corpus.notes, note))
 

@@ -11,28 +11,43 @@ _NAME = (
     r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie"
     r"|(?:api|access|secret|private|auth|license|subscription|account|encryption|signing|master)[ _.-]?key"
     r"|(?<!page)(?<!page_)(?<!next_)(?<!eos_)(?<!pad_)(?<!bos_)(?<!stop_)token)"
-    r"(?:[_-]?(?:value|header|hash|id|str|base|\d))?"
 )
-_SECRET_NAME = re.compile(rf"{_NAME}$|^(?:pin|otp|cvv|auth)$", re.IGNORECASE)
-# These often name something else, as in `issue_key` and `FAIL_TO_PASS`, so there the value decides.
+_SECRET_NAME = re.compile(
+    rf"{_NAME}(?:[_-]?(?:value|header|hash|id|str|string|base|\d))?$|^(?:pin|otp|cvv|auth)$", re.IGNORECASE
+)
+# These often name something else, as in `issue_key`, `FAIL_TO_PASS` and `to_token`, so the value decides.
 _PASS_NAME = re.compile(r"(?<![a-z])(?<!to_)(?:pass|pw)$|(?-i:[a-z]Pass)$", re.IGNORECASE)
 _KEY_NAME = re.compile(r"(?:key|auth)$", re.IGNORECASE)
+_TOKEN_NAME = re.compile(r"(?!.*(?:access|auth|api|refresh|session|secret)).*token$", re.IGNORECASE)
+_LONGER_NAME = re.compile(rf"{_NAME}(?:[_.-]|(?-i:[A-Z]))", re.IGNORECASE)  # such as API_KEY_PROD
+_DESCRIBES = re.compile(r"(?:name|file|path|dir|ur[il]|arn|address|type|at|date|expiry|version)$", re.I)
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+_UNLIKE_A_SETTING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|[A-Za-z]{16,}")
+_WORD_OR_CURRENCY = re.compile(r"\d?[A-Za-z][A-Za-z.]{0,9}|[A-Z][A-Z\d]{1,5}|0x[\da-fA-F]{40}")
 _TYPED_FIELDS = ("text", "value", "input", "keys")  # of a call that fills in a form
 
 _QUOTE = r"""\\?["']"""
+_MARKUP = r"[*`]{0,2}"
 _PAIR = re.compile(
-    rf"""(?P<ending>[a-z]+(?:[_-]?(?:value|header|hash|str|base|\d))?)(?:{_QUOTE})?[\])]*(?:{_QUOTE})?
-    (?:\ *(?::=|=>|=(?!=)|:)\ *|>|\.(?:fill|type|send_keys)\(
+    rf"""(?P<ending>[a-z][\w-]{{0,40}}+){_MARKUP}(?:{_QUOTE})?[\])]*(?:{_QUOTE})?
+    (?:\ *:\ *[\w.\[\]|\ ]{{2,30}}?\ ?=\ ?(?=["'])  # a type annotation
+      |(?:\ (?:is|was))?[ \t]*(?::=|=>|=(?!=)|:){_MARKUP}[ \t]*|>|\.(?:fill|type|send_keys)\(
       |[,\s]+(?:{_QUOTE})?(?:value|text)(?:{_QUOTE})?\ ?[:=]\ ?
-      |(?P<loose>,\ ?|\ is\ |\ ))
+      |(?P<loose>(?:\ [a-z]+){{0,4}}?\ (?:is|is\ now|was|to):?\ |,\ ?|[ \t]*\|[ \t]*|[ \t]+))
+    {_MARKUP}
     (?:\\?(?P<quote>["'])(?P<quoted>(?:(?!\\?(?P=quote))[^\n])++)|(?P<bare>[^\s"'<\\]++))""",
     re.IGNORECASE | re.VERBOSE,
 )
 _NAME_PIECES = ("pass", "pw", "secret", "token", "key", "auth", "cookie", "credential")
 _NAME_START = re.compile(r"[\w-]*$")
-_CODE = re.compile(r"[\w.]+[(\[].*|[a-z_]+(?:\.[a-z_]\w*)+|[A-Za-z]*_[A-Za-z_]*")
-_STAND_IN = re.compile(r"[$<{\[(%*].*|none|null|true|false|string|required|bearer|basic|token", re.IGNORECASE)
+_CODE = re.compile(
+    r"(?![A-Za-z]*[A-Z][a-z]*\d+[(\[])[\w.]+[(\[].*|[a-z_]+(?:\.[a-z_]\w*)+|[A-Za-z]*_[A-Za-z_]*"
+)
+# A variable, a template's slot, or a value that is masked already.
+_STAND_IN = re.compile(
+    r"\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d|[({].*|env:.*)|[<{\[].*|\([^\d]*|%(?:\w|\(.*|\w+%)|\*+\w{0,4}"
+    r"|(?i:none|null|true|false|string|required|bearer|basic|token)"
+)
 # Each pattern is tried only where one of its lower-case pieces starts, which is far quicker than a search.
 _FORMS = [
     (("://",), r"://[^\s/:@]*:(?P<secret>[^\s/]+)@"),
@@ -67,7 +82,9 @@ def is_secret(name: str, value: object) -> bool:
     if type(value) not in (str, int) or _STAND_IN.fullmatch(text := str(value)) or not text:
         return False
     if is_secret_name(name):
-        return True
+        return not (_TOKEN_NAME.match(name) and _WORD_OR_CURRENCY.fullmatch(text))
+    if _LONGER_NAME.search(name):
+        return bool(_UNLIKE_A_SETTING.fullmatch(text) and not _DESCRIBES.search(name))
     if _PASS_NAME.search(name):
         return name != "PASS" and len(text) > len("false")
     is_setting = name.isupper() and "_" in name and any(map(str.isdigit, text))
@@ -131,15 +148,20 @@ def _value_of(pair: re.Match[str], text: str) -> list[Span]:
     name = _NAME_START.findall(before)[0] + pair["ending"]
     name = "api " + name if before.lower().endswith("api ") else name
     start = pair.start("quoted" if pair["quote"] else "bare")
-    value = pair["quoted"] or pair["bare"].rstrip(".,;:)}]>`")
+    value = pair["quoted"] or pair["bare"].rstrip(".,;:)}]>`*|")
     end = start + len(value)
-    is_code = not pair["quote"] and (_CODE.fullmatch(value) or (name.endswith("PWD") and value[:1] == "/"))
+    is_shell = name.isupper() and text[pair.end("ending") : start] == "=" and not {".", "_"} & set(value)
+    is_folder = name.endswith("PWD") and value[:1] == "/"
+    is_code = not pair["quote"] and ((_CODE.fullmatch(value) and not is_shell) or is_folder)
     if len(value) < 4 or is_code or not is_secret(name, value):
         return []
     is_flag = name.startswith("--") and not value.startswith("-")
     is_word = value.replace("-", "").isalpha() and len(value) < 15
     if pair["loose"] and not is_flag:
-        is_credential = " " not in value and any(map(str.isdigit, value)) and len(value) >= 6
+        is_amount = value.isdigit() and "pass" not in name.lower()  # as in "the token limit is 128000"
+        is_credential = (
+            " " not in value and any(map(str.isdigit, value)) and len(value) >= 6 and not is_amount
+        )
     elif is_word and not (pair["quote"] or is_flag):
         is_setting = name.isupper() or (
             "pass" in name.lower() and text[end : end + 1] in ("", "\n", "\r", "<")

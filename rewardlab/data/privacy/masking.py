@@ -106,7 +106,8 @@ class Mask:
         return "".join([*pieces, text[done:]])
 
     def _mask(self, secret: str) -> str:
-        return f"[{MASKED} {self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
+        """Blame ignores case, so a mask must not tell apart what differs in that alone."""
+        return f"[{MASKED} {self._numbers.setdefault(secret.casefold(), len(self._numbers) + 1)}]"
 
 
 # The fields of a rollout, beside its turns and expected calls.
