@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from rewardlab.data.privacy.masking import Mask
 from rewardlab.errors import unknown
 
 _BREAK = r"\\ "
@@ -50,7 +51,7 @@ def side_by_side(table: pd.DataFrame, *statistics: str) -> Any:
     if not is_shown.any():
         return None
     rows = table[is_shown]
-    is_best = rows["value"] == rows.groupby(["metric", "statistic"])["value"].transform("max")
+    is_best = rows.groupby(["metric", "statistic"])["value"].transform(_is_best)
     rows = with_intervals(rows, 2).assign(look=is_best.map({True: "font-weight: bold", False: ""}))
     cells, looks = (
         rows.pivot_table(
@@ -64,6 +65,11 @@ def side_by_side(table: pd.DataFrame, *statistics: str) -> Any:
         .format_index(escape="html", axis=1)
     )
     return styled.set_table_styles([{"selector": "td, th", "props": "white-space: nowrap"}])
+
+
+def _is_best(values: pd.Series) -> pd.Series:
+    """All that print as the highest does, with two decimals."""
+    return values.notna() & (values.map("{:.2f}".format) == f"{values.max():.2f}")
 
 
 def by_method(table: pd.DataFrame, column: str = "value") -> pd.DataFrame:
@@ -81,9 +87,10 @@ def by_method(table: pd.DataFrame, column: str = "value") -> pd.DataFrame:
 
 
 def as_text(table: pd.DataFrame) -> Any:
-    """A table of people's words, whole and aligned left. An empty one shows nothing."""
+    """A table of people's words, whole, aligned left and without credentials. An empty one shows nothing."""
     if table.empty:
         return None
+    table = table.map(Mask().value)
     look = [{"selector": "td, th", "props": "text-align: left; vertical-align: top"}]
     styled = (
         table.style.format(escape="html", precision=2, na_rep="")
@@ -109,12 +116,13 @@ def to_markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
 
-def to_latex(table: pd.DataFrame, columns: Sequence[str] | None = None, *, intervals: bool = False) -> str:
+def to_latex(table: Any, columns: Sequence[str] | None = None, *, intervals: bool = False) -> str:
     """A `tabular` that needs `\\usepackage{booktabs}`. Three measures without intervals fit a paper's column.
 
     Parameters
     ----------
-    table : That of `compare_methods`, which gets a row for each method and the best in bold, or any other.
+    table : That of `compare_methods`, which gets a row for each method and the best in bold; or any other
+        DataFrame, with the names of its rows.
     columns : The measures or columns to keep, in order; by default all.
     intervals : Whether to give the 95% intervals, and the paired differences.
 
@@ -122,6 +130,7 @@ def to_latex(table: pd.DataFrame, columns: Sequence[str] | None = None, *, inter
     -------
     The LaTeX source.
     """
+    table, row_names = _flat(table if isinstance(table, pd.DataFrame) else table.data)
     is_of_methods = {"data", "method", "metric", "value"} <= set(table)
     known = list(dict.fromkeys(table["metric"] if is_of_methods else table.columns))
     if missing := [name for name in columns or () if name not in known]:
@@ -131,7 +140,7 @@ def to_latex(table: pd.DataFrame, columns: Sequence[str] | None = None, *, inter
         table = methods_by_measures(chosen, intervals)
     else:
         table = with_intervals(table) if intervals else table.drop(columns=["low", "high"], errors="ignore")
-        table = table[list(columns or table.columns)]
+        table = table[list(dict.fromkeys([*row_names, *(columns or table.columns)]))]
     header, *body = (list(map(_latex_cell, row)) for row in _rows(table))
     if is_of_methods and not intervals:  # a measure's name takes two lines
         header = [
@@ -153,6 +162,17 @@ def to_latex(table: pd.DataFrame, columns: Sequence[str] | None = None, *, inter
     return "\n".join(lines) + "\n"
 
 
+def _flat(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table with one line of headings, and its rows' names as columns; and those columns."""
+    if table.columns.nlevels > 1:
+        table = table.set_axis([": ".join(filter(None, map(str, names))) for names in table.columns], axis=1)
+    if not any(table.index.names) and pd.api.types.is_integer_dtype(table.index):  # they only count the rows
+        return table, []
+    names = [name or " " * (level + 1) for level, name in enumerate(table.index.names)]
+    table = table.drop(columns=names, errors="ignore")
+    return table.rename_axis(names).reset_index(), names
+
+
 def _latex_cell(cell: str) -> str:
     escaped = _bold(cell, cell.translate(_LATEX), r"\textbf{%s}")
     return rf"{{\scriptsize {escaped}}}" if isinstance(cell, Small) else escaped
@@ -160,7 +180,13 @@ def _latex_cell(cell: str) -> str:
 
 def _rows(table: pd.DataFrame) -> list[list[str]]:
     table = with_intervals(table)
-    return [[_cell(value) for value in row] for row in (table.columns, *table.itertuples(index=False))]
+    return [list(map(_whole_cell, row)) for row in (table.columns, *table.itertuples(index=False))]
+
+
+def _whole_cell(value: object) -> str:
+    """A small number, such as a learning rate, keeps its digits."""
+    is_small = isinstance(value, float) and 0 < abs(value) < 0.01
+    return f"{value:.3g}".replace("-", "−") if is_small else _cell(value)
 
 
 def _cell(value: object, digits: int = 3) -> str:
@@ -196,7 +222,7 @@ def methods_by_measures(table: pd.DataFrame, intervals: bool = True) -> pd.DataF
         for method, cell, is_best in zip(
             of_measure["method"],
             shown["value"],
-            of_measure["value"] == of_measure["value"].max(),
+            _is_best(of_measure["value"]),
             strict=True,
         ):
             rows.setdefault(method, {})[column] = Bold(cell) if is_best else cell
