@@ -217,7 +217,7 @@ class RolloutIndex:
 
 
 def read_labels(corpus: Corpus, labels: Any, notes: Notes) -> dict[Key, dict[int, float | None]]:
-    """By rollout and the turn's index. A later row overrides an earlier one, and None takes a label away."""
+    """By rollout and the turn's index. A later row overrides an earlier one, and None takes a label back."""
     raw, name = read_table(labels, "labels", notes)
     index = RolloutIndex(corpus)
     given: dict[Key, dict[int, float | None]] = defaultdict(dict)
@@ -247,7 +247,8 @@ def with_labels(corpus: Corpus, labels: Any) -> Corpus:
     def labelled(rollout: Rollout) -> Rollout:
         turns = list(rollout.turns)
         for index, label in given[rollout.key].items():
-            turns[index] = replace(turns[index], label=label)
+            if label is not None:  # otherwise the log's own stands
+                turns[index] = replace(turns[index], label=label)
         return replace(rollout, turns=tuple(turns))
 
     rollouts = (labelled(rollout) if rollout.key in given else rollout for rollout in corpus.rollouts)

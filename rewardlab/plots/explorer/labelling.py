@@ -38,8 +38,7 @@ class LabelFile:
 
     def put(self, rollout: Rollout, index: int, label: float | None) -> None:
         """None takes a label back, and the log's own then stands. It is on the disk on return."""
-        new = rollout.turns[index].label if label is None else label
-        row = dict(zip(_COLUMNS, (*rollout.key, rollout.turn_numbers[index], new), strict=True))
+        row = dict(zip(_COLUMNS, (*rollout.key, rollout.turn_numbers[index], label), strict=True))
         self._append(row | {TRANSCRIPT: transcript_hash(rollout)})
 
     def _append(self, row: dict[str, object]) -> None:

@@ -45,7 +45,9 @@ def long_run(passed):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     odd = logged(0, [], 0, task_id="odd", request="שלום עולם", reply=ODD)
-    write_lines(folder / "logs.jsonl", [*refunds(12, start=100), long_run(1), long_run(0), odd])
+    logs = [*refunds(12, start=100), long_run(1), long_run(0), odd]
+    logs[29]["step_labels"] = [0, -1, 0]  # the first failure of t107
+    write_lines(folder / "logs.jsonl", logs)
     rl.train(rl.load_corpus(refunds()), quiet=True).save(folder / "model")
     return folder
 
@@ -199,14 +201,43 @@ def test_the_reasons_add_up_to_the_reward(page):
     )
 
 
+def test_taking_a_label_back_leaves_the_logs_own_to_the_log(page, folder):
+    choose(page, "t107")
+    good, bad = (step(page, 1).get_by_role("button", name=name) for name in ("good", "bad"))
+    for count in (2, 1):
+        good.click()
+        expect(page.locator(".rl-status")).to_contain_text(f"holds {count} labels")
+    expect(bad).to_have_attribute("aria-pressed", "false")
+    corpus = rl.load_corpus(folder / "logs.jsonl", labels=folder / "labels.jsonl")
+    assert corpus["t107"].rollouts[1].turns[1].label == -1
+
+
+def reload(page):
+    command(page.page, "docmanager:save")
+    page.page.wait_for_timeout(1000)
+    page.page.reload()
+    expect(page.locator(".rl-task")).to_be_visible(timeout=90_000)
+
+
+def test_an_edit_of_the_opening_run_shows_after_a_reload(page):
+    page.locator(".rl-item").first.click()
+    expect(page.locator(".rl-task")).to_have_text(f"Task {page.locator('.rl-item b').first.inner_text()}")
+    step(page, 1).get_by_role("button", name="edit").click()
+    page.locator("[name=arguments]").fill('{"id": 4242}')
+    page.page.keyboard.press("Enter")
+    expect(page.locator(".rl-scroll th").last).to_contain_text("edited")
+    reload(page)
+    expect(step(page, 1)).to_contain_text("4242")
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator(".rl-scroll th").last).to_contain_text("failed")
+
+
 def test_a_label_is_still_there_after_a_reload(page):
     choose(page, "t106")
     step(page, 0).get_by_role("button", name="good").click()
     expect(page.locator(".rl-status")).to_contain_text("holds")
-    command(page.page, "docmanager:save")
-    page.page.wait_for_timeout(1000)
-    page.page.reload()
-    expect(page.locator(".rl-task")).to_have_text("Task t106", timeout=90_000)
+    reload(page)
+    expect(page.locator(".rl-task")).to_have_text("Task t106")
     expect(step(page, 0).get_by_role("button", name="good")).to_have_attribute("aria-pressed", "true")
 
 
@@ -219,3 +250,23 @@ def test_a_compressed_page_opens_and_is_searched(lab, tmp_path, monkeypatch):
     report.locator(".rl-search").fill("1002 99999")
     expect(report.locator(".rl-count")).to_have_text("2 of 12 runs")
     report.close()
+
+
+def test_a_label_that_a_restart_kept_from_being_saved_is_not_shown_as_saved(page, folder):
+    """Last, since it ends the kernel. One label waits for a busy kernel, and one comes after the restart."""
+    choose(page, "t108")
+    (folder / "busy").touch()
+    page.page.locator(".jp-Cell .cm-content").nth(1).click()
+    command(page.page, "notebook:run-cell")
+    page.page.wait_for_function(
+        "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status === 'busy'"
+    )
+    good = step(page, 0).get_by_role("button", name="good")
+    good.click()
+    expect(good).to_have_attribute("aria-pressed", "true")
+    page.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    for _ in range(2):
+        expect(page.locator(".rl-status")).to_contain_text("This label was not saved")
+        expect(good).to_have_attribute("aria-pressed", "false")
+        good.click()
+    assert "t108" not in (folder / "labels.jsonl").read_text(encoding="utf-8")

@@ -12,9 +12,13 @@ function labelButtons(app, run, turn) {
       drawLabels(app);
       try {
         app.say(await app.host.ask("label", { run, turn, label }));
-      } finally {
-        await refreshLabels(app);
+        (app.saved[run] ??= [])[turn] = label;
+      } catch (error) {
+        app.labels[run][turn] = app.saved[run]?.[turn];
+        drawLabels(app);
+        throw new Error(`This label was not saved. ${error.message}`);
       }
+      await refreshLabels(app);
     }));
     choice.draw = () => (choice.ariaPressed = current() === value);
     choice.dataset.label = value;
@@ -31,6 +35,7 @@ function drawLabels(app) {
 async function refreshLabels(app) {
   const { clicks } = app;
   const labels = await app.host.ask("labels");
+  app.saved = structuredClone(labels);
   if (clicks !== app.clicks || JSON.stringify(labels) === JSON.stringify(app.labels)) return;
   app.labels = labels;
   drawLabels(app);

@@ -27,7 +27,7 @@ function mount(root, host) {
       await (async () => action(...given))().catch(app.complain);
     },
   };
-  const take = ({ runs, orders, sorted_by, labels }) => Object.assign(app, { runs, orders, sortedBy: sorted_by, labels });
+  const take = ({ runs, orders, sorted_by, labels }) => Object.assign(app, { runs, orders, sortedBy: sorted_by, labels, saved: structuredClone(labels) });
   take(host.overview);
   app.open = app.guarded((...given) => openRun(app, ...given));
   app.page = make("div", { className: "rl rl-explorer tex2jax_ignore mathjax_ignore" }, app.top,

@@ -16,6 +16,8 @@ async function openRun(app, run, other = null, turn = null) {
   const { layout, columns: byRun } = isAtHand ? host.first : await host.ask("view", { run, other });
   host.first = null;
   if (request !== app.requests) return; // another run was chosen meanwhile
+  // The opening view is from when the cell ran. After a reload, the kernel may hold an edit of this run.
+  if (isAtHand && host.canEdit) host.ask("view", { run, other }).then((now) => now.layout.changed && request === app.requests && app.open(run), app.complain);
   const columns = layout.runs.map((index) => ({ index, ...byRun[index] }));
   if (layout.changed) columns[1] = { index: run, ...layout.changed };
   app.shown = { run, layout, columns };

@@ -1,4 +1,6 @@
 
+const GONE = "The kernel that made this explorer is gone. Run its cell again.";
+
 export default {
   render({ model, el }) {
     const waiting = new Map();
@@ -9,6 +11,11 @@ export default {
       const [resolve, reject] = waiting.get(id) ?? [];
       waiting.delete(id);
       if (resolve) error ? reject(new Error(error)) : resolve(JSON.parse(result));
+    });
+    // A kernel that restarts while it is busy never answers the questions that were waiting.
+    model.on("comm_live_update", () => {
+      for (const [, reject] of waiting.values()) reject(new Error(GONE));
+      waiting.clear();
     });
     const { overview, first, can_edit, is_partial } = JSON.parse(model.get("start"));
     const restore = mount(el, {
@@ -25,7 +32,7 @@ export default {
           try {
             model.send({ id, ask: question, with: given });
           } catch {
-            throw new Error("The kernel that made this explorer is gone. Run its cell again; your labels are saved.");
+            throw new Error(GONE);
           }
         }),
       remember(state) {
