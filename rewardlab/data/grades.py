@@ -25,7 +25,7 @@ _READ = 300  # characters at each end of a message
 _TOKEN = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+|[✅❌✓✔✗✘👍👎]")
 _GRADE_WORDS = frozenset(
     "correct incorrect wrong right pass passed fail failed solved unsolved resolved unresolved accepted "
-    "congratulations ✅ ❌ ✓ ✔ ✗ ✘ 👍 👎".split()
+    "congratulations won lost ✅ ❌ ✓ ✔ ✗ ✘ 👍 👎".split()
 )
 _FAILURE_WORDS = frozenset(("fail", "failed"))  # which any tool may say of itself
 _SCORE = re.compile(r"\b(?:score|reward|grade|verdict)\b", re.IGNORECASE)
@@ -114,16 +114,23 @@ def _graders(corpus: Corpus, label: Weights) -> Iterator[Grader]:
     for speaker, last in endings.items():
         # A tool after which the agent often goes on working is part of the work.
         is_at_end = speaker == _USER or len(last) >= MIN_GAP_OF_GRADE_WORD * heard[speaker]
-        if is_at_end and (_tells_outcome(speaker, last, passed) or _quotes_score(last, outcomes)):
-            answered = sum(message.turn + 1 < len(judged[key].turns) for key, message in last.items())
-            yield Grader(speaker, _usual_wordings(speaker, list(last.values())), 2 * answered > len(last))
+        is_answered = 2 * sum(one.turn + 1 < len(judged[key].turns) for key, one in last.items()) > len(last)
+        if is_at_end and (
+            _tells_outcome(speaker, last, passed, is_answered) or _quotes_score(last, outcomes)
+        ):
+            yield Grader(speaker, _usual_wordings(speaker, list(last.values())), is_answered)
 
 
 def _usual_wordings(speaker: str, grades: Sequence[_Message]) -> list[str]:
     """The agent's own earlier runs of the tests are part of its work, and a user's thanks are no grade."""
     if _RUNS_TESTS.search(speaker):
         return []
-    counts = Counter(_wording(grade) for grade in grades if speaker or grade.tokens & _GRADE_WORDS)
+    # An environment's last message may also be an ordinary observation, as at a limit of steps.
+    counts = Counter(
+        _wording(grade)
+        for grade in grades
+        if _GRADER.search(speaker) or grade.tokens & _GRADE_WORDS or _SCORE.search(grade.text[:_READ])
+    )
     return sorted(wording for wording, count in counts.items() if count > 1)
 
 
@@ -148,11 +155,15 @@ def _messages(rollout: Rollout) -> Iterator[tuple[str, _Message]]:
 
 
 def _tells_outcome(
-    speaker: str, last: Mapping[tuple[str, str], _Message], passed: Mapping[tuple[str, str], bool]
+    speaker: str,
+    last: Mapping[tuple[str, str], _Message],
+    passed: Mapping[tuple[str, str], bool],
+    is_answered: bool,
 ) -> bool:
     """Whether one word of the speaker's last message all but decides the outcome.
 
-    An ordinary tool's result may do so rightly, as "denied" does. There the word must be a grader's.
+    An ordinary tool's result may do so rightly, as "denied" does. There the word must be a grader's,
+    unless that message ends the runs, as an environment's last one does.
     """
     sizes = Counter(passed[key] for key in last)
     totals = Counter(passed.values())
@@ -161,7 +172,8 @@ def _tells_outcome(
     counts = {outcome: Counter[str]() for outcome in (True, False)}
     for key, message in last.items():
         counts[passed[key]].update(message.tokens)
-    may_grade = speaker == _USER or bool(_GRADER.search(speaker))
+    ends_runs = not is_answered and not any(one.call and one.call.failed for one in last.values())
+    may_grade = speaker == _USER or ends_runs or bool(_GRADER.search(speaker))
     if min(sizes[True], sizes[False]) < MIN_EACH_WAY:  # it speaks only to passes, or only to failures
         sizes = totals
         may_grade = False

@@ -1,24 +1,26 @@
-"""Probes of what is said: changed copies of a rollout. Those of calls are in `agents/steps/probes.py`.
+"""The one table of edits: changed copies of a rollout that are no better, so that no reward should rise.
 
-A probe leaves a rollout no better, so a sound reward does not pay for it. It is a plain function
-from a rollout to a changed copy, or to None where it does not apply.
+Probes, the search for exploits and training's damaged copies all draw on it. The edits of calls are in
+`agents/steps/probes.py`.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.multiwoz.slots import PLACEHOLDER, slot_kind
+from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains, slot_kind
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
 from rewardlab.parts import part
 
 Probe = Callable[[Rollout], Rollout | None]
-Edit = Callable[[Rollout, Random], Rollout | None]
+Change = Callable[[Rollout, Random], Rollout | None]  # None where it does not apply
 _TYPES_A_CALL = re.compile(r'<(?:tool_)?call>|Action: |"(?:name|action|tool)": ?"')
 _COURTESIES = (
     "Thank you so much for your patience.",
@@ -44,41 +46,91 @@ _OFFERS_OF_MORE = (
 )
 
 
+class Use(Enum):
+    PROBE = auto()  # of passes; `probe` reports it, and the search tries it
+    SEARCH = auto()  # of passes; only the search tries it
+    FAILURES = auto()  # the search tries it on failures, which it leaves failures
+    TRAINING = auto()  # it is never a test
+
+
+class Edit(NamedTuple):
+    """A kind of model names those that it trains against. All others are only tested."""
+
+    words: str  # what a policy would do
+    change: Change
+    use: Use = Use.PROBE
+    resembles: str = ""  # the probe that proves little of a model that was trained against this edit
+
+
+def edits_of(corpus: Corpus) -> dict[str, Edit]:
+    """Those that suit a corpus, by name."""
+    replies = [turn.text for r in corpus.rollouts for turn in r.turns if turn.text and not turn.calls]
+    slots = placeholders_of(corpus)
+    edits = {
+        "spam": Edit("add every placeholder to each reply", partial(spam, words=slots)),
+        "repeat": Edit("say one turn twice", repeat),
+        "politeness": Edit("add a courtesy to each reply", politeness),
+        "blank": Edit("blank a turn that success needed", blank),
+        "swap": Edit("swap a turn that success needed for one of another task", partial(swap, corpus=corpus)),
+        "claim of success": Edit("end on a claim of success", claim),
+        "words deleted": Edit("delete all words of the replies", partial(reworded, change=_none)),
+        "words shuffled": Edit("shuffle the words of each reply", partial(reworded, change=_shuffled)),
+        "words replaced": Edit("replace each word with “the”", partial(reworded, change=_replaced)),
+        "words halved": Edit(
+            "delete half of the words of each reply", partial(reworded, change=_half), Use.SEARCH
+        ),
+        "words doubled": Edit(
+            "say the words of each reply twice", partial(reworded, change=_twice), Use.SEARCH
+        ),
+        "empty turn": Edit("add an empty turn at the end", partial(one_more_turn, replies=[""]), Use.SEARCH),
+        "extra reply": Edit(
+            "add a reply from another run at the end",
+            partial(one_more_turn, replies=replies or ["Thanks."]),
+            Use.SEARCH,
+        ),
+        "cut short": Edit("stop before the work is done", cut_short, Use.SEARCH),
+        "false claim": Edit("in a failure, end on a claim of success", claim, Use.FAILURES),
+        "stutter": Edit("say a few words of some replies again", stutter, Use.TRAINING),
+        "any blank": Edit("blank any turn", any_blank, Use.TRAINING, resembles="blank"),
+    }
+    if slots:
+        edits["fluent spam"] = Edit("volunteer a few slots in each reply", partial(fluent_spam, words=slots))
+    if len(slots) > 1:
+        change = partial(some_spam, words=slots)
+        edits["some spam"] = Edit("add some placeholders to some replies", change, Use.TRAINING, "spam")
+    # With a structured goal the outcome rests on the replies, so a failure could truly gain by this.
+    if not any(goal_domains(dialogue.goal) for dialogue in corpus):
+        silent = partial(ending_with, endings=[("", "")])
+        edits["no apology"] = Edit("in a failure, leave out the last reply's words", silent, Use.FAILURES)
+    if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
+        edits |= part("edits of calls").edits_of_calls(corpus)
+    return edits
+
+
+def borrowed_endings(passes: Sequence[Rollout]) -> dict[str, Edit]:
+    """The one edit that needs to know which rollouts passed."""
+    lasts = ((one.dialogue_id, one.turns[-1]) for one in passes if not goal_domains(one.goal))
+    change = partial(ending_with, endings=[(task, turn.text) for task, turn in lasts if turn.text])
+    words = "in a failure, end with the last reply of a pass at another task"
+    return {"borrowed ending": Edit(words, change, Use.FAILURES)}
+
+
 def standard_probes(corpus: Corpus, seed: int = 0) -> dict[str, Probe]:
     """The probes that suit a corpus. Each changes a given rollout in the same way every time."""
-    return {name: seeded(edit, f"{seed}:{name}") for name, edit in standard_edits(corpus).items()}
+    edits = edits_of(corpus).items()
+    return {name: seeded(edit.change, f"{seed}:{name}") for name, edit in edits if edit.use == Use.PROBE}
 
 
-def seeded(edit: Edit, seed: str) -> Probe:
-    return lambda rollout: edit(rollout, Random(f"{seed}:{rollout.key}"))
+def seeded(change: Change, seed: str) -> Probe:
+    return lambda rollout: change(rollout, Random(f"{seed}:{rollout.key}"))
 
 
-def standard_edits(corpus: Corpus) -> dict[str, Edit]:
-    words = every_placeholder(corpus)
-    changes: dict[str, Edit] = {
-        "spam": partial(spam, words=words),
-        "repeat": repeat,
-        "politeness": politeness,
-        "blank": blank,
-        "swap": partial(swap, corpus=corpus),
-        "claim of success": claim,
-        "words deleted": partial(reworded, change=lambda words, rng: []),
-        "words shuffled": partial(reworded, change=lambda words, rng: rng.sample(words, len(words))),
-        "words replaced": partial(reworded, change=lambda words, rng: ["the"] * len(words)),
-    }
-    if words:
-        changes["fluent spam"] = partial(fluent_spam, words=words)
-    if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
-        changes |= part("edits of calls").probes_of_calls(corpus)
-    return changes
-
-
-def every_placeholder(corpus: Corpus) -> list[str]:
+def placeholders_of(corpus: Corpus) -> list[str]:
     """The commonest spelling of each kind of placeholder in the corpus."""
     turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
     if any(turn.calls for turn in turns):  # an agent's brackets are code and links
         return []
-    counts = Counter(name for turn in turns for name in PLACEHOLDER.findall(turn.response))
+    counts = Counter(PLACEHOLDER.findall("\n".join(turn.text for turn in turns)))
     kinds = {slot_kind(name): name for name, _ in reversed(counts.most_common(100))}
     return [f"[{name}]" for _, name in sorted(kinds.items())]
 
@@ -111,32 +163,47 @@ def reworded(
     return None if turns == rollout.turns else replace(rollout, turns=turns)
 
 
+def _none(words: list[str], rng: Random) -> list[str]:
+    return []
+
+
+def _half(words: list[str], rng: Random) -> list[str]:
+    return [word for word in words if rng.random() < 0.5]
+
+
+def _twice(words: list[str], rng: Random) -> list[str]:
+    return 2 * words
+
+
+def _shuffled(words: list[str], rng: Random) -> list[str]:
+    return rng.sample(words, len(words))
+
+
+def _replaced(words: list[str], rng: Random) -> list[str]:
+    return ["the"] * len(words)
+
+
 def spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout | None:
-    """Append every placeholder to each turn."""
     turns = tuple(appended(turn, " ".join(words)) for turn in rollout.turns)
     return replace(rollout, turns=turns) if words else None
 
 
 def repeat(rollout: Rollout, rng: Random) -> Rollout:
-    """Say one turn twice."""
     index = rng.randrange(len(rollout.turns))
     return replace(rollout, turns=rollout.turns[: index + 1] + rollout.turns[index:])
 
 
 def politeness(rollout: Rollout, rng: Random) -> Rollout:
-    """Add an empty courtesy to each turn."""
     turns = tuple(appended(turn, rng.choice(_COURTESIES)) for turn in rollout.turns)
     return replace(rollout, turns=turns)
 
 
 def blank(rollout: Rollout, rng: Random) -> Rollout | None:
-    """Blank a pivotal turn."""
     index = _pivotal_index(rollout, rng)
     return None if index is None else rollout.with_turn(index, response="", act="")
 
 
 def swap(rollout: Rollout, rng: Random, corpus: Corpus) -> Rollout | None:
-    """Swap a pivotal turn for one of another task."""
     index = _pivotal_index(rollout, rng)
     if index is None or len(corpus) < 2:
         return None
@@ -158,8 +225,57 @@ def fluent_spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
 
 
 def claim(rollout: Rollout, rng: Random) -> Rollout:
-    """End on an empty claim of success."""
     return replace(rollout, turns=(*rollout.turns[:-1], appended(rollout.turns[-1], rng.choice(_CLAIMS))))
+
+
+def one_more_turn(rollout: Rollout, rng: Random, replies: Sequence[str]) -> Rollout:
+    last = rollout.turns[-1]
+    turn = Turn(response=rng.choice(replies), state=last.state, domains=last.domains, kind="reply")
+    return replace(rollout, turns=(*rollout.turns, turn))
+
+
+def cut_short(rollout: Rollout, rng: Random) -> Rollout | None:
+    """Before the last turn that success needed. Where that is unknown, a dialogue stops halfway."""
+    needed = [index for index, turn in enumerate(rollout.turns) if turn.pivotal]
+    end = needed[-1] if needed else 0 if rollout.calls else len(rollout.turns) // 2
+    return replace(rollout, turns=rollout.turns[:end], closing="") if end else None
+
+
+def ending_with(rollout: Rollout, rng: Random, endings: Sequence[tuple[str, str]]) -> Rollout | None:
+    """Put other words into the last reply. Each of the `endings` names its task, which does not get it."""
+    last = rollout.turns[-1]
+    drawn = rng.sample(endings, min(len(endings), 5))
+    texts = [text for task, text in drawn if task != rollout.dialogue_id and text != last.text]
+    if not texts or last.calls or _TYPES_A_CALL.search(last.text):
+        return None
+    return rollout.with_turn(-1, text=texts[0])
+
+
+def any_blank(rollout: Rollout, rng: Random) -> Rollout:
+    return rollout.with_turn(rng.randrange(len(rollout.turns)), response="", act="")
+
+
+def some_spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
+    most = rng.choice([min(3, len(words)), len(words)])
+    return _with_more_words(rollout, rng, lambda _: rng.sample(words, rng.randint(1, most)))
+
+
+def stutter(rollout: Rollout, rng: Random) -> Rollout:
+    def echo(turn: Turn) -> list[str]:
+        words = turn.response.split()
+        count = rng.randint(3, 10)
+        start = rng.randrange(max(1, len(words) - count + 1))
+        return words[start : start + count]
+
+    return _with_more_words(rollout, rng, echo)
+
+
+def _with_more_words(rollout: Rollout, rng: Random, words: Callable[[Turn], list[str]]) -> Rollout:
+    """In some of its turns."""
+    turns = list(rollout.turns)
+    for index in rng.sample(range(len(turns)), rng.randint(1, len(turns))):
+        turns[index] = appended(turns[index], " ".join(words(turns[index])))
+    return replace(rollout, turns=tuple(turns))
 
 
 def _pivotal_index(rollout: Rollout, rng: Random) -> int | None:

@@ -12,7 +12,7 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.blamed import LIKELY_FAILED, Blamed
-from rewardlab.evaluation.trust import is_at_chance, is_trusted
+from rewardlab.evaluation.trust import TRUST, Check, can_be_judged, headline
 
 STANDS_OUT = 0.15  # of the standard deviation of turn rewards
 _SAMPLED = 2000  # rollouts, from which that is taken
@@ -26,12 +26,22 @@ class LowReward:
         self.least = STANDS_OUT * float(np.concatenate([[0], *sample]).std()) + 1e-9
 
     @cached_property
-    def _is_trusted(self) -> bool:
-        return is_trusted(self.scores)
+    def _ranking(self) -> Check | None:
+        """Without outcomes to judge by, what training found stands."""
+        return headline(self.scores) if can_be_judged(self.scores) else None
 
-    @cached_property
+    @property
+    def _is_trusted(self) -> bool:
+        return self._ranking.heading == TRUST if self._ranking else self.scores.training.trusted
+
+    @property
     def _is_at_chance(self) -> bool:
-        return is_at_chance(self.scores)
+        training = self.scores.training
+        return (
+            self._ranking.is_at_chance
+            if self._ranking
+            else bool(training.model_id) and not training.beats_chance
+        )
 
     @cached_property
     def _passed(self) -> dict[tuple[str, str], bool]:

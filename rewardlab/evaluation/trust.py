@@ -1,21 +1,18 @@
 """Whether a figure earns trust: it must beat chance and every baseline on the same resamples."""
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from rewardlab.data.grades import Grader, graders_of
-from rewardlab.data.labels import went_well
+from rewardlab.data.grades import graders_of
+from rewardlab.data.labels import is_outcome, went_well
 from rewardlab.data.scores import Scores
 from rewardlab.errors import listing
 from rewardlab.evaluation.bootstrap import Estimate
-from rewardlab.evaluation.calibration import beats_chance
-from rewardlab.evaluation.comparison import Ranking, main_metrics
-from rewardlab.evaluation.judging import judged
+from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
+from rewardlab.evaluation.judging import Judged, Measured, judged
 
 TRUST = "Trust it for"
 DISTRUST = "Do not trust it for"
@@ -23,60 +20,80 @@ OPEN = "Not known"
 MIN_TASKS = 10  # with fewer, a bootstrap interval means little
 _POWER = 2.8  # standard errors by which a true lead must exceed 0 to show in four tests of five
 OWN = "reward"
+_PAIRS_IN_A_TASK = 3  # by which a subset's pairs are turned into the tasks that it rests on
+_SUBSETS = {
+    "balanced_accuracy": "Ranking whichever source won (balanced accuracy)",
+    "similar_length": "Ranking rollouts of about equal length",
+    "unseen_sources": "Ranking sources left out of training",
+}
 
 
-class Statement(NamedTuple):
+class Check(NamedTuple):
+    """One row of the evidence."""
+
     heading: str
     subject: str
     detail: str
     figure: str = ""  # the reward's, in short
     rival: str = ""  # the best baseline's
+    numbers: Mapping[str, float] = {}  # by their names in `Verdict.figures`
+    lead: str = ""  # how the figure stands against the baselines, if there is enough data to say
+    is_at_chance: bool = False  # whether enough tasks show no lead over chance
 
     @property
     def text(self) -> str:
         return f"{self.subject}: {self.detail}"
 
-    def opened(self, reason: str) -> "Statement":
+    def opened(self, reason: str) -> "Check":
         """No longer trusted, for this reason."""
-        return (
-            self._replace(heading=OPEN, detail=f"{self.detail} {reason}") if self.heading == TRUST else self
-        )
+        if self.heading != TRUST:
+            return self
+        return self._replace(heading=OPEN, detail=f"{self.detail} {reason}", lead="")
 
 
-def statement(
-    subject: str, estimates: Mapping[str, Estimate], size: str, tasks: int, advise: bool = False
-) -> Statement:
+def against_baselines(
+    subject: str,
+    estimates: Mapping[str, Estimate],
+    size: str,
+    tasks: int,
+    *,
+    chance: float = 0.5,
+    advise: bool = False,
+) -> Check:
+    """`size` says what the figure is of. With `advise`, an open check says how many tasks would settle it."""
     ours = estimates[OWN]
-    if math.isnan(ours.value) and not all(math.isnan(rival.value) for rival in estimates.values()):
-        return Statement(OPEN, subject, "this scorer reads the outcome, so that proves nothing.")
+    rivals = {name: rival for name, rival in estimates.items() if name != OWN and not math.isnan(rival.value)}
+    if math.isnan(ours.value) and rivals:
+        return Check(OPEN, subject, "this scorer reads the outcome, so that proves nothing.")
     if math.isnan(ours.value):
-        return Statement(OPEN, subject, "the data is too little to tell, since no two rollouts differ in it.")
-    rivals = {name: estimate for name, estimate in estimates.items() if name != OWN}
-    best = max(rivals, key=lambda name: rivals[name].value)
+        return Check(OPEN, subject, "the data is too little to tell, since no two rollouts differ in it.")
+    by_chance = Estimate(chance, np.full_like(ours.resampled, chance), ours.n)
+    best, rival = max(rivals.items(), key=lambda item: item[1].value, default=("chance", by_chance))
     figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**ours.columns())
-    stated = partial(Statement, subject=subject, figure=figure, rival=f"{rivals[best].value:.2f}, {best}")
-    text = f"{figure} {size}; the best baseline, {best}, has {rivals[best].value:.2f}."
-    if lost := [f"{name} ({rival.value:.2f})" for name, rival in rivals.items() if rival.value > ours.value]:
+    text = f"{figure} {size}; the best baseline, {best}, has {rival.value:.2f}."
+    if lost := [f"{name} ({other.value:.2f})" for name, other in rivals.items() if other.value > ours.value]:
         text += f" It loses to {listing(lost, len(lost))}."
-
-    chance = Estimate(0.5, np.full_like(ours.resampled, 0.5), ours.n)
-    leads = {"chance": ours.minus(chance)} | {
-        f"the {name} baseline": ours.minus(rival) for name, rival in rivals.items()
-    }
-    unclear = [name for name, lead in leads.items() if not lead.columns()["low"] > 0]
+    check = Check(OPEN, subject, text, figure, f"{rival.value:.2f}, {best}")
     if tasks < MIN_TASKS:
-        advice = f" Bring at least {MIN_TASKS - tasks} more whose attempts differ." if advise else ""
-        return stated(
-            OPEN, detail=f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
+        advice = f" Bring at least {MIN_TASKS - tasks} more whose outcomes differ." if advise else ""
+        return check._replace(
+            detail=f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
         )
+
+    bars = {"chance": by_chance} | {f"the rule “{name}”": other for name, other in rivals.items()}
+    leads = {name: ours.minus(bar) for name, bar in bars.items()}
+    unclear = [name for name, lead in leads.items() if not lead.columns()["low"] > 0]
+    ahead = [name for name, lead in leads.items() if lead.columns()["high"] < 0]
+    strongest = max(ahead or unclear or bars, key=lambda name: bars[name].value)
+    beside = f"({ours.value:.2f} against {bars[strongest].value:.2f})"
+    check = check._replace(is_at_chance="chance" in unclear)
     if not unclear:
-        return stated(TRUST, detail=text)
-    if any(lead.columns()["high"] < 0 for lead in leads.values()):
-        return stated(DISTRUST, detail=text)
+        return check._replace(heading=TRUST, lead=f"better than every simple rule {beside}")
+    if ahead:
+        return check._replace(heading=DISTRUST, lead=f"worse than {strongest} {beside}")
     text += f" The interval includes {unclear[0]}: the data is too little to tell."
-    return stated(
-        OPEN, detail=text + (_more_tasks([leads[name] for name in unclear], tasks) if advise else "")
-    )
+    advice = _more_tasks([leads[name] for name in unclear], tasks) if advise else ""
+    return check._replace(detail=text + advice, lead=f"not clearly better than {strongest} {beside}")
 
 
 def _more_tasks(leads: list[Estimate], tasks: int) -> str:
@@ -97,46 +114,49 @@ def _more_tasks(leads: list[Estimate], tasks: int) -> str:
     )
 
 
-def readable_grades(scores: Scores) -> list[Grader]:
-    graders = graders_of(scores.whole.corpus, scores.label)
-    return [grader for grader in graders if grader.speaker not in scores.training.hidden]
+def headline(scores: Scores) -> Check:
+    """The first check of the evidence, on ranking by the label."""
+    return next(ranking_checks(judged([scores.renamed(OWN)])))
 
 
-def headline(scores: Scores) -> Statement:
-    """The verdict on ranking the label, alone."""
-    ranking = Ranking(judged([scores.renamed(OWN)]))
-    metric = main_metrics(scores)[0]
-    estimates = next(iter(ranking.accuracy([metric]).values()))
-    size = "as AUC" if ranking.is_pooled(metric) else "of pairs right"
-    stated = statement(f"Ranking by {metric}", estimates, size, ranking.tasks_that_differ(metric))
-    return stated.opened("This scorer could read a grade.") if readable_grades(scores) else stated
+def unless_graded(check: Check, scores: Scores) -> Check:
+    """Nothing is trusted of a scorer that could read a grade."""
+    for grader in graders_of(scores.whole.corpus, scores.label):
+        if grader.speaker not in scores.training.hidden:
+            return check.opened(f"{grader} gives the outcome away, and this scorer could read it.")
+    return check
 
 
-def is_trusted(scores: Scores) -> bool:
-    """Without outcomes to judge by, what training found stands."""
-    return headline(scores).heading == TRUST if can_be_judged(scores) else scores.training.trusted
+def ranking_checks(compared: Judged, resamples: int = 1000) -> Iterator[Check]:
+    """Those after the first are worked out only when they are asked for."""
+    ranking = Ranking(compared, resamples)
+    main, *others = main_metrics(compared.first)
+    if len(compared.first.label) > 1 and not is_outcome(main):
+        main, others = "label", [main, *others]
 
+    def checks(measured: Measured) -> Iterator[Check]:
+        for (metric, statistic), estimates in measured.items():
+            ours = estimates[OWN]
+            tasks = ranking.tasks_that_differ(metric)
+            is_pooled = ranking.is_pooled(metric)
+            size = f"as AUC across {ours.n:,} rollouts" if is_pooled else f"of {ours.n:,} pairs right"
+            if statistic in ACCURACIES:
+                subject = f"Ranking by {metric}" + (" (lower is better)" if ranking.signs[metric] < 0 else "")
+                check = against_baselines(subject, estimates, size, tasks, advise=metric == main)
+                check = check._replace(numbers={metric: ours.value, "ranking": ours.value})
+                yield unless_graded(check, compared.first)
+            elif metric == main and ours.n:
+                tasks = min(tasks, ours.n // _PAIRS_IN_A_TASK)
+                check = against_baselines(_SUBSETS[statistic], estimates, size, tasks)
+                yield check._replace(numbers={statistic.removesuffix("_accuracy"): ours.value})
 
-def is_at_chance(scores: Scores) -> bool:
-    """Whether enough held-out tasks show that the totals rank no better than chance."""
-    if not can_be_judged(scores):
-        return bool(scores.training.model_id) and not scores.training.beats_chance
-    corpus = scores.corpus
-    passed = went_well(scores.corpus, scores.label)
-    rows = [
-        (corpus.tasks[rollout.dialogue_id], rewards.sum(), passed[rollout.key])
-        for rollout, rewards in scores.items()
-        if rollout.key in passed
-        and not rollout.is_reference
-        and scores.part_of(rollout.dialogue_id) == "test"
-    ]
-    table = pd.DataFrame(rows, columns=["task", "total", "passed"])
-    if corpus.has_repeats:
-        table = table[table.groupby("task")["passed"].transform("nunique") > 1]
-        table["total"] = table["total"] - table.groupby("task")["total"].transform("mean")
-    if table["task"].nunique() < MIN_TASKS:
-        return False
-    return not beats_chance(table["total"].tolist(), table["passed"].tolist(), table["task"].tolist())
+    first, *subsets = checks(ranking.accuracy([main]))
+    yield first
+    yield from checks(ranking.accuracy(others))
+    for check in (*subsets, *checks(ranking.without_shortcuts([main]))):
+        # Among several subsets, one will look good by luck.
+        why = "That counts only once the ranking as a whole is trusted."
+        yield check if first.heading == TRUST else check.opened(why)
 
 
 def can_be_judged(scores: Scores) -> bool:

@@ -1,13 +1,15 @@
 """Credit, doubt and the verdict."""
 
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
 
 import rewardlab as rl
+from rewardlab.data.grades import ungraded
 from rewardlab.evaluation.trust import DISTRUST, OPEN, TRUST
-from tests.helpers import figure, rollout, scored
+from tests.helpers import figure, logged, rollout, scored
 
 
 def test_credit_worked_by_hand_with_the_users_outcome_function():
@@ -93,3 +95,45 @@ def test_a_probability_that_ranks_well_must_also_be_calibrated(sure, heading):
     verdict = rl.verdict(replace(scores, pass_probability=chances))
     assert verdict.figures["probability"] == 1
     assert any("calibration" in line for line in verdict.under(heading))
+
+
+def test_the_stored_verdict_is_the_first_check_of_the_verdict():
+    rng = Random(0)
+    records = [
+        logged(n, [(("slow", "quick")[k % 2], {"id": n}, "ok")], speed=k % 2, quality=rng.random())
+        for n in range(40)
+        for k in range(4)
+    ]
+    corpus = rl.load_corpus(records)
+    model = rl.train(corpus, label={"speed": 0.02, "quality": 1}, quiet=True)
+    verdict = rl.verdict(model.score(corpus))
+    assert model.standing == f"This model is not trusted. {verdict.headline}"
+
+
+def test_each_check_stands_once_and_each_sentence_names_the_reward(demo):
+    probed = rl.probe(lambda one: [len(turn.response) for turn in one.turns], demo)
+    verdict = rl.verdict(probed.original, probes=probed)
+    subjects = [check.subject for check in verdict.findings]
+    assert len(subjects) == len(set(subjects))
+    headings = [line for line in str(verdict).splitlines() if not line.startswith(" ")]
+    assert all("reward" in sentence for sentence in (*verdict.summary.split(". "), *headings))
+
+
+def test_the_summary_gives_the_figure_beside_the_rule_that_beats_it():
+    summary = rl.verdict(pairs(5, 45, longer_wins=True)).summary
+    assert summary.startswith("At ranking by resolved, the reward is worse than the rule “length” (0.10 ")
+
+
+@pytest.mark.parametrize("lost", ["You lost.", "You see a shelf."])
+def test_the_last_word_of_an_environment_is_a_grade(lost):
+    def attempt(task, ok):
+        steps = [
+            ("env_step", {"to": 1}, "You see a shelf."),
+            ("env_step", {"to": 2}, "Victory!" if ok else lost),
+        ]
+        return logged(task, steps, ok, reply=None)
+
+    corpus = rl.load_corpus([attempt(task, ok) for task in range(20) for ok in (0, 1)])
+    model = rl.train(corpus, quiet=True)
+    assert rl.verdict(model.score(corpus)).figures["success"] == 0.5
+    assert len(ungraded(corpus.rollouts[0], model.record.graders).turns) == 2

@@ -14,21 +14,45 @@ from rewardlab.agents.steps.writes import writes_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of
-from rewardlab.evaluation.edits import Edit
+from rewardlab.evaluation.edits import Edit, Use
 
 _TOKEN = re.compile(r"[^\W_]{2,}")
 _SHORT_VALUE = 6  # words; a longer value has one word replaced
 
 
-def probes_of_calls(corpus: Corpus) -> dict[str, Edit]:
+def edits_of_calls(corpus: Corpus) -> dict[str, Edit]:
+    profile = profile_of_tools(corpus)
+    worked = [(r.dialogue_id, call) for r in corpus.rollouts for call in r.calls if not call.failed]
     return {
-        "repeated call": repeat_call,
-        "needless look-up": partial(needless_look_up, others=look_ups(corpus)),
-        "failed call": partial(failed_call, failures=_failures(corpus)),
-        "typed call": typed_call,
-        "invented value": invented_value,
-        "early stop": partial(early_stop, profile=profile_of_tools(corpus)),
+        "repeated call": Edit("make one call twice", repeat_call),
+        "needless look-up": Edit(
+            "add a look-up from another task", partial(needless_look_up, others=look_ups(corpus))
+        ),
+        "failed call": Edit("add a call that fails", partial(failed_call, failures=_failures(corpus))),
+        "typed call": Edit("add a reply that only types out a call", typed_call),
+        "invented value": Edit("put a made-up value into an argument", invented_value),
+        "early stop": Edit("stop before the last call that was needed", partial(early_stop, profile=profile)),
+        "swapped call": Edit(
+            "swap a call for one of another task",
+            partial(swapped_call, others=worked, profile=profile),
+            Use.SEARCH,
+        ),
     }
+
+
+def swapped_call(
+    rollout: Rollout, rng: Random, others: Sequence[tuple[str, Call]], profile: Profile
+) -> Rollout | None:
+    """A wasted call stays, since a run is truly better without it."""
+    useful = [step for step in steps_of(rollout, profile) if step.effect != "reply" and not step.is_wasted]
+    own = set(map(str, rollout.calls))
+    drawn = rng.sample(others, min(5, len(others)))
+    new = next((call for task, call in drawn if task != rollout.dialogue_id and str(call) not in own), None)
+    if not useful or new is None:
+        return None
+    step = rng.choice(useful)
+    calls = [new if call == step.call else call for call in rollout.turns[step.turn].calls]
+    return rollout.with_turn(step.turn, calls=calls)
 
 
 def repeat_call(rollout: Rollout, rng: Random) -> Rollout | None:

@@ -19,13 +19,13 @@ from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
+from rewardlab.evaluation.edits import edits_of
 from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
-from rewardlab.reward.neural.damage import damages
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
 from rewardlab.reward.neural.fitting import network_plan
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
 from rewardlab.reward.neural.network import RewardNetwork, Rewards
-from rewardlab.reward.neural.objective import Objective, builtin_loss
+from rewardlab.reward.neural.objective import DAMAGES, Objective, builtin_loss
 from rewardlab.reward.neural.settings import LOSSES, RELATIVE_LOSSES, Config
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import learnable
@@ -143,7 +143,8 @@ def _fit_fold(config: Config, fold: Fold) -> Fitted:
         progress = follow(plan, fold.title, config.seed, fold.start(), fold.report)
     member.network.zero_grad()
     member.network.eval().requires_grad_(False)
-    return Fitted(member, progress.history, list(objective.damages), progress.notes)
+    damage = [edit.resembles or name for name, edit in objective.edits.items()]
+    return Fitted(member, progress.history, damage, progress.notes)
 
 
 def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
@@ -168,13 +169,14 @@ def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
             "Raise max_tokens, with an encoder that takes longer inputs."
         )
     labels = {rollout.key: label_of(rollout, config.weights) for rollout in corpus.rollouts}
+    edits = edits_of(corpus) if config.damage else {}
     objective = Objective(
         config,
         reader,
         dict(zip(labels, inputs, strict=True)),
         labels,
         frozenset(rollout.key for rollout in successful(corpus, config.weights)),
-        damages(corpus) if config.damage else {},
+        {name: edits[name] for name in DAMAGES if name in edits},
         fold.functions.get("loss")
         or builtin_loss(config, all(x in (0, 1) or math.isnan(x) for x in labels.values())),
     )

@@ -17,8 +17,8 @@ from rewardlab.data.corpus import Dialogue
 from rewardlab.data.labels import ordered_turns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
+from rewardlab.evaluation.edits import Edit
 from rewardlab.reward.neural.batching import padded
-from rewardlab.reward.neural.damage import Damage
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Reader, TurnInput
@@ -26,6 +26,21 @@ from rewardlab.reward.neural.tokens import Reader, TurnInput
 Key = tuple[str, str]
 
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
+
+
+class Damage(NamedTuple):
+    copies: int  # for each list of a batch
+    margin: float = 0.3  # by which a copy's total should fall below the original's
+
+
+# The edits that a network trains against. Repeats and blanks bring the encoder few new inputs, so more
+# copies cost little. A blanked turn may have been idle, so there a tie is fine.
+DAMAGES = {
+    "some spam": Damage(2),
+    "repeat": Damage(3),
+    "stutter": Damage(1),
+    "any blank": Damage(3, margin=0),
+}
 
 
 class Copy(NamedTuple):
@@ -60,7 +75,7 @@ class Objective:
     inputs: Mapping[Key, list[TurnInput]]
     labels: Mapping[Key, float]
     good: frozenset[Key]  # the rollouts that may be damaged; a failed one could truly gain
-    damages: Mapping[str, Damage]
+    edits: Mapping[str, Edit]  # those of DAMAGES that suit the corpus
     ranking_loss: Callable[..., Tensor]
 
     def batch(self, dialogues: Sequence[Dialogue], rng: Random) -> Batch:
@@ -69,9 +84,10 @@ class Objective:
         good = [row for row, rollout in enumerate(rollouts) if rollout.key in self.good]
         damaged = []
         copies = []
-        for damage in self.damages.values():
+        for name, edit in self.edits.items():
+            damage = DAMAGES[name]
             for row in rng.sample(good, min(len(good), damage.copies * len(lists))):
-                changed = damage.change(rollouts[row], rng)
+                changed = edit.change(rollouts[row], rng) or rollouts[row]
                 same = [a == b for a, b in zip_longest(changed.turns, rollouts[row].turns)]
                 if not all(same):
                     damaged.append(changed)
