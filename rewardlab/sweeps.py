@@ -27,7 +27,8 @@ from rewardlab.plots.tables import headline
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.options import configure, kind_by_keywords
 from rewardlab.runs.folder import stored_settings
-from rewardlab.runs.functions import function, function_id
+from rewardlab.runs.function_ids import function_id
+from rewardlab.runs.functions import function
 
 
 @dataclass(frozen=True)

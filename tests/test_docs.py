@@ -11,9 +11,9 @@ from benchmarks.tables import with_tables
 from rewardlab import policy, replies
 from rewardlab.agents.trace import settings as trace
 from rewardlab.cli.execution import NOTEBOOKS
-from rewardlab.cli.parameters import defaults_of
 from rewardlab.managers.learning import Recipe
 from rewardlab.reward.neural.settings import Config
+from rewardlab.runs.parameters import defaults_of
 from tests.helpers import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")

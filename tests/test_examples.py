@@ -16,7 +16,7 @@ from rewardlab import policy, replies
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli import commands as cli
 from rewardlab.cli import download
-from rewardlab.cli.parameters import defaults_of
+from rewardlab.runs.parameters import defaults_of
 from tests.data.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.export.test_trainers import TEMPLATE, WORDS
 from tests.helpers import ROOT, tiny_tokenizer, write_lines

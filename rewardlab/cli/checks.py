@@ -4,14 +4,18 @@ import argparse
 import math
 import operator
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.files.writing import own_output
 from rewardlab.data.turns import Usage
 from rewardlab.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from rewardlab.agents.diagnosis.versions import Versus
 
 MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
 _BOUNDS = {"min": (operator.ge, "at least"), "max": (operator.le, "at most")}
@@ -31,8 +35,7 @@ def check(options: argparse.Namespace) -> int:
     remarks = []
     figures: dict[str, float | None] = {}
     if options.against:
-        row, figures, summary = _against(options.against, options.run, options.pass_at)
-        rows.append(row)
+        rows, figures, summary = _against(options.against, options.run, options.pass_at)
         remarks.append(summary)
         bounds = {("min", name): MIN_COVERAGE for name in ("compared", "graded")} | bounds
     if not bounds or any(name not in figures for _, name in bounds):
@@ -86,8 +89,10 @@ def _bounded(kind: str, name: str, bound: float, figures: dict[str, float | None
     )
 
 
-def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[_Row, dict[str, float | None], str]:
-    """Each may be a run, a folder of scores, or logs. A drop is clear if its whole interval lies below 0."""
+def _against(
+    earlier: Path, later: Path, pass_at: float | None
+) -> tuple[list[_Row], dict[str, float | None], str]:
+    """Each may be a run, a folder of scores, or logs."""
     from rewardlab.agents.diagnosis.versions import versus
     from rewardlab.data.corpus import Corpus
     from rewardlab.data.formats.load import load_corpus
@@ -133,4 +138,19 @@ def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[_Row, d
         "runs graded": "; ".join(f"{graded[name]:,} of {runs[name]:,} in {name}" for name in names)
     }
     summary = "\n".join(f"- {name}: {text}" for name, text in lines.items())
-    return _Row("change in pass rate", compared.points, "no clear drop", compared.high >= 0), figures, summary
+    return list(_falls(compared)), figures, summary
+
+
+def _falls(compared: "Versus") -> Iterator[_Row]:
+    """A drop is clear if its whole interval lies below 0. A test that sees too little excuses none."""
+    bound, holds = "no clear drop", compared.high >= 0
+    if not compared.could_fall:
+        bound, holds = "no drop, with so few tasks", compared.gain >= 0
+    elif holds and compared.after < compared.before / 2:
+        bound, holds = "at least half of the earlier rate", False
+    yield _Row("change in pass rate", compared.points, bound, holds)
+    if score := compared.score:
+        bound, holds = "no clear drop", score.high >= 0
+        if not score.could_fall:
+            bound, holds = "no drop, with so few tasks", score.change >= 0
+        yield _Row("change in mean score", compared.score_change, bound, holds)

@@ -1,6 +1,7 @@
 """The `rewardlab` command: what notebooks cannot do for themselves."""
 
 import argparse
+import io
 import sys
 import time
 from collections.abc import Sequence
@@ -10,14 +11,16 @@ from typing import Any
 from rewardlab import __version__
 from rewardlab.cli import checks, logs
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS, NotebookError, execute, find_notebook
-from rewardlab.cli.parameters import defaults_of, typed
 from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
+from rewardlab.runs.parameters import defaults_of, typed
 
 _PATHS = ("data", "split", "outcomes", "labels", "behaviours", "others", "methods", "reward_model")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
         return options.command(options) or 0

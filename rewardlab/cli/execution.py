@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from rewardlab.cli.parameters import defaults_of, with_values
 from rewardlab.data.files.writing import write_text
 from rewardlab.errors import InputError, NothingToLearn, unknown
+from rewardlab.runs.parameters import defaults_of, with_values
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
 _MAX_SOCKET_FOLDER = 85  # bytes; a socket's whole path may have about 100

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rewardlab.cli.parameters import typed
 from rewardlab.errors import InputError, listing
+from rewardlab.runs.parameters import typed
 
 if TYPE_CHECKING:
     from rewardlab.data.corpus import Corpus

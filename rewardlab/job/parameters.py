@@ -22,15 +22,17 @@ from rewardlab.data.privacy.masking import masked
 from rewardlab.data.returns import discounted_returns
 from rewardlab.data.scores import Scores
 from rewardlab.data.simulator.restaurants import demo_corpus
-from rewardlab.errors import InputError, listing, unknown
+from rewardlab.errors import InputError, NothingToLearn, listing, unknown
 from rewardlab.evaluation.methods import by_data_set
 from rewardlab.export.returns import FORMATS
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.inputs import Style, turn_texts
 from rewardlab.reward.neural.settings import SCRATCH
 from rewardlab.reward.options import choose_kind
+from rewardlab.reward.train import plan_of
 from rewardlab.runs.folder import same_rollouts
 from rewardlab.runs.functions import function, function_name, is_function_name
+from rewardlab.runs.parameters import refuse_unknown_parameters
 
 Data = str | Sequence[str]
 
@@ -51,6 +53,7 @@ def folder(data: Data, out: str, notebook: str = "train") -> Path:
 
     From here on, the notebook replaces only those outputs that the run wrote and nobody has changed.
     """
+    refuse_unknown_parameters()
     name = "agents" if notebook == "agents" else "demo"
     if data:
         name = _paths(data)[0].absolute().name.partition(".")[0]
@@ -159,12 +162,25 @@ def if_edited(loss: Callable[..., Any]) -> Callable[..., Any] | None:
     return None if losses.equals_pairwise(loss) else loss
 
 
+def require_same_run(run: Path, corpus: Corpus, options: Mapping[str, Any]) -> None:
+    """Refuse now what `rl.train(corpus, out=run, **options)` would, before a notebook writes anything."""
+    try:
+        plan_of(corpus, out=run, **options)
+    except NothingToLearn as why:
+        if (run / "run.json").exists():
+            raise InputError(f"{run} holds a run on other data. Choose another out. {why}") from None
+
+
 def model_of(run: Path, features: str = "") -> RewardModel:
     return RewardModel.load(run, features=function(features) if features else None)
 
 
 def example_logs(run: Path) -> str:
     """Write the generated tool-use logs into a run's folder, and return their path."""
+    if (run / "run.json").exists() and not (run / "example_logs.jsonl").exists():
+        raise InputError(
+            f"{run} holds a run on other data than the generated logs. Give its data, or another out."
+        )
     return str(write_json_lines(run / "example_logs.jsonl", tool_use_logs()))
 
 

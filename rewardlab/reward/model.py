@@ -29,7 +29,6 @@ from rewardlab.evaluation.calibration import Logistic
 from rewardlab.reward.kinds import Features, Loading, Member, Rewarded
 from rewardlab.reward.options import kind_named, settings_of
 from rewardlab.runs import processes
-from rewardlab.runs.functions import is_same_function
 from rewardlab.runs.settings import checked
 
 if TYPE_CHECKING:
@@ -331,6 +330,7 @@ class RewardModel:
         "bf16" or "auto" score faster, to about two.
         """
         from rewardlab.reward.migration import calibrated_by_run, current_settings, from_format_1
+        from rewardlab.runs.function_ids import is_same_function
 
         if precision not in ("fp32", "bf16", "auto"):
             raise unknown("precision", precision, ("fp32", "bf16", "auto"))

@@ -10,7 +10,7 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.parts import part
 from rewardlab.reward.kinds import KINDS, CommonSettings, Kind
 from rewardlab.reward.neural import settings as neural_settings
-from rewardlab.runs.functions import function, function_id, function_name, is_function_name
+from rewardlab.runs.functions import function, function_name, is_function_name
 from rewardlab.runs.settings import names_of
 
 Functions = dict[str, Callable[..., Any]]
@@ -73,6 +73,8 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
         if isinstance(given, str) and (name == "features" or is_function_name(given)):
             given = function(given)
         if callable(given):
+            from rewardlab.runs.function_ids import function_id
+
             functions[name] = given
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
     if kind not in KINDS:

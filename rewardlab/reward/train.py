@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
@@ -76,12 +76,46 @@ def train(
     >>> model.kind, len(model.score(test).rewards) == len(test.rollouts)
     ('neural', True)
     """
+    plan = plan_of(train, valid, test=test, out=out, kind=kind, preset=preset, if_neural=if_neural, **options)
+    if not (quiet or processes.rank()):
+        lines = [f"Label: {describe_label(plan.config.weights)}.", f"Kind: {plan.kind} ({plan.why})."]
+        stream = sys.stdout if "JPY_SESSION_NAME" in os.environ else sys.stderr  # Jupyter shows stderr in red
+        print(*lines, *(f"Note: {note}" for note in plan.pool.notes), sep="\n", file=stream, flush=True)
+    if plan.run and plan.is_finished:
+        loaded = RewardModel.load(plan.run.folder, features=plan.functions.get("features"), device=device)
+        return replace(loaded, metric=plan.functions.get("label"))
+    return _fitted(plan, device, quiet)
+
+
+class Plan(NamedTuple):
+    kind: str
+    why: str
+    config: Any
+    functions: Functions
+    pool: Corpus  # the training and validation tasks
+    test: Corpus
+    splits: Sequence[Split]
+    run: Run | None
+    is_finished: bool
+
+
+def plan_of(
+    train: Corpus,
+    valid: Corpus | None = None,
+    *,
+    test: Corpus | None = None,
+    out: PathLike | None = None,
+    if_neural: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Plan:
+    """All that `train` can check and settle without fitting or writing anything."""
     parts = {"train": train, "valid": valid or Corpus(()), "test": test or Corpus(())}
     _check_parts(parts)
-    if preset:
-        options["preset"] = preset
+    if not options.get("preset"):
+        options.pop("preset", None)
     stored = None if out is None else processes.on_main(lambda: stored_settings(Path(out)))
-    kind, why = choose_kind(train, options | {"kind": kind}, stored)
+    kind, why = choose_kind(train, options, stored)
     if kind == "neural":
         options = dict(if_neural or {}) | options
     config, functions = configure(kind, options)
@@ -95,15 +129,8 @@ def train(
     run = None if out is None else Run.of(Path(out), _settings(kind, config, pool), parts)
     if processes.count() > 1 and not processes.all_agree((config, digest(list(map(repr, pool.rollouts))))):
         raise InputError("Under torchrun, every process must give rl.train the same data and options.")
-    is_finished = run and processes.on_main(run.is_finished)
-    if not (quiet or processes.rank()):
-        lines = [f"Label: {describe_label(config.weights)}.", f"Kind: {kind} ({why})."]
-        stream = sys.stdout if "JPY_SESSION_NAME" in os.environ else sys.stderr  # Jupyter shows stderr in red
-        print(*lines, *(f"Note: {note}" for note in pool.notes), sep="\n", file=stream, flush=True)
-    if run and is_finished:
-        loaded = RewardModel.load(run.folder, features=functions.get("features"), device=device)
-        return replace(loaded, metric=functions.get("label"))
-    return _fitted(kind, config, functions, pool, parts["test"], splits, run, device, quiet)
+    is_finished = bool(run and processes.on_main(run.is_finished))
+    return Plan(kind, why, config, functions, pool, parts["test"], splits, run, is_finished)
 
 
 def _plan(kind: str, config: Any, pool: Corpus, parts: Mapping[str, Corpus]) -> tuple[Any, list[Split]]:
@@ -125,17 +152,8 @@ def _settings(kind: str, config: Any, pool: Corpus) -> dict[str, Any]:
     return {"kind": kind, "declared_writes": pool.origin.get("declared_writes") or None} | stated | effective
 
 
-def _fitted(
-    kind: str,
-    config: Any,
-    functions: Functions,
-    pool: Corpus,
-    test: Corpus,
-    splits: Sequence[Split],
-    run: Run | None,
-    device: str | None,
-    quiet: bool,
-) -> RewardModel:
+def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
+    kind, _, config, functions, pool, test, splits, run, _ = plan
     graders = graders_of(pool, config.weights)
     seen = without_grades(pool, graders)
     history: dict[int, History] = {}

@@ -5,6 +5,8 @@ import gzip
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import numpy as np
@@ -16,7 +18,7 @@ from rewardlab import sweeps
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli.commands import main
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
-from tests.helpers import figure, refund, write_lines
+from tests.helpers import figure, logged, refund, write_lines
 
 
 def run(*notebooks, **parameters):
@@ -217,3 +219,48 @@ def test_after_one_of_our_plots_the_users_own_still_show(tmp_path):
     assert run(tmp_path / "mine.ipynb", out=tmp_path / "out") == 0
     for cell in nbformat.read(tmp_path / "out" / "notebooks" / "mine.ipynb", 4).cells[1:]:
         assert any("image/png" in output.get("data", ()) for output in cell.outputs)
+
+
+def test_no_saved_notebook_holds_a_credential(tmp_path):
+    key = "Zq81INVENTED07"
+    steps = [("login", {"api_key": key}, f"hello {key}")]
+    records = [
+        logged(n, steps * (1 + ok), ok, request=f"Use {key} for {n}", reply=key, note=key)
+        for n in range(12)
+        for ok in (0, 1)
+    ]
+    assert run(data=write_lines(tmp_path / "logs.jsonl", records), out=tmp_path / "run") == 0
+    saved = list((tmp_path / "run" / "notebooks").iterdir())
+    assert len(saved) == len(MAIN_JOB)
+    assert [path.name for path in saved if key.lower() in path.read_text(encoding="utf-8").lower()] == []
+
+
+def test_a_refused_rerun_of_the_agents_notebook_changes_nothing(tmp_path):
+    records = [refund(n, ok, success=None, trial=int(ok)) for n in range(8) for ok in (False, True)]
+    given = {"data": write_lines(tmp_path / "logs.jsonl", records), "out": tmp_path / "run", "folds": 2}
+
+    def graded(name, passes):
+        rows = [{"task_id": f"t{n}", "trial": k, "success": passes(k)} for n in range(8) for k in (0, 1)]
+        return run("agents", outcomes=write_lines(tmp_path / f"{name}.jsonl", rows), **given)
+
+    assert graded("first", lambda trial: trial) == 0
+    before = contents(tmp_path / "run")
+    assert graded("stricter", lambda trial: 1 - trial) == graded("all failed", lambda trial: 0) == 2
+    assert contents(tmp_path / "run") == before
+
+
+def test_a_misspelt_parameter_fails_under_plain_papermill(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        NOTEBOOKS / "train.ipynb",
+        "done.ipynb",
+        "-p",
+        "dataset",
+        "a",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode
+    assert "Unknown parameter 'dataset'. Did you mean 'data'?" in done.stderr
+    assert not (tmp_path / "runs").exists()

@@ -4,7 +4,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
-from rewardlab.cli.parameters import defaults_of, typed
+from rewardlab.runs.parameters import defaults_of, typed
 
 DEFAULTS = {"id": "", "flag": True, "sizes": [], "rate": None, "gamma": 0.9, "seed": 0, "grid": {}}
 

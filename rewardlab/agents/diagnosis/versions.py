@@ -13,8 +13,9 @@ from rewardlab.agents.diagnosis.associations import MOST_OF
 from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of
 from rewardlab.agents.diagnosis.blaming import Blame
 from rewardlab.agents.diagnosis.by_harness import stop_of
-from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between
+from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between, change_in_score
 from rewardlab.agents.diagnosis.questions import Questions
+from rewardlab.data.labels import Weights, main_metric
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Usage
 from rewardlab.display import render
@@ -33,6 +34,7 @@ class Versus:
     A task is `fixed` if most of its attempts failed and now most pass, and `broken` the other way round.
     `causes` and `habits` have the share of each version's runs, `before` and `after`, its `change`, and
     whether that is `clear`. `costs` has each measure's mean `before` and `after`, and their paired `ratio`.
+    An outcome that is a score is also compared by its mean, in `score`.
     """
 
     first: str
@@ -52,13 +54,16 @@ class Versus:
     habits: pd.DataFrame
     costs: pd.DataFrame
     new_stops: Mapping[str, int]  # ways of being stopped that only the second has, with their runs
+    score: Change | None  # of the outcome's mean, if it is not pass or fail; negated if lower is better
+    could_fall: bool  # whether the test could have shown any fall in the pass rate
 
     def summary(self) -> dict[str, str]:
+        bounds = [(self.low, self.high), *([(self.score.low, self.score.high)] if self.score else [])]
         answer = "not clearly different from"
-        if self.low > 0:
-            answer = "better than"
-        elif self.high < 0:
+        if any(high < 0 for _, high in bounds):
             answer = "worse than"
+        elif any(low > 0 for low, _ in bounds):
+            answer = "better than"
         added = self.unpaired - len(self.missing) - len(self.ungraded)
         lines = {
             "answer": f"{self.second} is {answer} {self.first}.",
@@ -68,6 +73,10 @@ class Versus:
             "fixed": f"{len(self.fixed):,} tasks: {listing(self.fixed, 5)}",
             "broken": f"{len(self.broken):,} tasks: {listing(self.broken, 5)}",
         }
+        if self.score:
+            lines["mean score"] = f"{self.score.before:.3g} to {self.score.after:.3g}: {self.score_change}"
+        if not self.could_fall:
+            lines["answer"] += " The earlier passes are too few for the test to show any fall in their rate."
         for row in self.costs.itertuples():
             lines[row.measure.replace("_", " ")] = (
                 f"{_amount(row.before)} to {_amount(row.after)} a run: "
@@ -97,6 +106,14 @@ class Versus:
     def points(self) -> str:
         """The gain and its interval, in percentage points."""
         return f"{100 * self.gain:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+    @property
+    def score_change(self) -> str:
+        return (
+            f"{self.score.change:+.3g} ({self.score.low:+.3g} to {self.score.high:+.3g})"
+            if self.score
+            else ""
+        )
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}: {text}" for name, text in self.summary().items())
@@ -172,6 +189,7 @@ def versus(
     attempted = attempts.by_task(r for r in corpus.rollouts if version_of[r.key] == names[1])
     causes, habits = _moved(Blame(data, behaviours), paired, change_in)
     stops = [Counter(stop_of(r) for task in tasks for r in runs[task]) for runs in (old, new)]
+    pairs = [(old[task], new[task]) for task in tasks]
     return Versus(
         *names,
         tasks=len(tasks),
@@ -187,9 +205,22 @@ def versus(
         broken=[task for task, a, b in zip(tasks, before, after, strict=True) if b < 0.5 < a],
         causes=causes,
         habits=habits,
-        costs=_costs([(old[task], new[task]) for task in tasks]),
+        costs=_costs(pairs),
         new_stops={stop: count for stop, count in stops[1].items() if stop and stop not in stops[0]},
+        score=_score(pairs, attempts.label),
+        could_fall=rate.could_fall,
     )
+
+
+def _score(tasks: Sequence[tuple[Sequence[Rollout], Sequence[Rollout]]], label: Weights) -> Change | None:
+    metric = main_metric(label)
+
+    def scores(runs: Sequence[Rollout]) -> list[float]:
+        return [np.sign(label[metric]) * run.metrics[metric] for run in runs if metric in run.metrics]
+
+    known = [(scores(old), scores(new)) for old, new in tasks if scores(old) and scores(new)]
+    is_pass_or_fail = {abs(value) for old, new in known for value in (*old, *new)} <= {0, 1}
+    return None if is_pass_or_fail else change_in_score(known)
 
 
 def _amount(value: float) -> str:
@@ -238,6 +269,7 @@ def _moved(
     }
     showing = [*causes.items(), *habits.items()]
     table = pd.DataFrame([change_in(keys) for _, keys in showing], columns=Change._fields, dtype=float)
+    del table["could_fall"]
     table.insert(0, "name", [name for name, _ in showing])
     table["clear"] = false_discovery_control(table.pop("p")) < FALSE_DISCOVERIES
     by_cause, by_habit = (

@@ -4,8 +4,10 @@ papermill alone only warns of an unknown name, and reads `false` as text and `00
 """
 
 import ast
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import yaml
 from rewardlab.data.files.reading import read_json
 from rewardlab.errors import InputError, unknown
 
+_INJECTED = "# Parameters\n"  # how the cell starts that papermill puts after the parameters
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {
     bool: "true or false",
@@ -28,19 +31,32 @@ def defaults_of(notebook: Path) -> dict[str, Any]:
     content = read_json(notebook)
     if not isinstance(content, dict) or "cells" not in content:
         raise InputError(f"{notebook} is not a notebook.")
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for cell in content["cells"]:
         if "parameters" in cell["metadata"].get("tags", ()):
             try:
-                for line in ast.parse("".join(cell["source"])).body:
-                    if isinstance(line, ast.Assign | ast.AnnAssign) and line.value:
-                        target = line.targets[0] if isinstance(line, ast.Assign) else line.target
-                        defaults[ast.unparse(target)] = ast.literal_eval(line.value)
+                lines = _assignments("".join(cell["source"]))
+                defaults |= {name: ast.literal_eval(value) for name, value in lines}
             except (SyntaxError, ValueError):
                 raise InputError(
                     f"{notebook}: its parameters cell must hold only `name = literal` lines."
                 ) from None
     return defaults
+
+
+def _assignments(source: str) -> Iterator[tuple[str, ast.expr]]:
+    for line in ast.parse(source).body:
+        if isinstance(line, ast.Assign | ast.AnnAssign) and line.value:
+            yield ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target), line.value
+
+
+def refuse_unknown_parameters() -> None:
+    """In a kernel under plain papermill, which would go on with the default of a misspelt parameter."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    for declaring, injected in pairwise(shell.history_manager.input_hist_parsed if shell else ()):
+        if injected.startswith(_INJECTED) and "out" in (declared := dict(_assignments(declaring))):
+            for name in sorted(dict(_assignments(injected)).keys() - declared.keys()):
+                raise unknown("parameter", name, declared)
 
 
 def typed(given: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,11 +106,9 @@ def _of_node(node: yaml.Node) -> Any:
 def with_values(source: str, values: Mapping[str, Any]) -> str:
     """A parameters cell with these values in place of its defaults. Its comments stay."""
     lines = source.encode().splitlines()
-    for line in reversed(ast.parse(source).body):
-        if isinstance(line, ast.Assign | ast.AnnAssign) and (old := line.value) and old.end_lineno:
-            name = ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target)
-            if name in values:
-                before = lines[old.lineno - 1][: old.col_offset]
-                after = lines[old.end_lineno - 1][old.end_col_offset :]
-                lines[old.lineno - 1 : old.end_lineno] = [before + repr(values[name]).encode() + after]
+    for name, old in reversed(list(_assignments(source))):
+        if name in values and old.end_lineno:
+            before = lines[old.lineno - 1][: old.col_offset]
+            after = lines[old.end_lineno - 1][old.end_col_offset :]
+            lines[old.lineno - 1 : old.end_lineno] = [before + repr(values[name]).encode() + after]
     return b"\n".join(lines).decode()
