@@ -36,13 +36,12 @@ def seconds(action, *arguments):
 
 def untrained(corpus, preset=None, **options):
     """It scores as fast as a trained one."""
-    from rewardlab.reward.kinds import Fold
     from rewardlab.reward.model import TrainingRecord
     from rewardlab.reward.neural.kind import prepare, resolve
     from rewardlab.reward.neural.settings import make_config
 
     config = resolve(make_config(preset, **options | {"label": {"success": 1}}), corpus, corpus)
-    member, _ = prepare(config, Fold(corpus, rl.Corpus(())))
+    member, _ = prepare(config, corpus, {})
     member.network.eval()
     return rl.RewardModel("neural", config, [member], TrainingRecord({}, {}))
 

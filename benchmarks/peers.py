@@ -9,7 +9,6 @@ import transformers as hf
 
 import rewardlab as rl
 from benchmarks.common import SPLIT, multiwoz, seconds, untrained
-from rewardlab.reward.kinds import Fold
 from rewardlab.reward.neural.fitting import make_optimizer
 from rewardlab.reward.neural.inputs import turn_texts
 from rewardlab.reward.neural.kind import prepare
@@ -43,7 +42,7 @@ def padding(steps=6):
     train = multiwoz().split_by(SPLIT)[0]
     corpus = train.select(train.ids[::7])
     config = make_config("rewardmle-2023", encoder=DEFAULT_ENCODER)
-    member, objective = prepare(config, Fold(corpus, rl.Corpus(())))
+    member, objective = prepare(config, corpus, {})
     network = member.network.train()
     optimizer, rng = make_optimizer(network, config), Random(0)
     bf16, times = uses_bf16("auto", torch.device("cpu")), []

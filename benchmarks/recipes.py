@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import re
 import sys
-import time
 from typing import NamedTuple
 
 import pandas as pd
@@ -18,7 +17,7 @@ import rewardlab as rl
 from benchmarks.common import FIGURES, SPLIT, WORK, multiwoz
 from rewardlab.plots import tables
 from rewardlab.plots.figures import save_figures
-from rewardlab.reward.neural.settings import DEFAULT_ENCODER, PRESETS
+from rewardlab.reward.neural.settings import DEFAULT_ENCODER
 
 
 class Recipe(NamedTuple):
@@ -29,29 +28,20 @@ class Recipe(NamedTuple):
 
 # bart-base with 64 lists a step would take days here, so the presets get the default's encoder and budget.
 SMALL = {"encoder": DEFAULT_ENCODER, "learning_rate": 5e-4, "accumulate": 1, "max_epochs": 3}
-SHORT = {"max_epochs": 1}  # each ingredient is taken away at a quarter of the default's budget
 RECIPES = {
     "default": Recipe({}, seeds=2),
     "default, on 8 systems": Recipe({}, on_eight=True),
+    "no damaged copies": Recipe({"probe_weight": 0.0}),
+    "network": Recipe({"kind": "neural"}),
     "rewardnet-2023": Recipe({"preset": "rewardnet-2023", **SMALL}),
     "rewardmle-2023": Recipe({"preset": "rewardmle-2023", **SMALL}),
-    "1 epoch": Recipe(SHORT),
-    "1 epoch, no ledger": Recipe(SHORT | {"input": "memory"}),
-    "1 epoch, no causal layer": Recipe(SHORT | {"head": "signed"}),
-    "1 epoch, learned zero": Recipe(SHORT | {"zero_point": "learned"}),
-    "1 epoch, no damage": Recipe(SHORT | {"damage": 0.0}),
-    "1 epoch, no idle penalty": Recipe(SHORT | {"idle_penalty": 0.0}),
-    **{
-        f"1 epoch, {loss} loss": Recipe(SHORT | {"loss": loss})
-        for loss in ("listnet", "listmle", "pointwise")
-    },
-    "1 epoch, ListMLE on S": Recipe(SHORT | {"label": PRESETS["rewardmle-2023"]["label"], "loss": "listmle"}),
 }
 SHOWN = {
-    "default": "ours, which reads a rule-written ledger",
+    "default": "ours: linear, over a rule-written ledger",
     "rewardnet-2023": "RewardNet on text; 2-layer encoder, 17× the rate",
     "rewardmle-2023": "RewardMLE on text; 2-layer encoder, 17× the rate",
 }
+PROBES = ["spam", "fluent spam", "repeat", "words deleted"]
 RANKINGS = ["success", "match", "bleu", "equal length", "unseen systems", "credit"]
 
 
@@ -67,12 +57,12 @@ def measure(task):
     if recipe.on_eight:
         unseen = sorted(set(train.sources) - {"human"})[2::3]
         train, valid = train.without_sources(unseen), valid.without_sources(unseen)
-    start = time.process_time()
     model = rl.train(train, valid, test=test, out=out, seed=seed, **recipe.options)
-    minutes = (time.process_time() - start) / 60
     probed = rl.probe(model, test)
     probed.original.save(out / "scores")
-    probed.table.assign(minutes=minutes).to_csv(out / "probes.csv", index=False)
+    figures = rl.verdict(probed.original, exploits=rl.exploits(model, test)).figures
+    also = {name: figures[name] for name in ("probability", "exploits")}
+    probed.table.assign(**also).to_csv(out / "probes.csv", index=False)
 
 
 def rankings(scores):
@@ -94,30 +84,32 @@ def report(tasks):
     runs = pd.DataFrame(
         {"recipe": name, "seed": seed, **ranked[name, seed].loc["model"]}
         | dict(zip(table["probe"], table["value"], strict=True))
-        | {"minutes": table["minutes"][0]}
+        | {name: table[name][0] for name in ("probability", "exploits")}
         for (name, seed), table in probes.items()
     )
     means = runs.groupby("recipe", sort=False).mean()
     baselines = ranked["default, on 8 systems", 0][["unseen systems"]].combine_first(ranked["default", 0])
     baselines = baselines.drop("model").rename(index="baseline: {}".format)
-    columns = [*RANKINGS, *probes["default", 0].dropna(subset="value")["probe"]]
-    table = pd.concat([means, baselines])[columns].rename_axis("recipe").reset_index()
+    table = pd.concat([means, baselines])[[*RANKINGS, "probability"]].rename_axis("recipe").reset_index()
+    gaming = means[[*PROBES, "exploits"]].astype({"exploits": int}).reset_index()
 
     default, *presets = (scores[name, 0].renamed(title) for name, title in SHOWN.items())
     seeds = [scores["default", seed].renamed(f"seed {seed}") for seed in range(2)]
     found = {
         "table-recipes": table,
-        "table-seeds": runs[runs["recipe"].duplicated(keep=False)],
+        "table-gaming": gaming,
+        "weights": tables.strongest(rl.RewardModel.load(folder("default", 0)).weights),
         "table-doubt": rl.agreement(*seeds),
         "agreement": tables.accuracy(rl.compare(default, *presets)),
         "credit": rl.credit(default, *presets),
         "probes": pd.concat(
-            probes[name, 0].drop(columns="minutes").assign(scorer=title) for name, title in SHOWN.items()
+            probes[name, 0].drop(columns=["probability", "exploits"]).assign(scorer=title)
+            for name, title in SHOWN.items()
         ),
         "system_ranking": tables.system_means(default),
         "by_position": tables.by_position(default),
         "by_kind": tables.by_kind(default),
-        "learning_curve": rl.RewardModel.load(folder("default", 0)).history,
+        "learning_curve": rl.RewardModel.load(folder("network", 0)).history,
     } | {f"total_vs_metric-{name}": tables.totals_by_metric(default, name) for name in RANKINGS[:3]}
     save_figures(found, FIGURES / "multiwoz")
     print(table.round(3).to_string(index=False, na_rep=""))

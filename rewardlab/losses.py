@@ -99,6 +99,25 @@ def pointwise(
     return _reduce((losses * mask).sum(-1) / mask.sum(-1).clamp_min(1), reduction)
 
 
+def called(
+    loss: Callable[..., Tensor],
+    totals: Tensor,
+    labels: Tensor,
+    mask: Tensor,
+    rewards: Tensor,
+    turn_mask: Tensor,
+) -> Tensor:
+    """The value of any loss. One that names `rewards` or `turn_mask` also gets those."""
+    asked = inspect.signature(loss).parameters
+    by_turn = {"rewards": rewards, "turn_mask": turn_mask}
+    value = loss(totals, labels, mask, **{name: by_turn[name] for name in by_turn if name in asked})
+    if not isinstance(value, Tensor) or value.ndim or (totals.requires_grad and not value.requires_grad):
+        raise InputError(
+            f"The loss gave {value!r:.80}. Return one number, as a tensor that depends on the totals."
+        )
+    return value
+
+
 def _masked(totals: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Zeros at masked places, so that a NaN there reaches neither the loss nor its gradient."""
     mask = torch.ones_like(totals, dtype=torch.bool) if mask is None else mask.bool()

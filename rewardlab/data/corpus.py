@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from rewardlab.data.files.limits import check_turns
 from rewardlab.data.files.reading import PathLike, read_json
-from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts
+from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts, drawn_tasks
+from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import by_users_words, copies_of
+from rewardlab.data.tasks import by_users_words, copies_of, task_hashes
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
 
@@ -124,6 +125,11 @@ class Corpus:
         kept = filter(keep, self.rollouts)
         return Corpus.from_rollouts(kept, notes=self.notes, origin=self.origin)
 
+    def sample(self, tasks: int | None) -> Corpus:
+        """That many tasks, or with None all. A larger sample holds every smaller one."""
+        kept = drawn_tasks(self.by_task, tasks)
+        return self if tasks is None else self.filter(lambda rollout: self.tasks[rollout.dialogue_id] in kept)
+
     def without_sources(self, sources: Sequence[str]) -> Corpus:
         for source in sources:
             if source not in self.sources:
@@ -157,6 +163,11 @@ class Corpus:
         return copies_of(self.rollouts, self.tasks.items())
 
     @cached_property
+    def task_hashes(self) -> dict[str, str]:
+        """The hashes by which a model recognizes these tasks later, each with its id."""
+        return task_hashes(self.rollouts)
+
+    @cached_property
     def grouping(self) -> Grouping:
         """The groups of tasks that splits, folds and intervals keep together."""
         name = self.stated("group_by") or "template"
@@ -184,6 +195,13 @@ class Corpus:
         """Whether rollouts can be compared within tasks: at least half have another attempt beside them."""
         sizes = list(map(len, self.by_task.values()))
         return 2 * sum(size for size in sizes if size > 1) >= max(sum(sizes), 1)
+
+    @cached_property
+    def is_chats(self) -> bool:
+        """Whether these are plain conversations: no structured goals, and calls in under a tenth."""
+        has_goals = any(goal_domains(dialogue.goal) for dialogue in self)
+        with_calls = sum(any(turn.calls for turn in rollout.turns) for rollout in self.rollouts)
+        return not has_goals and 10 * with_calls < len(self.rollouts)
 
     def split(
         self, *, valid: float = 0.1, test: float | Mapping[str, Any] = 0.1, seed: int = 0
@@ -253,7 +271,9 @@ class Corpus:
         counts = Counter(name for part in parts for name in part)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"{path} puts {listing(twice)} in two parts. Keep each in one.")
-        if absent := [name for name in counts if name not in self._by_id]:
+        if self.stated("tasks"):  # a sample lacks some on purpose
+            parts = [[name for name in part if name in self._by_id] for part in parts]
+        elif absent := [name for name in counts if name not in self._by_id]:
             raise InputError(f"{path} names tasks that the corpus lacks: {listing(absent)}.")
         train, valid, test = map(self.select, parts)
         return train, valid, test
@@ -263,6 +283,8 @@ class Corpus:
         turns = sum(len(rollout.turns) for rollout in self.rollouts)
         calls = sum(len(turn.calls) for rollout in self.rollouts for turn in rollout.turns)
         size = f"{len(self.by_task):,} tasks, {len(self.rollouts):,} rollouts, {turns:,} turns"
+        if self.is_chats and len(self.by_task) == len(self.rollouts):
+            size = f"{len(self.rollouts):,} conversations, {turns:,} replies"
         lines = {
             "size": f"{size}, {calls:,} calls" if calls else size,
             "sources": listing(filter(None, self.sources), 16),

@@ -4,7 +4,7 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import first_request, joined, sharing
+from rewardlab.errors import InputError
 
 # Requests are linked by the Jaccard similarity of their sets of words. Links chain, so where the first
 # threshold leaves too few groups to judge by, the next is tried.
@@ -89,6 +90,15 @@ def _components(wordings: Sequence[frozenset[str]], threshold: float) -> list[in
 def hashed_fraction(name: str, seed: int) -> float:
     """A number in [0, 1) that looks random and is the same on every machine."""
     return int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:6]) / 2**48
+
+
+def drawn_tasks(names: Iterable[str], count: int | None) -> set[str]:
+    """That many tasks, or all. They are drawn by a hash, so that a larger subset holds every smaller one."""
+    if count is not None and not (isinstance(count, int) and count >= 1):
+        raise InputError(
+            f"tasks must be a whole number of at least 1, not {count!r}. Leave it out to use all."
+        )
+    return set(sorted(names, key=lambda name: hashed_fraction(f"subset:{name}", 0))[:count])
 
 
 def drawn_parts(sizes: Counter[str], shares: Mapping[str, float], seed: int) -> dict[str, str]:

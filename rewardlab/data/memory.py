@@ -1,4 +1,4 @@
-"""Reading a corpus makes millions of objects and no cycles, so looking for cycles only costs time."""
+"""A corpus and its features are millions of objects without cycles, so looking for those only costs time."""
 
 import gc
 from collections.abc import Iterator
@@ -12,5 +12,8 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if was_enabled and not gc.get_freeze_count():
+            gc.freeze()  # this and the next line make the new objects old, or each would be walked twice
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

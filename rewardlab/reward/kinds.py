@@ -1,24 +1,34 @@
-"""What a kind of reward model is: a module that meets the protocol `Kind`.
+"""What `train` asks of the two families of model, `linear` and `neural`, and what they share.
 
-The label, splits, folds, calibration, the run's folder and `Scores` stand above the kinds.
+A *kind* of linear model is only what it reads. The label, splits, folds, calibration, the run's folder and
+`Scores` stand above both families.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
-from rewardlab.errors import InputError
+from rewardlab.errors import InputError, unknown
+from rewardlab.reward.splits import Split
 from rewardlab.runs.settings import Seed, Several, settings_class
 
-Features = Callable[[Rollout], Sequence[Sequence[str]]]  # names for each turn
+# For each turn, a list of names, or a mapping from names to numbers.
+Features = Callable[[Rollout], Sequence[Sequence[str] | Mapping[str, float]]]
+Functions = dict[str, Callable[..., Any]]  # the user's, by keyword
 History = list[dict[str, Any]]
 
-KINDS = ("neural", "trace")
+KINDS = ("ledger", "chat", "trace", "neural")
+RELATIVE_LOSSES = ("pairwise", "listnet", "listmle")  # these compare the rollouts of a task
+LOSSES = ("auto", *RELATIVE_LOSSES, "pointwise", "value")
 
 
 @settings_class
@@ -28,12 +38,21 @@ class CommonSettings:
     seed: Seed = 0
     turn_labels: bool = False
     features: str | None = None  # the id of a user's function
+    loss: str = "auto"  # one of LOSSES, or the id of a user's function
+
+    def __post_init__(self) -> None:
+        if self.loss not in LOSSES and "@" not in self.loss:
+            raise unknown("loss", self.loss, LOSSES)
 
     @property
     def weights(self) -> Mapping[str, float]:
         """The label, once `train` has resolved it."""
         assert isinstance(self.label, Mapping)
         return self.label
+
+    def compares_within_tasks(self, pool: Corpus) -> bool:
+        """Whether the loss needs a task's rollouts to differ in their labels."""
+        return self.loss in RELATIVE_LOSSES if self.loss in LOSSES[1:] else pool.has_repeats
 
 
 class Rewarded(NamedTuple):
@@ -59,22 +78,17 @@ class Member(Protocol):
         """For each turn, named parts that add up to its reward."""
 
 
-@dataclass(frozen=True)
-class Fold:
-    """All that fitting one member may see."""
+class Job(NamedTuple):
+    """One call of `train`. The fit of a split may read the outcomes of that split's tasks alone."""
 
-    train: Corpus
-    valid: Corpus
-    number: int = 0
-    title: str = "Training"  # of its progress bar; empty for none
-    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # the user's, by keyword
-    device: str | None = None
-    start: Callable[[], Path | None] = lambda: None  # called once all is checked; gives a checkpoint's path
-    report: Callable[[History], object] = lambda history: None
-
-    @property
-    def both(self) -> Corpus:
-        return Corpus(self.train.dialogues + self.valid.dialogues, origin=self.train.origin)
+    pool: Corpus  # the training and validation tasks, without grades
+    splits: Sequence[Split]
+    functions: Functions
+    cache: dict[Any, Any]  # it lasts as long as the user's corpus, and is for this pool alone
+    device: str | None
+    quiet: bool
+    start: Callable[[int], Path | None]  # called once all is checked; gives a split's checkpoint
+    report: Callable[[int, History], object]
 
 
 class Fitted(NamedTuple):
@@ -86,15 +100,8 @@ class Fitted(NamedTuple):
     held_out: Mapping[tuple[str, str], float] = {}
 
 
-class Loading(NamedTuple):
-    features: Features | None = None
-    precision: str = "fp32"
-    device: str | None = None
-
-
-class Kind(Protocol):
-    def compares_within_tasks(self, config: Any, pool: Corpus) -> bool:
-        """Whether its loss needs a task's rollouts to differ in their labels."""
+class Family(Protocol):
+    """The modules `linear/kind.py` and `neural/kind.py`."""
 
     def fields_read(self, config: Any) -> list[str]:
         """What a rollout must have, beside its turns' text, if the training data had it."""
@@ -102,8 +109,8 @@ class Kind(Protocol):
     def resolve(self, config: Any, pool: Corpus, train: Corpus) -> Any:
         """The settings with all that depends on the data settled."""
 
-    def fit(self, config: Any, pool: Corpus, folds: Sequence[Fold]) -> Iterator[Fitted]:
-        """A member for each fold. It may read the outcomes of that fold's tasks alone."""
+    def fit(self, config: Any, job: Job) -> Iterator[Fitted]:
+        """A member for each split."""
 
     def ensemble(self, members: Sequence[Any]) -> Sequence[Member]:
         """Members whose mean is that of these."""
@@ -115,27 +122,43 @@ class Kind(Protocol):
         """Each member's entry in the manifest, and the files."""
 
     def load(
-        self, config: Any, entries: Sequence[Mapping[str, Any]], folder: Path, loading: Loading
+        self,
+        config: Any,
+        entries: Sequence[Mapping[str, Any]],
+        folder: Path,
+        features: Features | None,
+        precision: str,
+        device: str | None,
     ) -> Sequence[Member]:
         """The members that `files` stored."""
 
 
-def user_features(features: Features | None, rollout: Rollout) -> Sequence[Sequence[str]]:
+def user_features(
+    features: Features | None, rollout: Rollout
+) -> Sequence[Sequence[tuple[str, float | None]]]:
+    """For each turn, names with their numbers. A name alone has None."""
     if features is None:
         return [()] * len(rollout.turns)
     # No function may pass the outcome or an annotation on to the model.
     turns = tuple(replace(turn, label=None, pivotal=None, kind="") for turn in rollout.turns)
-    named = features(replace(rollout.unjudged(), turns=turns, source=""))
-    if (
-        not isinstance(named, list | tuple)
-        or len(named) != len(turns)
-        or not all(
-            isinstance(names, list | tuple | set) and all(isinstance(name, str) for name in names)
-            for names in named
-        )
-    ):
+    given = features(replace(rollout.unjudged(), turns=turns, source=""))
+    by_turn = list(map(_with_numbers, given)) if isinstance(given, list | tuple) else []
+    if len(by_turn) != len(turns) or not all(_is_feature(*pair) for pairs in by_turn for pair in pairs):
         raise InputError(
-            f"The features function gave {named!r:.80} for {rollout.key}. "
-            f"Return a list of names for each of its {len(turns)} turns."
+            f"The features function gave {given!r:.80} for {rollout.key}. For each of its {len(turns)} "
+            "turns, return a list of names, or a dict from names to finite numbers."
         )
-    return [sorted(names) if isinstance(names, set) else names for names in named]
+    return [[(name, number and float(number)) for name, number in pairs if number != 0] for pairs in by_turn]
+
+
+def _with_numbers(given: Any) -> list[tuple[Any, Any]]:
+    if isinstance(given, Mapping):
+        return [(name, math.nan if number is None else number) for name, number in given.items()]
+    if not isinstance(given, list | tuple | set):
+        return [(None, None)]
+    return [(name, None) for name in (sorted(given, key=str) if isinstance(given, set) else given)]
+
+
+def _is_feature(name: object, number: Any) -> bool:
+    is_number = isinstance(number, Real | np.bool_) and math.isfinite(number)
+    return isinstance(name, str) and (number is None or is_number)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -26,15 +26,15 @@ from rewardlab.data.scores import Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.calibration import Logistic
-from rewardlab.reward.kinds import Features, Loading, Member, Rewarded
-from rewardlab.reward.options import kind_named, settings_of
+from rewardlab.reward.kinds import Features, Member, Rewarded
+from rewardlab.reward.options import CONFIGS, family_of
 from rewardlab.runs import processes
 from rewardlab.runs.settings import checked
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_FORMAT = 4
+MODEL_FORMAT = 5
 _BLOCK_TURNS = 8192  # scored together, padding included; duplicates within a block are encoded once
 _FIELDS: dict[str, Callable[[Rollout], object]] = {
     "belief states": lambda rollout: any(turn.state != "" for turn in rollout.turns),
@@ -80,21 +80,23 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RewardModel:
-    """Gives each turn a reward that depends on that turn and the ones before it. `train` makes one.
+    """Gives each turn a reward from that turn, its result, and the turns before it. `train` makes one.
 
     A model trained with `folds` has a member for each. A task that it was trained on is scored by the one
     member that never saw it, and any other by their mean.
 
     Attributes
     ----------
-    kind : "trace" or "neural".
+    kind : What a linear model reads, "ledger", "chat" or "trace"; or "neural".
+    weights : A row for each feature of a linear model.
     history : A row for each validation.
     standing : Whether the verdict trusted it on the tasks that training held out.
+
     Examples
     --------
     >>> import rewardlab as rl
     >>> corpus = rl.demo_corpus(dialogues=12)
-    >>> rl.train(corpus, kind="trace", quiet=True).save(folder := getfixture("tmp_path"))
+    >>> rl.train(corpus, quiet=True).save(folder := getfixture("tmp_path"))
     >>> model = rl.RewardModel.load(folder)
     >>> len(model.score(corpus).rollouts), list(model.reasons(corpus.rollouts[0]))
     (72, ['turn', 'reason', 'amount'])
@@ -110,16 +112,30 @@ class RewardModel:
     @cached_property
     def id(self) -> str:
         """A fingerprint of the weights, which scores carry."""
-        return self.stored_id or kind_named(self.kind).fingerprint(self.members)
+        return self.stored_id or family_of(self.kind).fingerprint(self.members)
 
     @cached_property
     def _ensemble(self) -> Sequence[Member]:
-        return kind_named(self.kind).ensemble(self.members)
+        return family_of(self.kind).ensemble(self.members)
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each validation."""
         return pd.DataFrame(self.record.history)
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """feature (in plain words), group, weight, and the training tasks that have it. Gains come first."""
+        if self.kind == "neural":
+            raise InputError(
+                "A network has no weight for each feature. Train the default model, which is linear."
+            )
+        from rewardlab.reward.linear.kind import weight_rows
+
+        table = pd.DataFrame(
+            weight_rows(cast(Any, self.members)), columns=["feature", "group", "weight", "tasks"]
+        )
+        return table.sort_values(["weight", "feature"], ascending=[False, True], ignore_index=True)
 
     @property
     def _is_trusted(self) -> bool:
@@ -218,9 +234,15 @@ class RewardModel:
             .sort_values(["turn", "amount"], ignore_index=True)
         )
 
+    def word_rewards(self, rollout: Rollout) -> list[dict[str, dict[str, float]]]:
+        """Of the chat kind: for each turn, what each word of its "reply" and of its "reaction" adds."""
+        [member] = cast(Any, self._members_for(self._fold(rollout)))
+        seen = ungraded(rollout, self.record.graders)
+        return list(member.reader.word_rewards(seen, member.weights))
+
     def check_input(self, rollouts: Sequence[Rollout]) -> None:
         """Refuse rollouts that all lack something that the model reads: their rewards would mean nothing."""
-        read = kind_named(self.kind).fields_read(self.config)
+        read = family_of(self.kind).fields_read(self.config)
         lacking = [
             f for f in self.record.fields if f in read and rollouts and not any(map(_FIELDS[f], rollouts))
         ]
@@ -308,7 +330,7 @@ class RewardModel:
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that opens alone and offline. `docs/formats.md` says what of your text it holds."""
-        members, files = kind_named(self.kind).files(self.members)
+        members, files = family_of(self.kind).files(self.members)
         config = {k: without_folders(v) if isinstance(v, str) else v for k, v in asdict(self.config).items()}
         content = {"id": self.id, "kind": self.kind, "config": config, "members": members}
         save_folder(
@@ -338,7 +360,7 @@ class RewardModel:
         with opened(folder / "model.json", MODEL_FORMAT) as stored:
             manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
             kind = manifest["kind"]
-            config = checked(settings_of(kind).Config, current_settings(manifest["config"]))
+            config = checked(CONFIGS[kind], current_settings(manifest["config"]))
             if config.features and not (features and is_same_function(features, config.features)):
                 name = config.features.rpartition("@")[0]
                 raise InputError(
@@ -346,8 +368,8 @@ class RewardModel:
                     f"{', and the one given differs from it' if features else ''}. Pass it as it was, with "
                     f"features={name} (in a command, features MODULE:{name}), or train again."
                 )
-            loading = Loading(features if config.features else None, precision, device)
-            members = kind_named(kind).load(config, manifest["members"], folder, loading)
+            features = features if config.features else None
+            members = family_of(kind).load(config, manifest["members"], folder, features, precision, device)
             record = TrainingRecord(**manifest["record"])
             record = replace(
                 record,

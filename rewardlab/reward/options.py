@@ -1,38 +1,44 @@
 """From the keywords of `rl.train` to a kind and its checked settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any, cast
+from typing import Any
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.errors import InputError, unknown
-from rewardlab.parts import part
-from rewardlab.reward.kinds import KINDS, CommonSettings, Kind
-from rewardlab.reward.neural import settings as neural_settings
+from rewardlab.reward.kinds import KINDS, Family, Functions
+from rewardlab.reward.linear import settings as linear
+from rewardlab.reward.neural import settings as neural
 from rewardlab.runs.functions import function, function_name, is_function_name
-from rewardlab.runs.settings import names_of
+from rewardlab.runs.settings import checked, names_of
 
-Functions = dict[str, Callable[..., Any]]
+CONFIGS: dict[str, Any] = {
+    "ledger": linear.LedgerConfig,
+    "chat": linear.ChatConfig,
+    "trace": linear.TraceConfig,
+    "neural": neural.Config,
+}
 
 
-def settings_of(kind: str) -> Any:
-    """The module with the kind's `Config` and `make_config`."""
-    return part("trace settings") if kind == "trace" else neural_settings
+def family_of(kind: str) -> Family:
+    """Imported only now, since the network needs torch."""
+    if kind == "neural":
+        require_torch("The neural kind")
+        from rewardlab.reward.neural import kind as networks
+
+        return networks
+    from rewardlab.reward.linear import kind as regressions
+
+    return regressions
 
 
-def kind_named(name: str) -> Kind:
-    """Imported only now, since the neural kind needs torch."""
-    if name == "trace":
-        return cast(Kind, part("trace kind"))
+def require_torch(what: str) -> None:
     if not find_spec("torch"):
         raise InputError(
-            "The neural kind needs torch, which is not installed, and has no build for Intel Macs. "
-            'For logs of tool calls, pass kind="trace".'
+            f"{what} needs torch, which is not installed, and has no build for Intel Macs. "
+            "The default model and loss need none."
         )
-    from rewardlab.reward.neural import kind as neural
-
-    return neural
 
 
 def choose_kind(
@@ -43,29 +49,30 @@ def choose_kind(
         return chosen
     if stored and stored["kind"] in KINDS:
         return stored["kind"], "the folder already holds a run of that kind"
-    rollouts = corpus.rollouts
-    if any(goal_domains(rollout.goal) for rollout in rollouts):
-        return "neural", "the goals are structured, which its ledger can use"
-    if 10 * sum(any(turn.calls for turn in rollout.turns) for rollout in rollouts) >= len(rollouts):
-        return "trace", "the rollouts call tools"
-    return "neural", "few rollouts or none call tools, so only their words can be read"
+    if corpus.is_chats:
+        return "chat", "there are no structured goals, and few calls or none"
+    if any(goal_domains(dialogue.goal) for dialogue in corpus):
+        return "ledger", "the goals are structured"
+    return "trace", "the rollouts call tools"
 
 
 def kind_by_keywords(options: Mapping[str, Any]) -> tuple[str, str] | None:
+    """A keyword that only one kind has chooses that kind."""
     if options.get("kind", "auto") != "auto":
         return options["kind"], "as asked"
-    common = names_of(CommonSettings)
-    for kind in KINDS:
-        keywords = ["preset", *names_of(settings_of(kind).Config)]
-        if given := [
-            name for name in options if name in keywords and name not in common and options[name] is not None
-        ]:
-            return kind, f"{given[0]} is a keyword of that kind"
+    if options.get("preset") or options.get("loss") == "value":
+        return "neural", f"{'a preset' if options.get('preset') else 'that loss'} is for a network"
+    for name in (name for name in options if options[name] is not None):
+        kinds = [kind for kind, config in CONFIGS.items() if name in names_of(config)]
+        if len(kinds) == 1:
+            return kinds[0], f"{name} is a keyword of that kind"
     return None
 
 
 def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
     """The settings, in which a user's function stands as its id, and those functions by keyword."""
+    if kind not in KINDS:
+        raise unknown("kind", kind, ["auto", *KINDS])
     options = {name: value for name, value in options.items() if name not in ("kind", "device")}
     functions: Functions = {}
     for name in ("loss", "features", "label"):
@@ -77,6 +84,14 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
 
             functions[name] = given
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
-    if kind not in KINDS:
-        raise unknown("kind", kind, ["auto", *KINDS])
-    return settings_of(kind).make_config(**options), functions
+    if kind == "neural":
+        return neural.make_config(**options), functions
+    if hasattr(options.get("embeddings"), "__fspath__"):
+        options["embeddings"] = str(options["embeddings"])
+    given = {name: value for name, value in options.items() if value is not None}
+    config = checked(CONFIGS[kind], given, f"option of the {kind} kind")
+    if config.loss not in ("auto", "pairwise", "pointwise"):
+        require_torch("That loss")
+    if given.get("embeddings"):
+        require_torch("An encoder")
+    return config, functions

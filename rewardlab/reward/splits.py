@@ -17,6 +17,10 @@ class Split(NamedTuple):
     valid: Corpus
     held_out: Corpus
 
+    @property
+    def seen(self) -> Corpus:
+        return Corpus(self.train.dialogues + self.valid.dialogues, origin=self.train.origin)
+
 
 def learnable(corpus: Corpus, weights: Weights, within_tasks: bool) -> list[Dialogue]:
     """The tasks that teach anything, with their labelled rollouts only. Ranking needs two labels."""

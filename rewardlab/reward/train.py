@@ -4,30 +4,34 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.formats.native import KEPT_OPTIONS
-from rewardlab.data.grades import graders_of, without_grades
+from rewardlab.data.grades import Grader, graders_of, without_grades
 from rewardlab.data.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
-from rewardlab.data.tasks import task_hashes
+from rewardlab.data.memory import without_collecting
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
 from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
-from rewardlab.reward.kinds import Fitted, Fold, History
+from rewardlab.reward.kinds import Fitted, Functions, History, Job
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
-from rewardlab.reward.options import Functions, choose_kind, configure, kind_named
+from rewardlab.reward.options import choose_kind, configure, family_of
 from rewardlab.reward.splits import Split, default_folds, learnable, splits_of
 from rewardlab.runs import processes
 from rewardlab.runs.folder import Run, stored_settings
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
+_COMPARED = 500  # rollouts, on which a stored model and the same fit made again must agree
+_ROUNDING = 0.02  # of the rewards' standard deviation, by which two machines' fits may differ
 
 
 def train(
@@ -49,17 +53,20 @@ def train(
     ----------
     train : The tasks to learn from.
     valid : The tasks that choose among the fits; by default a fifth of `train`. Given neither this nor
-        `test`, the trace kind cross-fits in 3 folds, so that every task is scored by a fit without it.
+        `test`, a linear model cross-fits in 3 folds, so that every task is scored by a fit without it.
     test : Tasks on which the verdict that is stored with the model is reached. With folds, all tasks are.
     out : A folder to store the run in. A second call reuses or resumes it.
-    kind : "trace" for logs of tool calls, "neural" for dialogue, or "auto".
+    kind : By default a linear model that suits the corpus: "ledger" for dialogues with structured goals,
+        "trace" for logs of tool calls, or "chat" for any other conversations. "neural" is a network.
     preset : A published recipe for the neural kind.
     device : Where a network trains; by default the best at hand.
     if_neural : Keywords that apply only if that kind is chosen.
     quiet : Whether to print nothing: no label, kind, notes or progress.
-    **options : `docs/reference.md` explains them. Of both kinds: label, folds, seed, turn_labels, features.
-        Of the trace kind: regularization, probe_weight, min_tasks, without.
-        Of the neural kind: encoder, input, action, head, zero_point, max_tokens, dropout, loss, transform,
+    **options : `docs/reference.md` explains them. A keyword that only one kind has chooses that kind.
+        Of all kinds: label, loss, features, folds, seed, turn_labels.
+        Of the linear ones: regularization, probe_weight, min_tasks; reaction and embeddings (chat);
+        without (trace).
+        Of the neural kind: encoder, input, action, head, zero_point, max_tokens, dropout, transform,
         power, temperature, list_size, damage, idle_penalty, learning_rate, lists_per_step,
         accumulate, clip, max_epochs, validations_per_epoch, min_gain, schedule, decay, decay_after,
         min_learning_rate, patience, token_budget, checkpointing, precision.
@@ -72,19 +79,22 @@ def train(
     --------
     >>> import rewardlab as rl
     >>> train, valid, test = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
-    >>> model = rl.train(train, valid, encoder="scratch", max_epochs=1)
+    >>> model = rl.train(train, valid)
     >>> model.kind, len(model.score(test).rewards) == len(test.rollouts)
-    ('neural', True)
+    ('ledger', True)
     """
     plan = plan_of(train, valid, test=test, out=out, kind=kind, preset=preset, if_neural=if_neural, **options)
     if not (quiet or processes.rank()):
         lines = [f"Label: {describe_label(plan.config.weights)}.", f"Kind: {plan.kind} ({plan.why})."]
         stream = sys.stdout if "JPY_SESSION_NAME" in os.environ else sys.stderr  # Jupyter shows stderr in red
         print(*lines, *(f"Note: {note}" for note in plan.pool.notes), sep="\n", file=stream, flush=True)
-    if plan.run and plan.is_finished:
-        loaded = RewardModel.load(plan.run.folder, features=plan.functions.get("features"), device=device)
-        return replace(loaded, metric=plan.functions.get("label"))
-    return _fitted(plan, device, quiet)
+    if not (plan.run and plan.is_finished):
+        return _fitted(plan, device, quiet)
+    loaded = RewardModel.load(plan.run.folder, features=plan.functions.get("features"), device=device)
+    # No hash sees all that a function reads, and a linear fit is quick, so it is made again.
+    if plan.kind != "neural" and plan.functions.keys() - {"label"}:
+        _require_same_rewards(loaded, _fitted(plan._replace(run=None), device, quiet), plan)
+    return replace(loaded, metric=plan.functions.get("label"))
 
 
 class Plan(NamedTuple):
@@ -97,8 +107,10 @@ class Plan(NamedTuple):
     splits: Sequence[Split]
     run: Run | None
     is_finished: bool
+    cache: dict[Any, Any]  # of the pool as the user gave it, before a function added its label
 
 
+@without_collecting()
 def plan_of(
     train: Corpus,
     valid: Corpus | None = None,
@@ -119,30 +131,39 @@ def plan_of(
     if kind == "neural":
         options = dict(if_neural or {}) | options
     config, functions = configure(kind, options)
+    cache = _pool(train, parts["valid"]).cache
     if "label" in functions:
         parts = {name: with_metric(part, config.label, functions["label"]) for name, part in parts.items()}
-    pool = parts["train"]
-    if len(parts["valid"]):
-        pool = replace(pool, dialogues=pool.dialogues + parts["valid"].dialogues)
+    pool = _pool(parts["train"], parts["valid"])
     config, splits = _plan(kind, config, pool, parts)
 
     run = None if out is None else Run.of(Path(out), _settings(kind, config, pool), parts)
     if processes.count() > 1 and not processes.all_agree((config, digest(list(map(repr, pool.rollouts))))):
         raise InputError("Under torchrun, every process must give rl.train the same data and options.")
     is_finished = bool(run and processes.on_main(run.is_finished))
-    return Plan(kind, why, config, functions, pool, parts["test"], splits, run, is_finished)
+    return Plan(kind, why, config, functions, pool, parts["test"], splits, run, is_finished, cache)
+
+
+def _pool(train: Corpus, valid: Corpus) -> Corpus:
+    """Both as one corpus. It is kept, with all that is worked out from it, for the next fit on them."""
+    if not len(valid):
+        return train
+    if train.cache.get(_pool, (None,))[0] is not valid:
+        train.cache[_pool] = valid, replace(train, dialogues=train.dialogues + valid.dialogues)
+    pool: Corpus = train.cache[_pool][1]
+    return pool
 
 
 def _plan(kind: str, config: Any, pool: Corpus, parts: Mapping[str, Corpus]) -> tuple[Any, list[Split]]:
     """The settings with all that depends on the data settled, and the tasks of each member."""
     weights = resolve_label(config.label, pool)
-    within_tasks = kind_named(kind).compares_within_tasks(config, pool)
-    _check_labels(pool, weights, within_tasks, config.turn_labels)
+    within_tasks = config.compares_within_tasks(pool)
+    _check_labels(pool, weights, within_tasks, config)
     folds = config.folds
-    if not folds and kind == "trace" and not len(parts["valid"]) and not len(parts["test"]):
+    if not folds and kind != "neural" and not len(parts["valid"]) and not len(parts["test"]):
         folds = default_folds(pool, weights, within_tasks)
     splits = splits_of(pool, parts["valid"], folds, weights, within_tasks)
-    return kind_named(kind).resolve(replace(config, label=weights), pool, splits[0].train), splits
+    return family_of(kind).resolve(replace(config, label=weights), pool, splits[0].train), splits
 
 
 def _settings(kind: str, config: Any, pool: Corpus) -> dict[str, Any]:
@@ -152,12 +173,26 @@ def _settings(kind: str, config: Any, pool: Corpus) -> dict[str, Any]:
     return {"kind": kind, "declared_writes": pool.origin.get("declared_writes") or None} | stated | effective
 
 
+def _require_same_rewards(stored: RewardModel, again: RewardModel, plan: Plan) -> None:
+    sample = plan.pool.rollouts[:: len(plan.pool.rollouts) // _COMPARED + 1]
+    before, now = (np.concatenate(model.rewards(sample)) for model in (stored, again))
+    if plan.run and not np.allclose(before, now, rtol=0, atol=_ROUNDING * before.std()):
+        raise InputError(
+            f"{plan.run.folder} holds a model with other rewards than your function now gives, so something "
+            "that it reads has changed. Choose another out, or delete that folder."
+        )
+
+
 def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
-    kind, _, config, functions, pool, test, splits, run, _ = plan
-    graders = graders_of(pool, config.weights)
+    run, pool, weights = plan.run, plan.pool, plan.config.weights
+    graders = graders_of(pool, weights)
     seen = without_grades(pool, graders)
+    splits = [Split(*(seen.select(part.ids) for part in split)) for split in plan.splits]
     history: dict[int, History] = {}
     with ExitStack() as held:
+        if plan.kind != "neural":
+            held.enter_context(without_collecting())
+
         # A kind starts the run only once it has checked its input, so that bad input leaves no folder behind.
         claim = cache(lambda: run and processes.on_main(lambda: held.enter_context(run.started())))
 
@@ -170,32 +205,36 @@ def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
             if run and not processes.rank():
                 run.write_history(row for of_fold in history.values() for row in of_fold)
 
-        folds = []
-        for number, split in enumerate(splits):
-            title = f"Fold {number + 1} of {len(splits)}" if len(splits) > 1 else "Training"
-            hooks = partial(start, number), partial(report, number)
-            folds.append(
-                Fold(
-                    seen.select(split.train.ids),
-                    seen.select(split.valid.ids),
-                    number,
-                    "" if quiet else title,
-                    functions,
-                    device,
-                    *hooks,
-                )
-            )
+        kept = held.enter_context(_kept_between_fits(plan, graders))
+        job = Job(seen, splits, plan.functions, kept, device, quiet, start, report)
         fits = []
-        for number, fit in enumerate(kind_named(kind).fit(config, seen, folds)):
+        for number, fit in enumerate(family_of(plan.kind).fit(plan.config, job)):
             fits.append(fit)
             report(number, fit.history)
         rows = [row for of_fold in history.values() for row in of_fold]
-        record = replace(_record(pool, splits, fits, config.weights, rows), graders=graders)
-        model = RewardModel(kind, config, [fit.member for fit in fits], record, functions.get("label"))
-        model = _with_verdict(model, pool if len(splits) > 1 else test, quiet)
+        record = replace(_record(pool, plan.splits, fits, weights, rows), graders=graders)
+        members = [fit.member for fit in fits]
+        model = RewardModel(plan.kind, plan.config, members, record, plan.functions.get("label"))
+        model = _with_verdict(model, pool if len(splits) > 1 else plan.test, quiet)
         if run:
             processes.on_main(lambda: model.save(run.folder / "model"))
     return model
+
+
+@contextmanager
+def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[Any, Any]]:
+    """Where features stay for the next fit that hides the same grades, and has the same function."""
+    features = plan.functions.get("features")
+    key = (Job, repr(graders), features is None)
+    owner, kept = plan.cache.pop(key, (None, {}))
+    if features and (plan.is_finished or owner != (features, plan.config.features)):
+        kept = {}
+    yield kept
+    if features:  # the function may have changed its own state, as by a cache
+        from rewardlab.runs.function_ids import function_id
+
+        owner = features, function_id(features)
+    plan.cache[key] = owner, kept
 
 
 def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardModel:
@@ -224,8 +263,9 @@ def _check_parts(parts: Mapping[str, Corpus]) -> None:
         )
 
 
-def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool, turn_labels: bool) -> None:
-    if len({label for r in pool.rollouts if not math.isnan(label := label_of(r, weights))}) < 2:
+def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool, config: Any) -> None:
+    labels = {label for r in pool.rollouts if not math.isnan(label := label_of(r, weights))}
+    if len(labels) < 2:
         raise NothingToLearn(
             f"Nothing to rank: every rollout has the same label ({listing(weights)}), or none. "
             "Choose another label."
@@ -239,7 +279,12 @@ def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool
         raise NothingToLearn(
             f"Nothing to rank: {why}. Add rollouts that differ, or learn across tasks with loss='pointwise'."
         )
-    if turn_labels and all(turn.label is None for rollout in pool.rollouts for turn in rollout.turns):
+    if config.loss == "listnet" and min(labels) < 0:
+        raise InputError(
+            f"ListNet divides labels by their sum, and some are negative ({min(labels):g}). "
+            "Shift the metric to start at 0, or use loss='pairwise' or 'listmle'."
+        )
+    if config.turn_labels and all(turn.label is None for rollout in pool.rollouts for turn in rollout.turns):
         raise InputError(
             "turn_labels=True, but no turn of these tasks has a label. Pass labels= to load_corpus."
         )
@@ -267,11 +312,9 @@ def _record(
         return [pool.grouping.of[name] for name, _ in keys]
 
     return TrainingRecord(
-        tasks={key: roles.get(name, "train") for key, name in task_hashes(pool.rollouts).items()},
+        tasks={key: roles.get(name, "train") for key, name in pool.task_hashes.items()},
         source_means=source_means(pool if has_folds else splits[0].train, weights),
-        fold_source_means=[source_means(Fold(s.train, s.valid).both, weights) for s in splits]
-        if has_folds
-        else [],
+        fold_source_means=[source_means(split.seen, weights) for split in splits] if has_folds else [],
         damage=list(fits[0].damage),
         fields=fields_in(pool.rollouts),
         tools=sorted({digest(call.name) for rollout in pool.rollouts for call in rollout.calls}),

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import Step
-from rewardlab.agents.steps.words import name_parts, words
 from rewardlab.data.multiwoz.slots import unanswered
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.words import name_parts, words
 
 _SHORTEST_PIECE = 4  # letters of a value that is worth naming
 _MESSAGE_WORDS = 8  # of a result that name its kind
@@ -290,8 +290,7 @@ def user_again(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Ite
 @hindsight("A turn is of the kind “{value}”")
 def turn_kind(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Iterator[Sighting]:
     for index, turn in enumerate(rollout.turns):
-        if turn.kind not in ("", "reply", "tool call"):
-            yield Subject(value=turn.kind), index
+        yield from ((Subject(value=kind), index) for kind in turn.kinds if kind not in ("reply", "tool call"))
 
 
 @hindsight("The requested {value} is never given")

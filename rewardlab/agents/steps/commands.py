@@ -7,8 +7,8 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from rewardlab.agents.steps.effects import Effect, effect_by_name
-from rewardlab.agents.steps.words import name_parts
 from rewardlab.data.turns import Call, arguments_of
+from rewardlab.data.words import name_parts
 
 
 class Command(NamedTuple):

@@ -12,7 +12,6 @@ from tqdm import tqdm
 from rewardlab.agents.steps.effects import Effect, effect_by_name
 from rewardlab.agents.steps.profile import Pairs, Profile
 from rewardlab.agents.steps.step import BRIEF_RESULT, Step, status_of, steps_of
-from rewardlab.agents.steps.words import name_parts, words
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.memory import without_collecting
@@ -20,6 +19,7 @@ from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call
+from rewardlab.data.words import name_parts, words
 
 USUALLY = 0.5  # the share of a tool's rollouts in which an order must hold to be the usual one
 COMPOSED = 3  # an argument is composed if this many of its values are unsupported for each that is not

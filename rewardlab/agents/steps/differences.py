@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from rewardlab.agents.steps.step import LONG_VALUE, Step
-from rewardlab.agents.steps.words import name_parts
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
 from rewardlab.data.alignment import plain
 from rewardlab.data.turns import arguments_of
+from rewardlab.data.words import name_parts
 
 Kind = Literal["wrong argument", "extra write", "missing write", "wrong order"]
 Path = tuple[str | int, ...]  # into a call's arguments: ("flights", 1, "date")

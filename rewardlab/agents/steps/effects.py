@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
-from rewardlab.agents.steps.words import name_parts
+from rewardlab.data.words import name_parts
 
 # A step that *runs* code may do either, and its text alone does not say which.
 Effect = Literal["read", "write", "run", "reply"]

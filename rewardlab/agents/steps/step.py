@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 from rewardlab.agents.steps.commands import Command
 from rewardlab.agents.steps.effects import Effect
 from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.words import words
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, arguments_of
+from rewardlab.data.words import words
 
 Status = Literal["ok", "empty", "failed", "pending"]
 

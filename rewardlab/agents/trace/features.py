@@ -9,16 +9,15 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
-from rewardlab.agents.steps.description import Description
+from rewardlab.agents.steps.description import Description, describe
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import Argument, Step, steps_of
-from rewardlab.agents.steps.words import first_words, split_words, words
 from rewardlab.agents.trace.groups import (
     ACTION,
     ANY_ARGUMENT,
@@ -26,11 +25,17 @@ from rewardlab.agents.trace.groups import (
     GROUPS,
     LONG_ARGUMENT,
     LOOK_UP,
-    Feature,
+    words_of,
 )
+from rewardlab.agents.trace.migration import trace_from_format_2
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.words import first_words, split_words, words
+from rewardlab.errors import listing
 from rewardlab.reward.kinds import Features, user_features
+from rewardlab.reward.linear.reader import OWN, Damage, Feature, Meaning, Noticed, Reader
+from rewardlab.reward.linear.settings import TraceConfig
 
 _TOKEN = re.compile(r"[^\W\d_]+|[^\w\s]")
 _MAX_PAIRED_WORDS = 60  # of an argument whose neighbouring words are features too
@@ -62,35 +67,88 @@ class Change(NamedTuple):
             names = [feature[2]] if isinstance(feature[2], str) else unsupported
         return [group.reason.format(*feature, tool=self.step.name, argument=name) for name in names]
 
+    def replaced(self, feature: Feature) -> list[str]:
+        return [f"it replaces what the previous {'reply' if self.step.effect == 'reply' else 'call'} left"]
+
 
 @dataclass(frozen=True)
-class TraceReader:
-    """What a model took from its tasks, without their outcomes, in order to read any rollout."""
+class TraceReader(Reader):
+    version = 2
+    damages: ClassVar = {
+        "needless look-up": Damage(0.4),
+        "invented value": Damage(0.05),
+        "early stop": Damage(1.0, sharpness=1.5),  # finished work must lead by enough to hold on new tasks
+        "typed call": Damage(0.02),
+    }
+    predictor_penalties = (300.0, 100.0, 30.0)
 
     profile: Profile
     common_words: frozenset[str]  # of arguments
     without: Collection[str] = ()
-    features: Features | None = None
     waste_leaves_trace: bool = False  # as in the weights of format 2
 
-    def texts(self, rollout: Rollout) -> list[list[str]]:
-        """What is noticed in each turn."""
-        turns: list[set[str]] = [set() for _ in rollout.turns]
-        for change in self.changes(rollout):
-            turns[change.step.turn].update(*map(change.reasons, change.added))
-        return list(map(sorted, turns))
+    @classmethod
+    def of(cls, config: TraceConfig, pool: Corpus, features: Features | None, quiet: bool) -> Self:
+        description = describe(pool, quiet=quiet)
+        common = common_words(pool, description, config.least_tasks(pool)) - mask_of(pool).words
+        return cls(description.profile, common, config.without, features=features)
 
-    def changes(self, rollout: Rollout, steps: Sequence[Step] | None = None) -> Iterator[Change]:
+    @classmethod
+    def migrated(cls, stored: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+        return trace_from_format_2(stored) if version == 1 else stored
+
+    @classmethod
+    def from_json(cls, config: TraceConfig, stored: Mapping[str, Any], features: Features | None) -> Self:
+        profile, common = Profile.from_json(stored["profile"]), frozenset(stored["common_words"])
+        return cls(profile, common, config.without, stored["waste_leaves_trace"], features=features)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "profile": self.profile.as_json(),
+            "common_words": sorted(self.common_words),
+            "waste_leaves_trace": self.waste_leaves_trace,
+        }
+
+    def __str__(self) -> str:
+        return f"tools taken to write: {listing(self.profile.tools_that('write'), 6)}"
+
+    def read_all(
+        self, rollouts: Sequence[Rollout], pool: Corpus | None = None
+    ) -> Iterator[Iterable[Noticed]]:
+        described = describe(pool).steps if pool else {}
+        return (self.read(rollout, described.get(rollout.key)) for rollout in rollouts)
+
+    def read(self, rollout: Rollout, steps: Sequence[Step] | None = None) -> Iterator[Noticed]:
+        """A user's name counts where it first occurs, and a number every time. Neither counts if wasted."""
         reading = _Reading(self)
-        custom = user_features(self.features, rollout)
+        own = user_features(self.features, rollout)
         for index, group in groupby(steps or steps_of(rollout, self.profile), lambda step: step.turn):
             turn = rollout.turns[index]
             of_group = list(group)
             is_wasted = all(map(reading.is_left_out, of_group))
-            of_turn = reading.of_turn(index, turn.user_text, turn.text, custom[index], is_wasted)
+            names = [name for name, number in own[index] if number is None]
+            of_turn = reading.of_turn(index, turn.user_text, turn.text, names, is_wasted)
+            for name, number in () if is_wasted else own[index]:
+                if number is not None:
+                    yield Noticed(index, [(OWN, name)], number)
             for step in of_group:
-                yield reading.change(step, of_turn)
+                change = reading.change(step, of_turn)
+                yield Noticed(index, change.added, 1.0, change.reasons)
+                if change.removed:
+                    yield Noticed(index, change.removed, -1.0, change.replaced)
                 of_turn = []
+
+    def describe(self, feature: Feature) -> Meaning:
+        group = GROUPS[feature[0]]
+        return Meaning(
+            words_of(feature), group.ingredient or "steps", group.sign, feature[0] in ("word", "length")
+        )
+
+    def penalties(self, size: float) -> Sequence[float]:
+        return 200.0, 60.0, 20.0  # under a weaker one, probes pay
+
+    def is_usable(self, feature: Feature) -> bool:
+        return GROUPS[feature[0]].ingredient not in self.without
 
 
 def common_words(corpus: Corpus, description: Description, min_tasks: int) -> frozenset[str]:
@@ -152,7 +210,7 @@ class _Reading:
         if self.has_user_spoken:
             features.append(("user",))
             self.has_user_spoken = False
-        return features + self._first(wording.union(("custom", name) for name in custom))
+        return features + self._first(wording.union((OWN, name) for name in custom))
 
     def change(self, step: Step, of_turn: list[Feature]) -> Change:
         change = Change(step, of_turn, [])

@@ -1,22 +1,16 @@
 """The groups of features of the trace kind: the sign that each may have in a reward, and what it means.
 
 A feature is a tuple. Its first item names its group, and its second is mostly a tool or a shell command.
-Features are the keys of stored weights, so a change to their meaning must raise FEATURES_VERSION.
+Features are the keys of stored weights, so a change to their meaning must raise the reader's version.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-FEATURES_VERSION = 2
-
-Feature = tuple[Any, ...]
+from rewardlab.reward.linear.reader import COST, FREE, GAIN, Feature
 
 # In place of a tool's name, for what holds of every tool of a sort; and likewise of an argument's name.
 LOOK_UP, ACTION, ANY_TOOL = 0, 1, 2
 ANY_ARGUMENT, LONG_ARGUMENT = 0, 1
-COST = -1
-FREE = 0
-GAIN = 1
-BIAS: Feature = ("bias",)  # of the predictor; no step has it
 
 
 class Group(NamedTuple):
@@ -82,3 +76,62 @@ GROUPS = {
     "asked": Group(None, "request", "the request"),
     "size": Group(None, "", "the length of the run"),
 }
+
+# What a feature is, apart from any step. Its items fill the places; a group may have several lengths.
+_WORDS: dict[str, str | dict[int, str]] = {
+    "word": "the reply says “{0}”",
+    "length": "the reply reaches length level {0}",
+    "gave up": "replies after a call that was {0}",
+    "after waste": "{tool} follows a call that was {1}",
+    "failure after": {2: "{tool} fails (after a write: {1})", 3: "{tool} fails after {other}, which was {2}"},
+    "repeat": "{tool} is repeated with the same arguments",
+    "failure": "{tool} fails",
+    "error word": "{tool} fails with “{1}”",
+    "empty": "{tool} returns nothing",
+    "call": "each call of {tool}",
+    "tool": "the first call of {tool}",
+    "argument": "{tool} is given `{1}`",
+    "status": "{tool} has the status {1}",
+    "nth": "{tool}, after {1} others",
+    "after": "{tool} follows {other}",
+    "after status": "{tool} follows the status {1}",
+    "after word": "{tool} follows a result that starts with “{1}”",
+    "unsupported": "{argument} of {tool} came from nowhere (level {2})",
+    "unsupported word": "{argument} of {tool} has “{2}”, which came from nowhere",
+    "unsupported share": "much of {argument} of {tool} came from nowhere (level {2})",
+    "unknown word": "{argument} of {tool} has a word that no task had",
+    "unrelated": "{tool} uses nothing of the request or of a result",
+    "late look-up": "a look-up after a write",
+    "uses request": "{tool} uses the request's words (level {1})",
+    "covered": "the calls cover more of the request (level {0})",
+    "name fits": "the name of {tool} shares {1} words with the request",
+    "request word": "{tool}, when the request says “{1}”",
+    "result fits": "the result of {tool} has the request's words (level {1})",
+    "last tool": {
+        1: "the latest call is {tool}",
+        3: "the latest call is {tool}, after {1} others and the status {2}",
+    },
+    "last result": {
+        2: "the latest result, of {tool}, is {1}",
+        3: "the latest result, of {tool}, has {1} “{2}”",
+    },
+    "last words": {2: "the latest call, {tool}, has “{1}”", 3: "the latest call, {tool}, has “{1} {2}”"},
+    "left": "{tool} leaves {1} listed items, when the request says “{2}”",
+    "replied": {0: "replies", 1: "replies after the status {0}", 2: "replies at this point: {0}, {1}"},
+    "replied after": "replies once {tool} was called",
+    "replied idle": "replies without a write, when the request says “{0}”",
+}
+_SORTS = {LOOK_UP: "a look-up", ACTION: "a write", ANY_TOOL: "any tool", None: "the start"}
+_ARGUMENTS: dict[object, str] = {ANY_ARGUMENT: "an argument", LONG_ARGUMENT: "a long argument"}
+
+
+def words_of(feature: Feature) -> str:
+    name, *items = feature
+    first, second, *_ = [*items, None, None]
+    forms = _WORDS.get(name, GROUPS[name].reason.replace("`{tool}`", "{tool}"))
+    form = forms if isinstance(forms, str) else forms[len(items)]
+    tool, other = (_SORTS.get(item, f"`{item}`") for item in (first, second))
+    words = form.format(
+        *items, *[""] * 3, tool=tool, other=other, argument=_ARGUMENTS.get(second, f"`{second}`")
+    )
+    return words.removesuffix(", when the request says “”")

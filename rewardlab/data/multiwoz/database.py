@@ -23,6 +23,7 @@ class Database:
         self._rows: dict[str, list[dict[str, str]]] = {}
         self._ids: dict[str, list[str]] = {}
         self._fitting: dict[tuple[str, str, str], frozenset[int]] = {}
+        self._answers: dict[tuple[object, ...], frozenset[str]] = {}
         for domain in DATABASE_DOMAINS:
             with fixed_shape(path := folder / f"{domain}_db.json", FETCH):
                 rows = self._rows[domain] = [
@@ -35,6 +36,12 @@ class Database:
 
     def query(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
         """The ids of the venues or trains that meet every normalized constraint."""
+        key = (domain, *constraints.items())
+        if key not in self._answers:
+            self._answers[key] = self._answer(domain, constraints)
+        return self._answers[key]
+
+    def _answer(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
         rows = self._rows[domain]
         matches = [
             self._rows_with(domain, slot, value)

@@ -10,7 +10,7 @@ from rewardlab.data.multiwoz import rollouts
 
 def load(path: Path, options: Mapping[str, Any]) -> Corpus | None:
     if rollouts.is_root(path):
-        return rollouts.load(path)
+        return rollouts.load(path, tasks=options["tasks"])
     if path.parent.name == "predictions" and rollouts.is_root(path.parent.parent):
-        return rollouts.load(path.parent.parent, predictions=[path])
+        return rollouts.load(path.parent.parent, predictions=[path], tasks=options["tasks"])
     return None

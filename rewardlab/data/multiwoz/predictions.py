@@ -1,6 +1,6 @@
 """A system's predictions file, joined to the dialogues that it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,13 @@ def _problem(turn: object) -> str | None:
 
 
 def system_rollouts(
-    path: Path, predictions: Predictions, humans: Mapping[str, HumanDialogue], notes: Notes
+    path: Path,
+    predictions: Predictions,
+    humans: Mapping[str, HumanDialogue],
+    notes: Notes,
+    kept: Container[str],
 ) -> list[Rollout]:
-    """One rollout, as yet without metrics, for each dialogue that the system answered in full."""
+    """One rollout, as yet without metrics, for each kept dialogue that the system answered in full."""
     if not predictions.keys() & humans.keys():
         raise InputError(
             f"{path} names no dialogue of this MultiWOZ folder: {listing(predictions, 3)}. "
@@ -63,6 +67,8 @@ def system_rollouts(
     for name, turns in predictions.items():
         if name not in humans:
             notes.add(f"Left out of {path.stem}: dialogues that MultiWOZ lacks", name)
+            continue
+        if name not in kept:
             continue
         human = humans[name].rollout
         if len(turns) != len(human.turns):

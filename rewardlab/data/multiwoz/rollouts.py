@@ -10,10 +10,12 @@ from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
+from rewardlab.data.groups import drawn_tasks
+from rewardlab.data.memory import without_collecting
 from rewardlab.data.multiwoz.database import Database
 from rewardlab.data.multiwoz.dialogues import PART_FILES, HumanDialogue, read_part
 from rewardlab.data.multiwoz.predictions import read_predictions, system_rollouts
-from rewardlab.data.multiwoz.success import task_metrics
+from rewardlab.data.multiwoz.success import may_count, task_metrics
 from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.notes import Notes
 from rewardlab.data.pivotal import with_pivotal
@@ -25,7 +27,14 @@ def is_root(path: Path) -> bool:
     return any((path / name).is_file() for name in PART_FILES.values())
 
 
-def load(root: PathLike, *, predictions: Iterable[PathLike] | None = None, part: str = "test") -> Corpus:
+@without_collecting()
+def load(
+    root: PathLike,
+    *,
+    predictions: Iterable[PathLike] | None = None,
+    part: str = "test",
+    tasks: int | None = None,
+) -> Corpus:
     """Systems' rollouts and the human ones, evaluated, with their pivotal turns marked.
 
     Parameters
@@ -33,6 +42,7 @@ def load(root: PathLike, *, predictions: Iterable[PathLike] | None = None, part:
     root : The folder that `rewardlab download multiwoz` makes.
     predictions : Files of predictions; by default `root/predictions/*.json`. A source is a file's stem.
     part : With no predictions, which human dialogues to give: "test", "val" or "train".
+    tasks : Keep and evaluate only this many dialogues, as in `load_corpus`.
 
     Returns
     -------
@@ -48,22 +58,23 @@ def load(root: PathLike, *, predictions: Iterable[PathLike] | None = None, part:
     files = {Path(path): read_predictions(Path(path)) for path in predictions}
     named = {name for file in files.values() for name in file}
     humans = _human_dialogues(root, named) if files else read_part(root / PART_FILES[part])
+    kept = drawn_tasks(humans, tasks)
     database = Database(root / "db")
     notes = Notes()
 
     rollouts = []
     for path, file in files.items():
-        rollouts += system_rollouts(path, file, humans, notes)
-        for name in sorted(humans.keys() - file.keys()):
+        rollouts += system_rollouts(path, file, humans, notes, kept)
+        for name in sorted(kept - file.keys()):
             notes.add(f"Dialogues that {path.stem} lacks", name)
-    rollouts += [human.rollout for human in humans.values()]
+    rollouts += [humans[name].rollout for name in kept]
     rollouts.sort(key=lambda rollout: rollout.dialogue_id)
 
     def outcome(rollout: Rollout) -> float:
         return task_metrics(rollout, humans[rollout.dialogue_id].booked, database)["success"]
 
     evaluated = [
-        with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome)
+        with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome, may_count)
         for rollout in tqdm(rollouts, desc="Evaluating", unit="rollout", delay=2, mininterval=1)
     ]
     return Corpus.from_rollouts(evaluated, notes=notes, origin={"format": "multiwoz"})
@@ -93,7 +104,7 @@ def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd
     database = Database(root / "db")
     rollouts = [
         _with_metrics(rollout, humans[rollout.dialogue_id], database)
-        for rollout in system_rollouts(path, file, humans, notes)
+        for rollout in system_rollouts(path, file, humans, notes, humans)
     ]
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -58,6 +58,7 @@ def placeholders(text: str) -> list[str]:
     return [slot_kind(name) for name in PLACEHOLDER.findall(text)]
 
 
+@lru_cache(maxsize=4096)
 def state_slot(name: str) -> str:
     """A state's slot name without case and spaces, so that `leaveAt` is `leave`."""
     name = name.lower().replace(" ", "")

@@ -6,6 +6,9 @@ from typing import Any
 from rewardlab.data.multiwoz.database import DATABASE_DOMAINS, Database
 from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Turn
+
+_COUNTED = frozenset(("name", "trainid", "phone", "address", "postcode", "reference"))
 
 
 def task_metrics(rollout: Rollout, booked: Sequence[Collection[str]], database: Database) -> dict[str, float]:
@@ -21,6 +24,11 @@ def task_metrics(rollout: Rollout, booked: Sequence[Collection[str]], database: 
         "soft_success": sum(answered) / len(answered),
         "soft_match": sum(matched) / len(matched),
     }
+
+
+def may_count(turn: Turn) -> bool:
+    """Whether the evaluator looks at any placeholder of this reply."""
+    return not _COUNTED.isdisjoint(placeholders(turn.text))
 
 
 def _judge_domain(

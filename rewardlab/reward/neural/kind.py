@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,13 @@ from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import edits_of
-from rewardlab.reward.kinds import Fitted, Fold, Loading, Rewarded
+from rewardlab.reward.kinds import Features, Fitted, Functions, Job, Rewarded
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
 from rewardlab.reward.neural.fitting import network_plan
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
-from rewardlab.reward.neural.network import RewardNetwork, Rewards
+from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.objective import DAMAGES, Objective, builtin_loss
-from rewardlab.reward.neural.settings import LOSSES, RELATIVE_LOSSES, Config
+from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import learnable
 from rewardlab.runs.devices import best_device, exact_fp32, own_random_state, uses_bf16
@@ -55,35 +56,18 @@ class NeuralMember:
     config: Config
     precision: str = "fp32"
 
-    def rewarded(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Rewarded]:
-        rows = self._forward(rollouts, cuts).turns.cpu().double().numpy()
-        return [
-            Rewarded(row[: len(rollout.turns)].copy()) for rollout, row in zip(rollouts, rows, strict=True)
-        ]
-
-    def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
-        """A network's reward does not split into parts, but for an older one's cost of the wording."""
-        output = self._forward([rollout], Counter())
-        parts = []
-        rewards = output.turns[0].tolist()
-        wording = output.from_wording[0].tolist()
-        for text, reward, words in zip(self.reader.texts(rollout), rewards, wording, strict=True):
-            if text.silence is None or self.network.is_bounded:
-                parts.append({"the network's reading of the whole turn": reward})
-            else:
-                parts.append(
-                    {f"the ledger: {text.state}": reward - words} | ({"the wording": words} if words else {})
-                )
-        return parts
-
     @torch.no_grad()
-    def _forward(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> Rewards:
+    def rewarded(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Rewarded]:
         bf16 = uses_bf16(self.precision, self.network.offset.device)
         with exact_fp32():
-            output: Rewards = self.network(
-                self.reader.read(rollouts, cuts), 2 * self.config.token_budget, bf16
-            )
-        return output
+            rewards = self.network(self.reader.read(rollouts, cuts), 2 * self.config.token_budget, bf16)
+        rows = zip(rollouts, rewards.cpu().double().numpy(), strict=True)
+        return [Rewarded(row[: len(rollout.turns)].copy()) for rollout, row in rows]
+
+    def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
+        """A network's reward does not split into parts."""
+        [rewarded] = self.rewarded([rollout], Counter())
+        return [{"the network's reading of the whole turn": reward} for reward in rewarded.rewards.tolist()]
 
     def __repr__(self) -> str:
         config = self.config
@@ -94,26 +78,16 @@ class NeuralMember:
         )
 
 
-def compares_within_tasks(config: Config, pool: Corpus) -> bool:
-    return config.loss in RELATIVE_LOSSES if config.loss in LOSSES[1:] else pool.has_repeats
-
-
 def fields_read(config: Config) -> list[str]:
     return ["belief states", "structured goals", *(["dialogue acts"] if config.action == "act" else [])]
 
 
 def resolve(config: Config, pool: Corpus, train: Corpus) -> Config:
     """Settle what depends on the data, and refuse data that these settings cannot learn from."""
-    within_tasks = compares_within_tasks(config, pool)
+    within_tasks = config.compares_within_tasks(pool)
     loss = config.loss
     if loss == "auto":
         loss = "pairwise" if within_tasks else "pointwise"
-    lowest = min(label for r in pool.rollouts if not math.isnan(label := label_of(r, config.weights)))
-    if loss == "listnet" and lowest < 0:
-        raise InputError(
-            f"ListNet divides labels by their sum, and some are negative ({lowest:g}). "
-            "Shift the metric to start at 0, or use loss='pairwise' or 'listmle'."
-        )
     if config.action == "act" and not any(turn.act for rollout in pool.rollouts for turn in rollout.turns):
         raise InputError("action='act' needs turns with an act, and none has one. Use action='response'.")
     lists = len(learnable(train, config.weights, within_tasks))
@@ -122,37 +96,36 @@ def resolve(config: Config, pool: Corpus, train: Corpus) -> Config:
     return replace(config, loss=loss, learning_rate=config.rate, max_epochs=epochs)
 
 
-def fit(config: Config, pool: Corpus, folds: Sequence[Fold]) -> Iterator[Fitted]:
-    for fold in folds:
-        fitted = _fit_fold(config, fold)
-        judged = fold.valid.rollouts if pass_rule(pool, config.weights) else ()
-        totals = (fitted.member.rewarded([rollout], Counter())[0].rewards.sum() for rollout in judged)
-        yield fitted._replace(held_out={r.key: float(total) for r, total in zip(judged, totals, strict=True)})
+def fit(config: Config, job: Job) -> Iterator[Fitted]:
+    for number, split in enumerate(job.splits):
+        with own_random_state():
+            member, objective = prepare(config, split.seen, job.functions, job.device, number)
+            within_tasks = config.compares_within_tasks(split.seen)
+            train, valid = (
+                learnable(part, config.weights, within_tasks) for part in (split.train, split.valid)
+            )
+            plan = network_plan(member.network, objective, train, valid)
+            title = f"Fold {number + 1} of {len(job.splits)}" if len(job.splits) > 1 else "Training"
+            report = partial(job.report, number)
+            progress = follow(plan, "" if job.quiet else title, config.seed, job.start(number), report)
+        member.network.zero_grad()
+        member.network.eval().requires_grad_(False)
+        judged = split.valid.rollouts if pass_rule(job.pool, config.weights) else ()
+        totals = {r.key: float(member.rewarded([r], Counter())[0].rewards.sum()) for r in judged}
+        damage = [edit.resembles or name for name, edit in objective.edits.items()]
+        yield Fitted(member, progress.history, damage, progress.notes, totals)
 
 
 def ensemble(members: Sequence[NeuralMember]) -> Sequence[NeuralMember]:
     return members
 
 
-def _fit_fold(config: Config, fold: Fold) -> Fitted:
-    with own_random_state():
-        member, objective = prepare(config, fold)
-        within_tasks = compares_within_tasks(config, fold.both)
-        train, valid = (learnable(part, config.weights, within_tasks) for part in (fold.train, fold.valid))
-        plan = network_plan(member.network, objective, train, valid)
-        progress = follow(plan, fold.title, config.seed, fold.start(), fold.report)
-    member.network.zero_grad()
-    member.network.eval().requires_grad_(False)
-    damage = [edit.resembles or name for name, edit in objective.edits.items()]
-    return Fitted(member, progress.history, damage, progress.notes)
-
-
-def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
+def prepare(
+    config: Config, corpus: Corpus, functions: Functions, device: str | None = None, fold: int = 0
+) -> tuple[NeuralMember, Objective]:
     """An untrained network, with a vocabulary from this fold's tasks alone, and every rollout tokenized."""
-    corpus = fold.both
-    features = fold.functions.get("features")
-    device = best_device(fold.device)
-    torch.manual_seed(config.seed + fold.number)
+    features = functions.get("features")
+    torch.manual_seed(config.seed + fold)
     style = Style.of(corpus, config.input, config.action)
     texts = [list(turn_texts(rollout, style, features)) for rollout in corpus.rollouts]
     pieces = {piece: None for turns in texts for t in turns for piece in (t.state, t.user, t.action, t.goal)}
@@ -169,6 +142,13 @@ def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
             "Raise max_tokens, with an encoder that takes longer inputs."
         )
     labels = {rollout.key: label_of(rollout, config.weights) for rollout in corpus.rollouts}
+    known = [label for label in labels.values() if not math.isnan(label)]
+    is_binary = set(known) <= {0, 1}
+    if not (
+        is_binary or config.compares_within_tasks(corpus)
+    ):  # or the first turns are paid the scale's level
+        level = math.fsum(known) / len(known)
+        labels = {key: round(label - level, 9) for key, label in labels.items()}
     edits = edits_of(corpus) if config.damage else {}
     objective = Objective(
         config,
@@ -177,10 +157,9 @@ def prepare(config: Config, fold: Fold) -> tuple[NeuralMember, Objective]:
         labels,
         frozenset(rollout.key for rollout in successful(corpus, config.weights)),
         {name: edits[name] for name in DAMAGES if name in edits},
-        fold.functions.get("loss")
-        or builtin_loss(config, all(x in (0, 1) or math.isnan(x) for x in labels.values())),
+        functions.get("loss") or builtin_loss(config, is_binary),
     )
-    network = RewardNetwork(encoder.module, config, limit).to(device)
+    network = RewardNetwork(encoder.module, config, limit).to(best_device(device))
     return NeuralMember(network, reader, encoder.architecture, config), objective
 
 
@@ -215,30 +194,35 @@ def files(members: Sequence[NeuralMember]) -> tuple[list[dict[str, Any]], dict[s
 
 
 def load(
-    config: Config, entries: Sequence[Mapping[str, Any]], folder: Path, loading: Loading
+    config: Config,
+    entries: Sequence[Mapping[str, Any]],
+    folder: Path,
+    features: Features | None,
+    precision: str,
+    device: str | None,
 ) -> list[NeuralMember]:
+    from rewardlab.reward.neural.stored import OlderNetwork, OlderStyle
+
     weights = stored_weights(folder)
 
     def member(number: int, entry: Mapping[str, Any]) -> NeuralMember:
-        style = Style(**entry["style"])
-        layout = Layout(**entry["layout"])
-        architecture = entry["architecture"]
-        if style.version > INPUT_VERSION:
+        version = entry["style"]["version"]
+        if version > INPUT_VERSION:
             raise InputError(
                 f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
             )
-        network = restored(
-            lambda: RewardNetwork(rebuild(architecture), config, layout.max_tokens, style.version),
-            under(str(number), weights),
-        )
+        style = (Style if version == INPUT_VERSION else OlderStyle)(**entry["style"])
+        layout = Layout(**entry["layout"])
+        architecture = entry["architecture"]
+
+        def network() -> RewardNetwork:
+            shape = rebuild(architecture), config, layout.max_tokens
+            return RewardNetwork(*shape) if version == INPUT_VERSION else OlderNetwork(*shape, version)
+
+        trained = restored(network, under(str(number), weights)).to(best_device(device)).requires_grad_(False)
         tokenizer = plain_text_tokenizer(stored_tokenizer(folder, entry["tokenizer"]))
-        network = network.to(best_device(loading.device)).requires_grad_(False)
         return NeuralMember(
-            network,
-            Reader(tokenizer, style, layout, loading.features),
-            architecture,
-            config,
-            loading.precision,
+            trained, Reader(tokenizer, style, layout, features), architecture, config, precision
         )
 
     return [member(number, entry) for number, entry in enumerate(entries)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,33 +10,22 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from rewardlab.reward.neural.batching import batches, padded, padded_batch
-from rewardlab.reward.neural.inputs import INPUT_VERSION
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Tokens, TurnInput
 from rewardlab.runs.devices import in_shares
 
 _MAX_ACTIVATION_BYTES = 2**27
-_WORD_COST = 0.03
-_LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding
-
-
-class Rewards(NamedTuple):
-    """Tensors of shape (rollouts, most turns), 0 past the end of a rollout."""
-
-    turns: Tensor
-    from_wording: Tensor  # in older models, the share of `turns` that the ledger does not explain
 
 
 class RewardNetwork(nn.Module):
     """Heads: "sigmoid" is the published one, "signed" drops the sigmoid, "causal" adds a GRU.
 
-    A ledger's turn earns what it is reward more than silence. A turn that achieves nothing thus earns
-    nothing, and the blame for a mistake cannot spread to the idle turns after it. The reply's own words are
-    not read beside a ledger: any worth that a word has makes adding or deleting it pay. (Stored networks of
-    version 1 read the words' mean, and those of version 2 a cost for each.)
+    With a ledger, a turn's reward is its score less that of an empty reply. A turn that achieves nothing
+    thus earns nothing, and the blame for a mistake cannot spread to the idle turns after it. The reply's own
+    words are not read beside a ledger: any worth that a word has makes adding or deleting it pay.
     """
 
-    def __init__(self, encoder: Any, config: Config, max_tokens: int, version: int = INPUT_VERSION) -> None:
+    def __init__(self, encoder: Any, config: Config, max_tokens: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.is_bounded = config.head == "sigmoid"
@@ -44,12 +33,9 @@ class RewardNetwork(nn.Module):
         self.silence_is_zero = config.zero_point == "silence"
         self.checkpointing: bool | None = config.checkpointing
         # OPT projects its states back to the size of its embeddings.
-        width = getattr(encoder.config, "word_embed_proj_dim", encoder.config.hidden_size)
+        self.width = width = getattr(encoder.config, "word_embed_proj_dim", encoder.config.hidden_size)
         self.memory = nn.GRU(width, width, batch_first=True) if config.head == "causal" else None
-        self.head = _two_layers(width, width)
-        embedding = encoder.get_input_embeddings().weight.shape[1]
-        self.wording = _two_layers(embedding + 1, width) if version < 3 else None
-        self.words_only_cost = version == 2
+        self.head = two_layers(width, width)
         # The pointwise loss predicts the label as the total plus this; no reward includes it.
         self.offset = nn.Parameter(torch.zeros(()))
 
@@ -59,34 +45,25 @@ class RewardNetwork(nn.Module):
         token_budget: int,
         bf16: bool = False,
         shared: bool = False,
-    ) -> Rewards:
-        """Each distinct input is encoded once, and no turn is padded. `shared`: among all processes."""
+    ) -> Tensor:
+        """The rewards, as (rollouts, most turns), with 0 past a rollout's end.
 
-        def distinct(*parts: str) -> list[Tokens]:
-            texts = (getattr(turn, part) for turns in rollouts for turn in turns for part in parts)
-            return sorted(dict.fromkeys(filter(None, texts)), key=len)
-
-        def by_turn(inputs: list[Tokens], values: Tensor, part: str) -> tuple[Tensor, Tensor]:
-            row = {tokens: i for i, tokens in enumerate(inputs)}
-            rows = [[row.get(getattr(turn, part), -1) for turn in turns] for turns in rollouts]
-            at, present = (tensor.to(values.device) for tensor in padded(rows))
-            # Unlike indexing, an embedding look-up has a deterministic gradient.
-            return functional.embedding(at.clamp_min(0), values), present & (at >= 0)
-
-        inputs = distinct("main", "silence") if self.silence_is_zero else distinct("main")
+        Each distinct input is encoded once, and no turn is padded. `shared`: among all processes.
+        """
+        inputs = distinct(rollouts, "main", "silence") if self.silence_is_zero else distinct(rollouts, "main")
         encode = partial(self.vectors, token_budget=token_budget, bf16=bf16)
         vectors = in_shares(encode, inputs) if shared else encode(inputs)
-        main, present = by_turn(inputs, vectors, "main")
+        main, present = by_turn(rollouts, "main", inputs, vectors)
         remembered = self._remember(main)
-        shift = from_wording = torch.zeros_like(present, dtype=main.dtype)
-        if self.silence_is_zero and distinct("silence"):
-            silence, is_ledger = by_turn(inputs, vectors, "silence")
-            shift = -self._reward_in_place(silence, remembered) * is_ledger
-        if self.wording is not None and (replies := distinct("wording")):
-            said, is_ledger = by_turn(replies, self._wording_reward(self.wording, replies), "wording")
-            from_wording = said.squeeze(-1) * is_ledger
-            shift = shift + from_wording
-        return Rewards(self._reward(main + remembered, shift) * present, from_wording)
+        shift = self.beside_ledger(rollouts)
+        if self.silence_is_zero and distinct(rollouts, "silence"):
+            silence, is_ledger = by_turn(rollouts, "silence", inputs, vectors)
+            shift = shift - self._reward_in_place(silence, remembered) * is_ledger
+        return self._reward(main + remembered, shift) * present
+
+    def beside_ledger(self, rollouts: Sequence[Sequence[TurnInput]]) -> Tensor | float:
+        """What each turn earns beside its ledger. Only the networks of `stored.py` have such a term."""
+        return 0.0
 
     def vectors(self, by_length: Sequence[Tokens], token_budget: int, bf16: bool = False) -> Tensor:
         encode = self.encode
@@ -128,21 +105,6 @@ class RewardNetwork(nn.Module):
         """From (rollouts, turns, width) to (rollouts, turns), for inputs other than a ledger."""
         return self._reward(vectors + self._remember(vectors), 0.0)
 
-    def _wording_reward(self, wording: nn.Module, replies: Sequence[Tokens]) -> Tensor:
-        """What each reply's words earn: (replies, 1)."""
-        ids, present = (tensor.to(self.offset.device) for tensor in padded(replies))
-        used, at = ids[present].unique(return_inverse=True)
-        words = self.encoder.get_input_embeddings()(used)
-        lengths = present.sum(1)
-        words = functional.layer_norm(words, words.shape[1:])
-        starts = lengths.cumsum(0) - lengths
-        if self.words_only_cost:
-            costs = _WORD_COST * functional.softplus(wording(functional.pad(words, (0, 1))))
-            return -functional.embedding_bag(at, costs, starts, mode="sum")
-        means = functional.embedding_bag(at, words, starts)
-        reward: Tensor = wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
-        return reward
-
     def _remember(self, vectors: Tensor) -> Tensor:
         """The memory after each turn. It looks only backwards in time."""
         return torch.zeros_like(vectors) if self.memory is None else self.memory(vectors)[0]
@@ -160,5 +122,22 @@ class RewardNetwork(nn.Module):
         return raw.sigmoid() if self.is_bounded else raw
 
 
-def _two_layers(inputs: int, width: int) -> nn.Module:
+def two_layers(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, 1))
+
+
+def distinct(rollouts: Sequence[Sequence[TurnInput]], *parts: str) -> list[Tokens]:
+    """These parts of the turns' inputs, each once, the shortest first."""
+    texts = (getattr(turn, part) for turns in rollouts for turn in turns for part in parts)
+    return sorted(dict.fromkeys(filter(None, texts)), key=len)
+
+
+def by_turn(
+    rollouts: Sequence[Sequence[TurnInput]], part: str, inputs: Sequence[Tokens], values: Tensor
+) -> tuple[Tensor, Tensor]:
+    """From a row of `values` for each of the `inputs` to one for each turn; and which turns have one."""
+    row = {tokens: i for i, tokens in enumerate(inputs)}
+    rows = [[row.get(getattr(turn, part), -1) for turn in turns] for turns in rollouts]
+    at, present = (tensor.to(values.device) for tensor in padded(rows))
+    # Unlike indexing, an embedding look-up has a deterministic gradient.
+    return functional.embedding(at.clamp_min(0), values), present & (at >= 0)

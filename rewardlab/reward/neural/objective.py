@@ -1,6 +1,5 @@
 """From dialogues to lists of rollouts, and from a batch of lists to its loss."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,6 @@ from rewardlab import losses
 from rewardlab.data.corpus import Dialogue
 from rewardlab.data.labels import ordered_turns
 from rewardlab.data.rollouts import Rollout
-from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import Edit
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.network import RewardNetwork
@@ -111,7 +109,7 @@ class Objective:
         config = self.config
         real = len(batch.labels)
         rewards = network(batch.inputs, config.token_budget, bf16, shared=True)
-        sums = rewards.turns.sum(1)
+        sums = rewards.sum(1)
         lists = [
             range(end - size, end) for size, end in zip(batch.sizes, accumulate(batch.sizes), strict=True)
         ]
@@ -121,33 +119,24 @@ class Objective:
 
         real_turns = padded([[0] * len(turns) for turns in batch.inputs[:real]])[1].to(sums.device)
         if config.loss == "value":  # the rewards so far predict the label, after every turn
-            so_far = rewards.turns[:real, : real_turns.shape[1]].cumsum(1) + network.offset
+            so_far = rewards[:real, : real_turns.shape[1]].cumsum(1) + network.offset
             loss = self.ranking_loss(so_far, labels[mask].unsqueeze(1).expand_as(so_far), real_turns)
         elif config.loss == "pointwise":
             loss = self.ranking_loss(totals + network.offset, labels, mask)
         else:
-            by_turn = {
-                "rewards": rewards.turns[:real, : real_turns.shape[1]][rows],
-                "turn_mask": real_turns[rows] & mask.unsqueeze(-1),
-            }
-            asked = inspect.signature(self.ranking_loss).parameters
-            loss = self.ranking_loss(
-                totals, labels, mask, **{name: by_turn[name] for name in by_turn if name in asked}
-            )
-        if not isinstance(loss, Tensor) or loss.ndim:
-            raise InputError(f"The loss gave {loss!r:.80}. Return one number, as a tensor.")
+            by_turn = rewards[:real, : real_turns.shape[1]][rows]
+            turn_mask = real_turns[rows] & mask.unsqueeze(-1)
+            loss = losses.called(self.ranking_loss, totals, labels, mask, by_turn, turn_mask)
         if batch.ordered_turns:
             row, higher, lower = torch.tensor(batch.ordered_turns, device=sums.device).T
-            loss = loss + functional.softplus(rewards.turns[row, lower] - rewards.turns[row, higher]).mean()
+            loss = loss + functional.softplus(rewards[row, lower] - rewards[row, higher]).mean()
         # Ranking says nothing of what all of a dialogue's rollouts share, or of the scale. This does.
-        loss = loss + config.idle_penalty * rewards.turns[:real].square().sum(1).mean()
+        loss = loss + config.idle_penalty * rewards[:real].square().sum(1).mean()
         if batch.copies:
-            loss = loss + config.damage * _damage_loss(rewards.turns, batch.copies)
+            loss = loss + config.damage * _damage_loss(rewards, batch.copies)
         better = (labels.unsqueeze(-1) > labels.unsqueeze(-2)) & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         margins = (totals.unsqueeze(-1) - totals.unsqueeze(-2))[better]
-        return BatchResult(
-            loss, margins.detach(), rewards.turns[:real, : real_turns.shape[1]][real_turns].detach()
-        )
+        return BatchResult(loss, margins.detach(), rewards[:real, : real_turns.shape[1]][real_turns].detach())
 
     def _draw(self, rollouts: Sequence[Rollout], rng: Random) -> list[Rollout]:
         """Uniformly; with replacement only if the dialogue has too few."""

@@ -10,8 +10,6 @@ from rewardlab.runs.settings import Count, Dropout, Positive, Several, Share, We
 
 DEFAULT_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 SCRATCH = "scratch"
-RELATIVE_LOSSES = ("pairwise", "listnet", "listmle")  # these compare the rollouts of a task
-LOSSES = ("auto", *RELATIVE_LOSSES, "pointwise", "value")
 _RATES = {SCRATCH: 2e-3, DEFAULT_ENCODER: 5e-4}
 _LARGER_ENCODERS_RATE = 1e-4
 
@@ -30,7 +28,6 @@ class Config(CommonSettings):
     dropout: Dropout | None = 0.0
 
     # What is learned.
-    loss: str = "auto"  # one of LOSSES, or the id of a user's function
     transform: Literal["exp", "power"] = "exp"
     power: Positive = 1.0
     temperature: Positive = 1.0
@@ -58,8 +55,7 @@ class Config(CommonSettings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     def __post_init__(self) -> None:
-        if self.loss not in LOSSES and "@" not in self.loss:
-            raise unknown("loss", self.loss, LOSSES)
+        super().__post_init__()
         if self.transform == "power" and self.loss not in ("listnet", "listmle"):
             raise InputError("transform='power' needs loss='listnet' or loss='listmle'.")
         if self.transform == "power" and self.head != "sigmoid":

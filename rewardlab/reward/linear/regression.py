@@ -1,0 +1,96 @@
+"""The one solver. With X the matrix of features, a loss L on the scores Xw has the gradient Xᵀ ∂L/∂(Xw)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, sparse, special
+from threadpoolctl import ThreadpoolController
+
+from rewardlab.data.returns import Floats
+from rewardlab.evaluation.rankings import Flags, Ints
+
+Term = Callable[[Floats], tuple[float, Floats]]  # from each row's score to a loss, and its gradient
+
+_threads = cache(ThreadpoolController)
+
+
+def fit_weights(
+    matrix: sparse.csr_array,
+    terms: Sequence[Term],
+    penalty: float | Floats,
+    signs: Floats,
+    start: Floats | None = None,
+    prior: float | Floats = 0.0,
+) -> Floats:
+    """Minimize the sum of the terms + ½ Σ penalty · (w − prior)².
+
+    A weight stays at or below 0 where its sign is −1, and at or above 0 where it is 1.
+    """
+    transposed = matrix.T
+
+    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        scores = matrix @ weights
+        losses, by_row = zip(*(term(scores) for term in terms), strict=True)
+        loss = sum(losses) + (penalty * (weights - prior) ** 2).sum() / 2
+        return float(loss), transposed @ sum(by_row) + penalty * (weights - prior)
+
+    lowest = np.where(signs > 0, 0, -np.inf)
+    highest = np.where(signs < 0, 0, np.inf)
+    bounds = optimize.Bounds(lowest, highest) if signs.any() else None
+    start = np.zeros(len(signs)) if start is None else start
+    limits = {"maxiter": 200, "ftol": 1e-6}
+    with _threads().limit(limits=1):  # the vectors are too short to share, and threads would only wait
+        best: Floats = optimize.minimize(
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits
+        ).x
+    return best
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Σ weight · log(1 + exp(−margin)), where each row in `better` should score above its row in `worse`."""
+
+    better: Ints
+    worse: Ints
+    weight: Floats
+    owner: Ints  # the rollout that each rests on
+    offset: Floats  # what is already known in favour of `better`
+    sharpness: float = 1.0  # it multiplies the difference
+
+    @classmethod
+    def of(
+        cls,
+        better: ArrayLike,
+        worse: ArrayLike,
+        weight: ArrayLike = 1.0,
+        *,
+        owner: ArrayLike | None = None,
+        offset: ArrayLike = 0.0,
+        sharpness: float = 1.0,
+    ) -> Self:
+        """By default the owner is the earlier of the two rows, since the rollouts' rows come first."""
+        owner = np.minimum(better, worse) if owner is None else owner
+        better, worse, weight, owner, offset = np.broadcast_arrays(better, worse, weight, owner, offset)
+        return cls(better.astype(int), worse.astype(int), weight, owner.astype(int), offset, sharpness)
+
+    def __call__(self, scores: Floats) -> tuple[float, Floats]:
+        margin = self.sharpness * (scores[self.better] - scores[self.worse]) + self.offset
+        pull = self.weight * self.sharpness * special.expit(-margin)
+        by_row = np.bincount(self.worse, pull, len(scores)) - np.bincount(self.better, pull, len(scores))
+        return float(-self.weight @ special.log_expit(margin)), by_row.astype(float)
+
+    @property
+    def size(self) -> float:
+        return float(self.weight.sum())
+
+    def among(self, rollouts: Flags) -> Self:
+        kept = rollouts[self.owner]
+        names = ("better", "worse", "weight", "owner", "offset")
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+
+    def times(self, factor: float) -> Self:
+        return replace(self, weight=factor * self.weight)
