@@ -10,8 +10,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 _PARTS = {
-    "trace kind": "rewardlab.agents.trace.kind",
-    "trace settings": "rewardlab.agents.trace.settings",
     "edits of calls": "rewardlab.agents.steps.probes",
     "writes": "rewardlab.agents.steps.description:writes_by_turn",
     "blame": "rewardlab.agents.diagnosis.blaming:Blame",

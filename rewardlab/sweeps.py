@@ -142,7 +142,7 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
         raise InputError(f"Every run of the sweep failed. The first said: {trials[0].error}")
     base = baseline_name(list(dict.fromkeys(trial.setting for trial in trials)), baseline)
     stored = [stored_settings(trial.folder) or {} for trial in finished]
-    by_halves = any(settings.get("folds") or settings.get("kind") == "trace" for settings in stored)
+    by_halves = any(settings.get("folds") or settings.get("kind") != "neural" for settings in stored)
     valid, test = zip(*(_validation_and_test(trial, by_halves) for trial in finished), strict=True)
     metrics = outcome_metrics(test[0].corpus) or list(test[0].label)
     metrics = headline(
@@ -181,7 +181,7 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
 
 
 def _validation_and_test(trial: Trial, by_halves: bool) -> tuple[Scores, Scores]:
-    """Folds and the trace kind also fit their validation tasks. Then the held-out tasks are halved."""
+    """Folds and linear models also fit their validation tasks. Then the held-out tasks are halved."""
     test = Scores.load(trial.folder).held_out()
     if by_halves:
         first, second, _ = test.corpus.split(valid=0.5, test=0)

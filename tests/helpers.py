@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -102,3 +103,30 @@ def refunds(tasks=30, start=0):
 def cross_fitted(records):
     corpus = rl.load_corpus(records)
     return rl.train(corpus, folds=3, quiet=True).score(corpus)
+
+
+def invented_words(seed):
+    """Five of them, so that no two tasks share a wording."""
+    draw = Random(seed)
+    return " ".join("".join(draw.choices("abcdefgh", k=6)) for _ in range(5))
+
+
+def said(*texts):
+    """Messages, in which the user and the assistant take turns."""
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+HELPFUL = ("your refund is sent", "great, thanks")  # a reply, and the reaction to it
+UNHELPFUL = ("not my problem", "that is useless")
+
+
+def rated_chats(count=120, attempts=1, shift=0, helpful=HELPFUL, unhelpful=UNHELPFUL):
+    """One reply, at any place but the first, decides whether a conversation is rated 5 or 3."""
+    draw, records = Random(0), []
+    for number in range(count):
+        exchanges = [("let me check that", "and then")] * draw.randint(3, 7)
+        exchanges[draw.randrange(1, len(exchanges))] = helpful if number % 2 else unhelpful
+        messages = said(invented_words(number // attempts), *(text for pair in exchanges for text in pair))
+        rating = 3 + 2 * (number % 2) + shift
+        records.append({"task_id": f"c{number // attempts}", "rating": rating, "messages": messages})
+    return records

@@ -1,5 +1,6 @@
 """Kinds of fault that other tests let through."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ def test_the_penalty_is_chosen_without_the_validation_tasks_in_the_fit():
         return rl.load_corpus(attempts)
 
     model = rl.train(tasks(range(10), "set_a"), tasks(range(10, 50), "set_b"), probe_weight=0, quiet=True)
-    assert set(model.history["valid_accuracy"]) == {0}
+    assert (model.history["valid_loss"] > math.log(2)).all()  # worse than chance
     assert model.history.query("best")["regularization"].iloc[-1] == 200
 
 
@@ -111,8 +112,9 @@ MAIN_JOB = """
 import sys
 import rewardlab as rl
 train, valid, test = rl.load_corpus("demo.jsonl").split(valid=0.2, test=0.3)
-scores = rl.train(train, valid, encoder="scratch", max_epochs=1, quiet=True).score(test)
+scores = rl.train(train, valid, quiet=True).score(test)
 rl.plots.save(rl.plots.agreement(rl.compare(scores)), "agreement.pdf")
 rl.export_returns(scores, "returns.parquet")
+assert not {"torch", "transformers"} & set(sys.modules)
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("rewardlab")), sep="\\n")
 """

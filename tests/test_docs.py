@@ -9,10 +9,9 @@ import pytest
 import rewardlab as rl
 from benchmarks.tables import with_tables
 from rewardlab import policy, replies
-from rewardlab.agents.trace import settings as trace
 from rewardlab.cli.execution import NOTEBOOKS
 from rewardlab.managers.learning import Recipe
-from rewardlab.reward.neural.settings import Config
+from rewardlab.reward.options import CONFIGS
 from rewardlab.runs.parameters import defaults_of
 from tests.helpers import ROOT
 
@@ -23,7 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "do
 @pytest.mark.parametrize(
     ("page", "defaults"),
     [
-        ("reference", lambda: [Config(), trace.Config()]),
+        ("reference", lambda: [config() for config in CONFIGS.values()]),
         ("policies", policy.make_settings),
         ("replies", replies.make_settings),
         ("simulator", Recipe),

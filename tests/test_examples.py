@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import transformers as hf
 
@@ -19,7 +20,7 @@ from rewardlab.cli import download
 from rewardlab.runs.parameters import defaults_of
 from tests.data.formats.test_damaged_files import MULTIWOZ, encoded
 from tests.export.test_trainers import TEMPLATE, WORDS
-from tests.helpers import ROOT, tiny_tokenizer, write_lines
+from tests.helpers import ROOT, rated_chats, tiny_tokenizer, write_lines
 from tests.replies.toys import word_classifier
 from tests.test_docs import PAGES
 
@@ -84,6 +85,14 @@ def test_python(page, quick, demo, parts, model, trace_model, agent_logs, monkey
     if page.stem in ("trainers", "agents", "README"):
         parts, model = agent_logs.split(valid=0.2, test=0.3), trace_model
     write_lines(Path("logs.jsonl"), tool_use_logs(tasks=30))
+    if page.stem == "conversations":
+        rows = [
+            {"conversation_id": chat["task_id"], "rating": chat["rating"], "speaker": message["role"]}
+            | {"text": message["content"], "turn_label": len(message["content"]) if place % 2 else None}
+            for chat in rated_chats(40)
+            for place, message in enumerate(chat["messages"])
+        ]
+        pd.DataFrame(rows).to_csv("chats.csv", index=False)
     scores = model.score(parts[2])
     rl.save_corpus(demo, "rollouts.jsonl")
     shutil.copytree(ROOT / "tests" / "stored" / "format-1", "runs/demo")

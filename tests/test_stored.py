@@ -36,8 +36,8 @@ KINDS = dict.fromkeys(("words", "latent", "language", "pretrained"), first_logit
 @pytest.mark.parametrize("run", sorted(STORED.glob("format-*")), ids=lambda run: run.name)
 def test_a_stored_model_gives_its_stored_corpus_the_stored_scores(run):
     corpus, stored = rl.load_corpus(run), rl.Scores.load(run)
-    assert stored.corpus == corpus
-    again = rl.RewardModel.load(run).score(corpus)
+    assert stored.corpus.select(corpus.ids) == corpus
+    again = rl.RewardModel.load(run).score(stored.corpus)
     np.testing.assert_allclose(again.turns["reward"], stored.turns["reward"], atol=1e-4)
     assert again.training.parts == stored.training.parts
 

@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     download = commands.add_parser("download", help="fetch a public data set, pinned and checksummed")
-    download.add_argument("name", help="workbench, multiwoz, camrest or dailydialog")
+    download.add_argument("name", help="workbench, multiwoz, uss, camrest or dailydialog")
     download.add_argument("--to", metavar="FOLDER", help="by default data/NAME")
     download.add_argument(
         "--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com"

@@ -4,11 +4,13 @@ import hashlib
 from pathlib import Path
 
 from rewardlab.agents.readers.workbench import build_workbench
+from rewardlab.cli.uss import build_uss
 from rewardlab.data.files.reading import PathLike, read_json
 from rewardlab.errors import InputError, unknown
 
 GITHUB = "https://raw.githubusercontent.com"
 DATASETS = read_json(Path(__file__).with_name("datasets.json"))
+_BUILDERS = {"workbench": build_workbench, "uss": build_uss}
 
 
 def download(name: str, folder: PathLike | None = None, *, mirror: str = GITHUB) -> Path:
@@ -40,7 +42,7 @@ def download(name: str, folder: PathLike | None = None, *, mirror: str = GITHUB)
         if not is_whole:
             target.unlink(missing_ok=True)
             raise InputError(f"{url} arrived cut or altered, and was discarded. Run the command again.")
-    return build_workbench(root) if name == "workbench" else root
+    return _BUILDERS[name](root) if name in _BUILDERS else root
 
 
 def _git_id(content: bytes) -> str:

@@ -19,7 +19,7 @@ _SHOWN_TURNS = 6
 _SHOWN_TOOLS = 30
 _SHOWN_RUNS = 5
 # The tasks for a rough reward, and for a dependable verdict.
-_ENOUGH = {"within": (25, 100), "across": (100, 400)}
+_ENOUGH = {"within": (25, 100), "across": (100, 400), "rated": (300, 1000)}
 
 
 def _load(options: argparse.Namespace) -> "Corpus":
@@ -34,7 +34,7 @@ def _load(options: argparse.Namespace) -> "Corpus":
 
 
 def inspect(options: argparse.Namespace) -> None:
-    from rewardlab.data.labels import describe_label, resolve_label
+    from rewardlab.data.labels import describe_label, is_rated, resolve_label
     from rewardlab.data.privacy.masking import masked
 
     corpus = masked(_load(options))
@@ -49,15 +49,26 @@ def inspect(options: argparse.Namespace) -> None:
     print(*(f"{name}: {text}" for name, text in lines.items()), sep="\n")
     print("\nWhat was guessed, and the keyword of load_corpus that changes it:")
     print(*(f"  {keyword + '=':<13}{guess}" for keyword, guess in _guesses(corpus, label)), sep="\n")
-    print("", _transcript(corpus.rollouts[0]), sep="\n")
+    first = corpus.rollouts[0]
+    name = "Conversation" if is_rated(corpus, label) else f"Rollout {first.rollout_id} of task"
+    print("", _transcript(first, name), sep="\n")
 
 
 def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, str]]:
     from rewardlab.agents.steps.behaviours import message_of
     from rewardlab.agents.steps.description import describe
-    from rewardlab.data.labels import pass_rule
+    from rewardlab.data.labels import is_rated, pass_rule
 
-    if label:
+    if is_rated(corpus, label):
+        turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
+        kinds = Counter(kind for turn in turns for kind in turn.kinds)
+        labelled = sum(turn.label is not None for turn in turns)
+        yield "fields", f"the kinds of reply: {listing((kind for kind, _ in kinds.most_common()), 8)}"
+        yield (
+            "fields",
+            f"{labelled:,} of {len(turns):,} replies have a turn_label, to check the reward against",
+        )
+    elif label:
         yield (
             "pass_at",
             f"a pass has {rule}"
@@ -82,10 +93,13 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
 
 
 def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
-    from rewardlab.data.labels import went_well
+    from rewardlab.data.labels import is_rated, went_well
     from rewardlab.reward.splits import learnable
 
-    if corpus.has_repeats:
+    if is_rated(corpus, label):
+        count, what = len(went_well(corpus, label)), "conversations have a rating"
+        (rough, dependable) = _ENOUGH["rated"]
+    elif corpus.has_repeats:
         count = len(learnable(corpus, label, True))
         what = "tasks have attempts with different outcomes"
         (rough, dependable) = _ENOUGH["within"]
@@ -102,7 +116,7 @@ def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
     )
 
 
-def _transcript(rollout: "Rollout") -> str:
+def _transcript(rollout: "Rollout", name: str) -> str:
     def line(who: str, text: object) -> list[str]:
         return (
             [f"  {who:<10}{textwrap.shorten(str(text)[:400], 150, placeholder='…') or str(text)[:150]}"]
@@ -111,8 +125,7 @@ def _transcript(rollout: "Rollout") -> str:
         )
 
     lines = [
-        f"Rollout {rollout.rollout_id} of task {rollout.dialogue_id}, "
-        f"{dict(rollout.metrics) or 'no outcome'}:",
+        f"{name} {rollout.dialogue_id}, {dict(rollout.metrics) or 'no outcome'}:",
         *line("goal", rollout.goal),
     ]
     for turn, said in zip(rollout.turns[:_SHOWN_TURNS], rollout.user_texts(), strict=False):
@@ -151,7 +164,7 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
     from rewardlab.evaluation.trust import can_be_judged
     from rewardlab.evaluation.verdicts import verdict
     from rewardlab.job.summaries import diagnosis_text
-    from rewardlab.plots.explorer.catalogue import LIKELY_FAILED, WIDEST_GAP
+    from rewardlab.plots.explorer.catalogue import LIKELY_FAILED
     from rewardlab.plots.explorer.pages import Page
 
     warnings = [f"Warning: {difference}" for difference in model.differences(corpus)]
@@ -174,7 +187,7 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
     blamed = blame_table(blame, page.rollouts)
     runs = scores.rollouts.drop(columns=["is_reference", "label", *blamed.columns[2:]], errors="ignore")
     blamed = blamed.merge(runs).sort_values(["pass_probability", "total_reward"], kind="stable")
-    page.order = LIKELY_FAILED if LIKELY_FAILED in page.catalogue.orders else WIDEST_GAP
+    page.order = LIKELY_FAILED if LIKELY_FAILED in page.catalogue.orders else page.order
     paths = (
         write_csv(blamed.assign(model_trusted=scores.training.trusted), out / "blame.csv"),
         page.save(out / "report.html", page.catalogue.orders[page.order]),

@@ -7,7 +7,8 @@ The corpus keeps the grade. A model remembers its graders, so it needs no outcom
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from rewardlab.data.corpus import Corpus
@@ -43,14 +44,15 @@ class Grader(NamedTuple):
         return f"The result of `{self.speaker}`" if self.speaker else "The user's last message"
 
 
-class _Message(NamedTuple):
+@dataclass(frozen=True)
+class _Message:
     """What a tool or the user said in answer to a turn."""
 
     turn: int
     text: str
     call: Call | None = None
 
-    @property
+    @cached_property
     def tokens(self) -> frozenset[str]:
         """Without those that only echo the call."""
         ends = self.text if len(self.text) < 2 * _READ else f"{self.text[:_READ]} {self.text[-_READ:]}"
@@ -106,10 +108,14 @@ def _graders(corpus: Corpus, label: Weights) -> Iterator[Grader]:
     passed = went_well(corpus, label)
     judged = {rollout.key: rollout for rollout in corpus.rollouts if rollout.key in passed}
     outcomes = {key: label_of(rollout, label) for key, rollout in judged.items()}
-    heard = Counter(speaker for rollout in judged.values() for speaker in dict(_messages(rollout)))
+    heard = Counter(
+        name for r in judged.values() for name in {call.name for call in r.calls if call.result is not None}
+    )
+    if _Message not in corpus.cache:  # the same for every label
+        corpus.cache[_Message] = {rollout.key: _last_words(rollout) for rollout in corpus.rollouts}
     endings: dict[str, dict[tuple[str, str], _Message]] = defaultdict(dict)
-    for key, rollout in judged.items():
-        for speaker, message in _last_words(rollout).items():
+    for key in judged:
+        for speaker, message in corpus.cache[_Message][key].items():
             endings[speaker][key] = message
     for speaker, last in endings.items():
         # A tool after which the agent often goes on working is part of the work.
@@ -140,11 +146,13 @@ def _last_words(rollout: Rollout) -> dict[str, _Message]:
         i for i, turn in enumerate(rollout.turns) for call in turn.calls if not _CLOSES.search(call.name)
     )
     end = max(working, default=0)
-    return {speaker: message for speaker, message in _messages(rollout) if message.turn >= end}
+    heard = (index - 1 for index in range(len(rollout.turns) - 1, 0, -1) if rollout.turns[index].user_text)
+    start = end if rollout.calls else next(heard, 0)  # without calls, only the user's last message matters
+    return {speaker: message for speaker, message in _messages(rollout, start) if message.turn >= end}
 
 
-def _messages(rollout: Rollout) -> Iterator[tuple[str, _Message]]:
-    for index, turn in enumerate(rollout.turns):
+def _messages(rollout: Rollout, start: int = 0) -> Iterator[tuple[str, _Message]]:
+    for index, turn in enumerate(rollout.turns[start:], start):
         if index and (said := turn.user_text):
             yield _USER, _Message(index - 1, said)
         for call in turn.calls:

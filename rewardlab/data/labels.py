@@ -18,10 +18,14 @@ _TASK_METRICS = ("success", "match", "soft_success", "soft_match")
 # The most trusted first.
 _OUTCOMES = (
     f"success passed pass resolved correct reward outcome score preferred {RANK_METRIC} successful succeeded "
-    "solved won win ok accepted label correctness accuracy acc exact_match match rating feedback f1 bleu"
+    "solved won win ok accepted label correctness accuracy acc exact_match match rating csat csat_score "
+    "stars satisfaction satisfaction_score feedback f1 bleu"
 ).split()
 _ABOVE_HALF = math.nextafter(0.5, 1)
-_QUALIFIERS = re.compile(r"^((is|was|task|tests?|all|final|overall|total|eval|judge|user|logged|episode)_?)+")
+_QUALIFIERS = re.compile(
+    r"^((is|was|task|tests?|all|final|overall|total|eval|judge|user|customer|logged|episode|star(?!s))_?)+"
+)
+_RATING = re.compile("rating|csat|stars|satisfaction|feedback|thumb", re.IGNORECASE)
 
 
 def is_outcome(name: str) -> bool:
@@ -37,16 +41,24 @@ def _rank(name: str) -> float:
 def outcome_metrics(corpus: Corpus) -> list[str]:
     """The metrics whose names say that they are outcomes, or whose values did: `resolved`, `thumbs_up`."""
     by_value = [name for name in corpus.origin.get("outcomes", ()) if name in corpus.metrics]
-    return sorted({*filter(is_outcome, corpus.metrics), *by_value}, key=lambda name: (_rank(name), name))
+    outcomes = sorted({*filter(is_outcome, corpus.metrics), *by_value}, key=lambda name: (_rank(name), name))
+
+    def varies(name: str) -> bool:
+        return len({rollout.metrics[name] for rollout in corpus.rollouts if name in rollout.metrics}) > 1
+
+    # In an export of closed tickets, every status is "resolved". Elsewhere a suite may truly pass in full.
+    is_rated = any(map(varies, filter(_RATING.search, corpus.metrics)))
+    return list(filter(varies, outcomes)) if is_rated else outcomes
 
 
 def default_label(corpus: Corpus) -> dict[str, float]:
     """Empty if no metric is plainly an outcome."""
     if stated := corpus.stated("label"):
         return dict(stated)
-    if "success" in corpus.metrics:
+    first = outcome_metrics(corpus)[:1]
+    if first == ["success"]:
         return {name: 1.0 for name in _TASK_METRICS if name in corpus.metrics}
-    return dict.fromkeys(outcome_metrics(corpus)[:1], 1.0)
+    return dict.fromkeys(first, 1.0)
 
 
 def resolve_label(label: Label, corpus: Corpus) -> dict[str, float]:
@@ -154,17 +166,28 @@ def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
     return {r.key: rule.sign * r.metrics[rule.metric] >= rule.least for r in judged}
 
 
+def is_rated(corpus: Corpus, weights: Weights) -> bool:
+    """Whether these are conversations with one rating each, of which nobody says that they pass or fail."""
+    main = main_metric(weights)
+    if not main or not corpus.is_chats or corpus.has_repeats or corpus.stated("pass_at") is not None:
+        return False
+    return bool(_RATING.search(main)) or not is_outcome(main) or not pass_rule(corpus, weights)
+
+
 def went_well(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
     """The passes, for uses that only need better and worse runs, and call none a pass.
 
     Without a `pass_rule`, the best attempts at each task went well, or with one attempt at each, those above
-    the middle of the range. A score of 0 then never did, unless scores can be lower.
+    the middle of the range; of ratings, above their mean. A score of 0 never did, unless scores can be lower.
     """
     if passed := passes(corpus, weights):
         return passed
     labels = {r.key: label for r in corpus.rollouts if not math.isnan(label := label_of(r, weights))}
     lowest = min(labels.values(), default=0)
     highest = max(labels.values(), default=0)
+    if labels and is_rated(corpus, weights):
+        mean = round(math.fsum(labels.values()) / len(labels), 12)
+        return {key: label >= mean for key, label in labels.items()}
     if not corpus.has_repeats or len(set(labels.values())) == 2:
         return {key: label >= (lowest + highest) / 2 for key, label in labels.items()}
     best = {task: max(labels.get(r.key, -math.inf) for r in runs) for task, runs in corpus.by_task.items()}

@@ -36,3 +36,4 @@ NO_TASK_ID = (
     "No task id, so runs with the same system prompt, user's messages and expected calls form a task. "
     'To keep them apart, pass fields={"dialogue_id": "@row"}'
 )
+UNKNOWN_ENTRY = "Entries left out, which are in no known form"

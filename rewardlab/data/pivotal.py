@@ -7,18 +7,22 @@ from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.turns import Turn
 
 Outcome = Callable[[Rollout], float]
 
 
-def with_pivotal(rollout: Rollout, outcome: Outcome) -> Rollout:
+def with_pivotal(rollout: Rollout, outcome: Outcome, may_count: Callable[[Turn], bool] = bool) -> Rollout:
     """Blank each response of a successful rollout in turn, and mark those that it needed."""
     passed = outcome(rollout) >= 1
     marks = [
-        bool(outcome(rollout.with_turn(index, response="")) < 1) if passed else None
-        for index in range(len(rollout.turns))
+        bool(may_count(turn) and outcome(rollout.with_turn(index, response="")) < 1) if passed else None
+        for index, turn in enumerate(rollout.turns)
     ]
-    turns = (replace(turn, pivotal=mark) for turn, mark in zip(rollout.turns, marks, strict=True))
+    turns = (
+        turn if turn.pivotal is mark else replace(turn, pivotal=mark)
+        for turn, mark in zip(rollout.turns, marks, strict=True)
+    )
     return replace(rollout, turns=tuple(turns))
 
 

@@ -114,6 +114,11 @@ class Rollout:
         return user_text(as_observations(self.closing, results_of(self.turns[-1].calls)))
 
     @property
+    def reactions(self) -> list[str]:
+        """What followed each turn: the user's next message, with the results of any calls."""
+        return [*(turn.user for turn in self.turns[1:]), self.closing]
+
+    @property
     def calls(self) -> list[Call]:
         return [call for turn in self.turns for call in turn.calls]
 

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
 
 from rewardlab.data.files.reading import digest
 from rewardlab.data.rollouts import Rollout
@@ -64,7 +64,7 @@ def repeats_under_own_ids(rollouts: Sequence[Rollout]) -> bool:
 def copies_of(rollouts: Sequence[Rollout], links: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
     """For each id, the lowest id with an equal request."""
     ids = [rollout.dialogue_id for rollout in rollouts]
-    return joined(ids, [*links, *sharing(_requests(rollouts))])
+    return joined(ids, [*links, *sharing(_requests(_asked_differently(rollouts)))])
 
 
 def sharing(values: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
@@ -90,6 +90,7 @@ def task_hashes(rollouts: Sequence[Rollout]) -> dict[str, str]:
     Another corpus may use an id for another task, so an id counts together with the user's first
     words, unless those differ between the task's attempts, as a simulated user's do.
     """
+    rollouts = _asked_differently(rollouts)
     reworded = _reworded(rollouts)
     hashes = {request: name for name, request in _requests(rollouts)}
     for rollout in rollouts:
@@ -109,6 +110,15 @@ def possible_hashes(rollout: Rollout) -> Iterator[str]:
     yield from map(digest, ([name, rollout.goal], [name, messages[:1]], [name]))
     for length in range(len(messages) + 1):
         yield from (_request_hash(messages[:length], goal) for goal in {"", _goal(rollout)})
+
+
+def _asked_differently(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    """Without those whose id, goal and user are the same as the previous one's, as in a recorded corpus."""
+
+    def asked(rollout: Rollout) -> object:
+        return rollout.dialogue_id, rollout.goal, [turn.observations for turn in rollout.turns]
+
+    return [next(alike) for _, alike in groupby(rollouts, asked)]
 
 
 def _requests(rollouts: Sequence[Rollout]) -> list[tuple[str, str]]:

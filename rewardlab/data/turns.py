@@ -154,6 +154,11 @@ class Turn:
         """What the user said, without the results of calls."""
         return user_text(self.observations)
 
+    @property
+    def kinds(self) -> list[str]:
+        """People list several kinds of one turn, such as its strategies, with commas."""
+        return [kind for kind in dict.fromkeys(map(str.strip, self.kind.split(","))) if kind]
+
     def saying(self, text: str, calls: Sequence[Call] = ()) -> Self:
         """The turn with these words and calls in place of its own."""
         return replace(self, text=text, calls=tuple(calls), messages=None)
@@ -174,7 +179,7 @@ def as_observed(observations: Iterable[Observation]) -> str:
 
 
 def user_text(observations: Iterable[Observation]) -> str:
-    return "\n".join(text for text, is_result in observations if not is_result)
+    return "\n".join([text for text, is_result in observations if not is_result])
 
 
 def results_of(calls: Iterable[Call]) -> list[Observation]:

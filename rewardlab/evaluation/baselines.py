@@ -13,6 +13,7 @@ from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
+from rewardlab.data.words import sentiment
 from rewardlab.parts import part
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
@@ -21,7 +22,7 @@ BEST_BASELINE = "best baseline"
 BASELINES = (
     "length, fewer words, placeholders, ledger rule, fewer turns, more turns, fewer failed calls, "
     "source mean, request alone, uniform, last turn, earlier turn, later turn, failed call, last call, "
-    "writes cost, writes earn, earlier write"
+    "writes cost, writes earn, earlier write, reaction sentiment"
 ).split(", ")
 
 
@@ -40,6 +41,14 @@ def _failed_calls(rollout: Rollout) -> list[int]:
 def _last_call(rollout: Rollout) -> list[int]:
     last = max((index for index, turn in enumerate(rollout.turns) if turn.calls), default=None)
     return [-(index == last) for index in range(len(rollout.turns))]
+
+
+def _reaction_sentiment(rollout: Rollout) -> list[float]:
+    return list(map(sentiment, rollout.reactions))
+
+
+def _has_reactions(corpus: Corpus) -> bool:
+    return corpus.is_chats and any(any(rollout.reactions) for rollout in corpus.rollouts)
 
 
 def _has_calls(corpus: Corpus) -> bool:
@@ -67,6 +76,8 @@ def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
         "later turn": lambda rollout: np.arange(len(rollout.turns)),
     }
     rules |= _text_rules(corpus)
+    if _has_reactions(corpus):
+        rules["reaction sentiment"] = _reaction_sentiment
     if not _has_calls(corpus):
         return rules
     writes = part("writes")(corpus)
@@ -92,6 +103,10 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
     totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
     if _has_calls(corpus):
         totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
+    elif corpus.is_chats:
+        totals["fewer words"] = -totals["length"]
+    if _has_reactions(corpus):
+        totals["reaction sentiment"] = np.array([np.mean(_reaction_sentiment(r)) for r in rollouts])
     groups = list(corpus.by_task.values()) if corpus.has_repeats else [rollouts]
     if any(len({len(rollout.turns) for rollout in group}) > 1 for group in groups):
         turns = np.array([len(rollout.turns) for rollout in rollouts], dtype=float)

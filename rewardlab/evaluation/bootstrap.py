@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats
@@ -61,3 +62,19 @@ def ratio(sums: Floats, counts: Floats, resamples: Floats) -> Estimate:
         value = np.divide(sums.sum(), counts.sum())
         above, below = (resamples @ np.stack([sums, counts], axis=1).astype(resamples.dtype)).T.astype(float)
         return Estimate(float(value), above / below, round(counts.sum()))
+
+
+def spearman(first: Floats, second: Floats, task: NDArray[np.int64], resamples: Floats) -> Estimate:
+    """The rank correlation of all rows in which `second` is known. A resample repeats whole tasks' rows."""
+    known = ~np.isnan(second)
+    levels = [np.unique(values[known].round(9), return_inverse=True)[1] for values in (first, second)]
+    owners = task[known]
+
+    def correlation(weights: Floats) -> float:
+        counts = (np.bincount(level, weights) for level in levels)
+        x, y = ((n.cumsum() - n / 2 - n.sum() / 2)[level] for n, level in zip(counts, levels, strict=True))
+        spread = np.sqrt((weights * x * x).sum() * (weights * y * y).sum())
+        return float((weights * x * y).sum() / spread) if spread else np.nan
+
+    resampled = np.array([correlation(row[owners]) for row in resamples])
+    return Estimate(correlation(np.ones(len(owners))), resampled, len(owners))

@@ -12,7 +12,7 @@ from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import total_baselines
-from rewardlab.evaluation.bootstrap import Estimate, ratio, task_resamples
+from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
 from rewardlab.evaluation.rankings import Flags, Ints
 
@@ -59,6 +59,11 @@ class Ranking:
         for metric in metrics:
             if self.is_pooled(metric):
                 measured[metric, "pooled_auc"] = self._pooled(metric, np.zeros_like(self.task))
+                if every_statistic and self.scores.corpus.is_chats:
+                    measured[metric, "spearman"] = {
+                        name: spearman(totals, self.metrics[metric], self.task, self.resamples)
+                        for name, totals in self.totals.items()
+                    }
                 continue
             counted = self._count(metric, {"all": None} | self._by_strength())
             paired, by_scorer = counted["all"]
@@ -184,7 +189,8 @@ def compare(
     -------
     A row for each metric, statistic and scorer, with its `value` from `low` to `high` at 95%; NaN is
     undefined. `n` counts pairs for the pairwise statistics, and tasks for the others. Where most tasks have
-    one attempt, a metric gets `pooled_auc`, across tasks, in place of `pairwise_accuracy`.
+    one attempt, a metric gets `pooled_auc`, across tasks, in place of `pairwise_accuracy`, and
+    conversations also `spearman`.
 
     Examples
     --------
@@ -195,7 +201,9 @@ def compare(
     """
     compared = judged([scores, *others], held_out)
     ranking = Ranking(compared, resamples, seed)
-    return compared.announced(as_table(ranking.accuracy(ranking.metrics, every_statistic=True), against))
+    table = as_table(ranking.accuracy(ranking.metrics, every_statistic=True), against)
+    table.attrs["main metrics"] = main_metrics(compared.informed)
+    return compared.announced(table)
 
 
 def main_metrics(scores: Scores) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import pass_rule, passes
+from rewardlab.data.labels import is_rated, pass_rule, passes
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.calibration import calibration_gap
 from rewardlab.evaluation.comparison import Ranking
@@ -63,6 +63,8 @@ def evidence(
 def _probability(scores: Scores, resamples: int) -> Iterator[Check]:
     """The probability of passing is judged apart from the reward: as a ranker, and as a forecast."""
     if not (scores.pass_probability and (rule := pass_rule(scores.whole.corpus, scores.label))):
+        return
+    if is_rated(scores.whole.corpus, scores.label):
         return
     chances = scores.pass_probability
     at_end = [np.append(np.zeros(len(r.turns) - 1), chances[r.key]) for r in scores.corpus.rollouts]

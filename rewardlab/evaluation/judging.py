@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from rewardlab.data.labels import is_rated
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.baselines import BASELINES
@@ -71,12 +72,13 @@ def judged(scorers: Sequence[Scores], held_out: bool = True) -> Judged:
         corpus = scores.on(corpus).held_out().corpus
     trained = len(shared) - len(corpus)
     is_held_out = held_out and any(s.training.model_id or s.training.parts for s in scorers)
-    scope = f"Judged on {len(corpus.by_task):,} {'held-out ' if is_held_out else ''}tasks."
+    noun = "conversations" if is_rated(whole, scorers[0].label) else "tasks"
+    scope = f"Judged on {len(corpus.by_task):,} {'held-out ' if is_held_out else ''}{noun}."
     if not held_out and scorers[0].training.parts:
         scope += " Training tasks are among them, so the figures are too good."
     if trained:
         scope += (
-            f" {trained:,} tasks that training saw, or copies of them, are left out; held_out=False "
+            f" {trained:,} {noun} that training saw, or copies of them, are left out; held_out=False "
             "counts them."
         )
     if uncovered:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from textwrap import shorten
 
 import numpy as np
 
@@ -98,6 +99,11 @@ class LowReward:
 
 def as_guess(deed: str, lowest: str) -> str:
     return f"{deed} (a guess: {lowest})" if deed else f"not known. As a guess, {lowest}"
+
+
+def what_followed(rollout: Rollout, index: int | None) -> str:
+    reaction = "" if index is None else shorten(rollout.reactions[index][:1000], 160, placeholder=" …")
+    return f"the user answered “{reaction}”" if reaction.strip(" …") else ""
 
 
 def what_it_did(rollout: Rollout, index: int | None) -> str:

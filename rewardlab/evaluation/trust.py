@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rewardlab.data.grades import graders_of
-from rewardlab.data.labels import is_outcome, went_well
+from rewardlab.data.labels import is_outcome, is_rated, went_well
 from rewardlab.data.scores import Scores
 from rewardlab.errors import listing
 from rewardlab.evaluation.bootstrap import Estimate
@@ -23,7 +23,7 @@ OWN = "reward"
 _PAIRS_IN_A_TASK = 3  # by which a subset's pairs are turned into the tasks that it rests on
 _SUBSETS = {
     "balanced_accuracy": "Ranking whichever source won (balanced accuracy)",
-    "similar_length": "Ranking rollouts of about equal length",
+    "similar_length": "Ranking at about equal length",
     "unseen_sources": "Ranking sources left out of training",
 }
 
@@ -134,12 +134,14 @@ def ranking_checks(compared: Judged, resamples: int = 1000) -> Iterator[Check]:
     if len(compared.first.label) > 1 and not is_outcome(main):
         main, others = "label", [main, *others]
 
+    noun = "conversations" if is_rated(compared.first.corpus, compared.first.label) else "rollouts"
+
     def checks(measured: Measured) -> Iterator[Check]:
         for (metric, statistic), estimates in measured.items():
             ours = estimates[OWN]
             tasks = ranking.tasks_that_differ(metric)
             is_pooled = ranking.is_pooled(metric)
-            size = f"as AUC across {ours.n:,} rollouts" if is_pooled else f"of {ours.n:,} pairs right"
+            size = f"as AUC across {ours.n:,} {noun}" if is_pooled else f"of {ours.n:,} pairs right"
             if statistic in ACCURACIES:
                 subject = f"Ranking by {metric}" + (" (lower is better)" if ranking.signs[metric] < 0 else "")
                 check = against_baselines(subject, estimates, size, tasks, advise=metric == main)

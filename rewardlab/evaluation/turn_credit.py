@@ -16,7 +16,7 @@ from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import turn_baselines
-from rewardlab.evaluation.bootstrap import Estimate, ratio, task_resamples
+from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
 from rewardlab.evaluation.rankings import Ints
 from rewardlab.parts import part
@@ -60,7 +60,9 @@ def credit(
     The columns of `compare`. `metric` says what makes a turn better: being "pivotal", a higher
     "turn_label", or not being a "wrong_step", which has a negative label. That last is averaged over
     rollouts, and the others over pairs. "among_writes" compares like with like: the needed and the wrong
-    writes of all rollouts, pooled.
+    writes of all rollouts, pooled. Conversations also get the `statistic` "spearman": the rank correlation
+    with the labels of all turns.
+
     Examples
     --------
     >>> import rewardlab as rl
@@ -78,10 +80,12 @@ def credit(
         compared = compared._replace(
             scorers={name: scorer.on(marked) for name, scorer in compared.scorers.items()}
         )
-    return compared.announced(as_table(measure_credit(compared, resamples, seed)))
+    return compared.announced(as_table(measure_credit(compared, resamples, seed, with_spearman=True)))
 
 
-def measure_credit(compared: Judged, resamples: int = 1000, seed: int = 0) -> Measured:
+def measure_credit(
+    compared: Judged, resamples: int = 1000, seed: int = 0, with_spearman: bool = False
+) -> Measured:
     corpus = compared.first.corpus
     measured = {}
     turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
@@ -114,8 +118,15 @@ def measure_credit(compared: Judged, resamples: int = 1000, seed: int = 0) -> Me
                 name: ratio(np.bincount(task, wins * weights).astype(float), counts, draws)
                 for name, wins in won.items()
             }
+    flat = {name: np.concatenate(of_scorer).astype(float) for name, of_scorer in rewards.items()}
+    if with_spearman and corpus.is_chats and ("turn_label", "credit") in measured:
+        rated = np.array([turn.label for turn in turns], dtype=float)
+        measured["turn_label", "spearman"] = {
+            name: spearman(values, rated, task[rollout], draws)
+            for name, values in flat.items()
+            if np.ptp(values)
+        }
     if any(turn.calls and turn.label is not None for turn in turns):
-        flat = {name: np.concatenate(of_scorer).astype(float) for name, of_scorer in rewards.items()}
         measured |= compared.without_outcome_readers(_among_writes(corpus, flat, task[rollout], draws))
     return measured
 

@@ -119,4 +119,9 @@ def verdict(
     scope = f"The reward's label is {describe_label(scores.label)}. {compared.scope}"
     if scores.training.model_id and scores.whole.corpus.grouping.has_few_wordings:
         scope += " The requests have few wordings, so this holds only for new tasks of the same wordings."
+    if scores.training.model_id and scores.corpus.is_chats:
+        scope += (
+            " A reward that reads words is for reading conversations, and for weighting recorded turns. "
+            "A policy that is trained on it alone can game any word that pays."
+        )
     return Verdict(scope, checks, figures)

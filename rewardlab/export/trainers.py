@@ -147,7 +147,8 @@ def _continued(scorer: ScorerLike, context: Messages | Rollout, candidate: Any) 
             "This model rewards acts, and candidates are replies. Score rollout.with_turn(-1, act=...)."
         )
     start = context if isinstance(context, Rollout) else _rollout(context, "")
-    return start.with_turn(-1, response=turn.text, calls=turn.calls)
+    # What the user said next was an answer to the recorded reply, and not to this one.
+    return replace(start, closing="").with_turn(-1, response=turn.text, calls=turn.calls)
 
 
 def _rollout(prompt: Messages, completion: Any, goal: object = "", dialogue_id: object = "") -> Rollout:

@@ -122,14 +122,18 @@ def draw(run: Path, **tables: pd.DataFrame) -> None:
 def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str, pd.DataFrame]:
     """The numbers of every figure that a run allows, by the figure's name."""
     from rewardlab.plots import figures
+    from rewardlab.plots.tables import strongest
 
     tables = figures.figure_tables(scores, dialogue_id=str(dialogue_id))
     # These need the model or an outcome function, so they come from earlier notebooks.
     for name in ("credit", "probes"):
         if (path := output(run, f"{name}.csv")) and (table := figures.read_table(path))["n"].any():
             tables[name] = table
-    if (history := run / "history.jsonl").is_file():
-        tables["learning_curve"] = pd.read_json(history, lines=True)
+    if path := output(run, "weights.csv"):
+        tables["weights"] = strongest(figures.read_table(path))
+    if (path := run / "history.jsonl").is_file():
+        history = pd.read_json(path, lines=True)
+        tables |= {"learning_curve": history} if history["fold"].duplicated().any() else {}
     return tables
 
 

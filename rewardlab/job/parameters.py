@@ -16,7 +16,6 @@ from rewardlab.data.formats.joins import with_labels
 from rewardlab.data.formats.load import data_fingerprint, load_corpus
 from rewardlab.data.formats.values import at
 from rewardlab.data.grades import graders_of, without_grades
-from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import with_metric
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.returns import discounted_returns
@@ -25,10 +24,11 @@ from rewardlab.data.simulator.restaurants import demo_corpus
 from rewardlab.errors import InputError, NothingToLearn, listing, unknown
 from rewardlab.evaluation.methods import by_data_set
 from rewardlab.export.returns import FORMATS
+from rewardlab.reward.linear.kind import reader_class
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.inputs import Style, turn_texts
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.reward.options import choose_kind
+from rewardlab.reward.options import CONFIGS, choose_kind
 from rewardlab.reward.train import plan_of
 from rewardlab.runs.folder import same_rollouts
 from rewardlab.runs.functions import function, function_name, is_function_name
@@ -102,7 +102,8 @@ def load(data: Data, *, label: Any = None, **parameters: Any) -> Corpus:
     for name in options.keys() & {"outcomes", "labels"}:
         options[name] = located(options[name])
     if not data:
-        return with_labels(demo_corpus(), options["labels"]) if "labels" in options else demo_corpus()
+        demo = demo_corpus().sample(options.get("tasks"))
+        return with_labels(demo, options["labels"]) if "labels" in options else demo
     if isinstance(options.get("failed"), str):
         options["failed"] = function(options["failed"])
     if not is_function_name(label):
@@ -121,16 +122,6 @@ def located(path: Any) -> Any:
     return next((str(candidate) for candidate in above if candidate.exists()), path)
 
 
-def _subset(corpus: Corpus, tasks: int | None) -> Corpus:
-    """That many tasks, drawn by a hash, so that a larger subset holds every smaller one."""
-    if tasks is None:
-        return corpus
-    if tasks < 1:
-        raise InputError(f"tasks must be at least 1, not {tasks}. Leave it out to use all.")
-    kept = set(sorted(corpus.by_task, key=lambda task: hashed_fraction(f"subset:{task}", 0))[:tasks])
-    return corpus.filter(lambda rollout: corpus.tasks[rollout.dialogue_id] in kept)
-
-
 def for_a_judge(corpus: Corpus) -> Corpus:
     """With secrets masked, and without the messages that give the outcome away."""
     return masked(without_grades(corpus, graders_of(corpus)))
@@ -139,8 +130,15 @@ def for_a_judge(corpus: Corpus) -> Corpus:
 def as_read(corpus: Corpus, options: Mapping[str, Any]) -> pd.DataFrame:
     """The first rollout of several turns, as the model that these keywords train will read it."""
     rollout = next((one for one in for_a_judge(corpus).rollouts if len(one.turns) > 2), corpus.rollouts[0])
-    if choose_kind(corpus, options, None)[0] == "trace":
+    kind, _ = choose_kind(corpus, options, None)
+    if kind == "trace":
         return step_table(Corpus.from_rollouts([rollout])).drop(columns=["dialogue_id", "rollout_id"]).head(4)
+    if kind != "neural":
+        config = CONFIGS[kind](**({"reaction": options["reaction"]} if "reaction" in options else {}))
+        noticed = reader_class(kind).of(config, corpus, None, quiet=True).texts(rollout)
+        pairs = zip(rollout.turns, noticed, strict=True)
+        said = [(turn.response[:300], listing(features, 6)) for turn, features in pairs]
+        return pd.DataFrame(said, columns=["the system said", "its features"]).head(4)
     form = options.get("input", "published" if options.get("preset") else "ledger")
     texts = turn_texts(rollout, Style.of(corpus, form, options.get("action", "response")))
     rows = [
@@ -196,8 +194,10 @@ def split(
 
     `tasks` keeps that many, in the parts that they have in the whole corpus.
     """
-    kept = _subset(corpus, tasks)
-    if folds is None and not (file or hold_out) and (count := len(set(kept.copies.values()))) < FEW_TASKS:
+    kept = corpus.sample(tasks)
+    count = len(set(kept.copies.values()))
+    # People read all of their rated conversations, so each is scored by a fit that never saw its rating.
+    if folds is None and not (file or hold_out) and (count < FEW_TASKS or corpus.is_chats):
         folds = max(2, min(AUTO_FOLDS, count))
     if file and hold_out:
         raise InputError("Give a split file or hold_out, not both.")

@@ -17,6 +17,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "system_ranking",
             "total_vs_metric",
         ],
+        "linear": ["weights"],
         "markup": ["to_latex"],
         "task": ["heatmap", "turn_rewards"],
         "style": ["save"],

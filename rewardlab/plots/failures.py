@@ -50,7 +50,9 @@ def findings(
         label = f"share of rollouts, by {table.columns[1]}\n(95% interval)"
         return interval_plot(rates, "finding", label, ax, width, group=table.columns[1], name_inches=inches)
     label = (
-        "difference in outcome\n(95% interval)" if len(table) else "No behaviour clearly goes with failure."
+        "difference in outcome\n(95% interval)"
+        if len(table)
+        else "No behaviour clearly goes with the outcome."
     )
     return interval_plot(
         table.assign(value=table["effect"]), "finding", label, ax, width, line_at=0, name_inches=inches

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from rewardlab import plots
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.files.writing import write_csv, write_text
-from rewardlab.data.labels import pass_rule
+from rewardlab.data.labels import is_rated, pass_rule
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation.comparison import main_metrics
@@ -20,28 +20,29 @@ from rewardlab.parts import part
 from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
-from rewardlab.plots.view import Viewer, all_rollouts, dialogue
+from rewardlab.plots.view import Viewer, all_rollouts, dialogue, extremes
 
 _TEXT_COLUMNS = (
     "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
-    "setting probe group method against data finding cause baseline"
+    "setting probe group method against data finding cause baseline feature"
 ).split()
 
 CAPTIONS = {
     "causes": "The share of all tasks' failures that each cause explains.",
-    "findings": "The behaviours that go with failure in all tasks. They are associations, not causes.",
+    "findings": "What goes with a better or a worse outcome. These are associations, not causes.",
     "methods": "Each method on each measure, as the mean over its seeds.",
-    "transcript": "A pass beside a fail. Blue turns earned most, orange ones least, and ◆ is the "
+    "transcript": "A better rollout beside a worse one. Blue turns earned most, orange ones least, and ◆ is the "
     "turn to blame.",
     "turn_rewards": "The same two rollouts as lines. Look for the turn where they differ.",
-    "heatmap": "Every rollout of that task, the highest total on top. Passes should stand above fails.",
+    "heatmap": "More rollouts, turn by turn. The better ones should be bluer.",
     "agreement": "How often the better of two rollouts has the higher total. Baselines are grey.",
     "credit": "How often the turn that mattered earns more than another turn of its rollout.",
-    "by_position": "Where in a rollout the reward is paid, and where passes and fails differ.",
+    "by_position": "Where in a rollout the reward is paid, and where better and worse outcomes differ.",
     "by_kind": "What each kind of turn earns on average.",
     "total_vs_metric": "Totals at each level of a metric. The less they overlap, the better.",
     "system_ranking": "Systems in the reward's order. A marker on the diagonal agrees with it.",
     "probes": "How often a change that makes a rollout no better raises its total. Lower is better.",
+    "weights": "What the reward pays for, and what it charges for.",
     "learning_curve": "The loss during training. The ring marks the fit that was kept.",
 }
 _ALSO_AS_TABLES = (
@@ -53,6 +54,7 @@ _ALSO_AS_TABLES = (
     "findings",
     "causes",
     "methods",
+    "weights",
     "table",
 )
 
@@ -61,9 +63,14 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     """The numbers of every figure that the held-out scores allow, by the figure's name."""
     held = judged([scores]).first
     has_calls = any(rollout.calls for rollout in scores.corpus.rollouts)
-    gaps = Viewer([held]).widest_gap()
-    dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
-    pair = dialogue(scores, dialogue_id)
+    if is_rated(scores.corpus, scores.label):
+        many = extremes(held, 6)
+        pair = dialogue(scores, dialogue_id) if dialogue_id else extremes(held, 1).assign(task="")
+    else:
+        gaps = Viewer([held]).widest_gap()
+        dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
+        pair, many = dialogue(scores, dialogue_id), all_rollouts(scores, dialogue_id)
+    kinds = tables.by_kind(held)
     words = ["task", "goal", "user", "response", "reason", "closing", "total"]
     diagnosis = part("summary of failures")
     by_name = {
@@ -73,11 +80,11 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
         "findings": diagnosis.findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
         "transcript": pair,
         "turn_rewards": pair.drop(columns=words),
-        "heatmap": all_rollouts(scores, dialogue_id).drop(columns=words),
+        "heatmap": many.drop(columns=words),
         "agreement": tables.accuracy(held),
         "credit": credit(held),
         "by_position": tables.by_position(held),
-        "by_kind": tables.by_kind(held),
+        "by_kind": kinds if len(kinds) > 1 else pd.DataFrame(),
     }
     for metric in main_metrics(held)[:4]:
         name = metric if metric.isidentifier() else digest(metric)[:8]

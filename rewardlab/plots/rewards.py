@@ -58,6 +58,7 @@ def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width | None) -> Axe
             "There is nothing to draw: these rollouts have no pivotal turns, labels or outcomes."
         )
     statistic = table["statistic"].iloc[0]
+    table = table[table["statistic"] == "credit"] if statistic == "credit" else table
     has_chance = table["statistic"].isin(_CHANCE_IS_HALF).all()
     label = (
         f"{_QUANTITIES.get(statistic, statistic.replace('_', ' '))}\n(95% "
@@ -112,7 +113,12 @@ def by_position(data: Data, *, ax: Axes | None = None, width: Width = "single") 
 def by_kind(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """The mean reward of each kind of turn, or of each tool, with 95% intervals."""
     table = tables.by_kind(data) if isinstance(data, Scores) else data
-    return interval_plot(table, "kind", "mean reward (95% interval)", ax, width, line_at=0)
+    digits = "z.3f" if table["value"].abs().max() < 0.1 else "z.2f"
+    ax = interval_plot(
+        table, "kind", "mean reward (95% interval)", ax, width, line_at=0, number_format=digits
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    return ax
 
 
 def probes(data: "Probed | pd.DataFrame", *, ax: Axes | None = None, width: Width = "single") -> Axes:

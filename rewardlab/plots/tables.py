@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import is_outcome, pass_metric, passes
+from rewardlab.data.labels import is_outcome, is_rated, passes, went_well
 from rewardlab.data.multiwoz.slots import placeholders
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Turn
@@ -21,8 +21,8 @@ _MAX_METRICS = 4
 
 def accuracy(table: Scores | pd.DataFrame) -> pd.DataFrame:
     """The rows of `compare` that say how often the better rollout wins."""
-    metrics = main_metrics(table)[:_MAX_METRICS] if isinstance(table, Scores) else headline(table["metric"])
     table = compare(table) if isinstance(table, Scores) else table
+    metrics = table.attrs.get("main metrics", table["metric"].unique())[:_MAX_METRICS]
     main = table["statistic"].isin(ACCURACIES) & table["metric"].isin(metrics)
     return table[main] if main.any() else table
 
@@ -31,6 +31,17 @@ def headline(metrics: Iterable[str]) -> list[str]:
     """The metrics worth a figure: outcomes if there are any, but not the soft twins of others."""
     names = [name for name in dict.fromkeys(metrics) if name != "label" and not name.startswith("soft_")]
     return (list(filter(is_outcome, names)) or names)[:_MAX_METRICS]
+
+
+def strongest(weights: pd.DataFrame, most: int = 8) -> pd.DataFrame:
+    """The features that pay most, and those that cost most. A rare one counts for less.
+
+    Their weights are multiplied by the root of their tasks, and of several with one weight, one is kept.
+    """
+    weights = weights[~weights["weight"].round(6).duplicated()]
+    strength = weights["weight"] * weights["tasks"].fillna(1) ** 0.5
+    chosen = [*strength[strength > 0].nlargest(most).index, *strength[strength < 0].nsmallest(most).index]
+    return weights.loc[chosen].sort_values("weight", ascending=False)
 
 
 def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
@@ -66,11 +77,13 @@ def system_means(scores: Scores) -> pd.DataFrame:
 def by_position(scores: Scores) -> pd.DataFrame:
     """The mean reward at each turn, for passes and fails apart where there are those."""
     scores = judged([scores]).first
-    metric = pass_metric(scores.corpus, scores.label)
     passed = passes(scores.corpus, scores.label)
     names = {True: "passed", False: "failed", None: "not evaluated"}
+    if is_rated(scores.whole.corpus, scores.label):
+        passed = went_well(scores.corpus, scores.label)
+        names = {True: "rated higher", False: "rated below the mean", None: "not rated"}
     groups = [
-        (names[passed.get(r.key)] if metric else "all rollouts", number)
+        (names[passed.get(r.key)] if passed else "all rollouts", number)
         for r in scores.corpus.rollouts
         for number in r.turn_numbers
     ]
@@ -81,17 +94,17 @@ def by_position(scores: Scores) -> pd.DataFrame:
 def by_kind(scores: Scores) -> pd.DataFrame:
     """The mean reward of the commonest kinds of turn, without references, as in every other figure."""
     scores = scores.on(scores.corpus.filter(lambda rollout: not rollout.is_reference))
-    kinds = [_kind(turn) for rollout in scores.corpus.rollouts for turn in rollout.turns]
-    table = _means(scores, pd.DataFrame({"kind": kinds}))
+    turns = (turn for rollout in scores.corpus.rollouts for turn in rollout.turns)
+    kinds = [turn.kinds if turn.kinds and not turn.calls else [_kind(turn)] for turn in turns]
+    table = _means(scores, pd.DataFrame({"kind": kinds}).explode("kind"))
+    table["kind"] = table["kind"].replace("reply", "other replies")
     return table.nlargest(_MAX_KINDS, "n").sort_values("value", ascending=False)
 
 
 def _kind(turn: Turn) -> str:
-    """A turn's tool, the corpus's own word for it, or else a plain description."""
+    """A turn's tool, or else a plain description."""
     if turn.calls:
         return turn.calls[0].name + ", failed" * turn.calls[0].failed
-    if turn.kind:
-        return turn.kind
     given = set(placeholders(turn.response))
     for kind, slots in (
         ("gives a reference", {"reference"}),

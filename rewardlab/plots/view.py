@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.alignment import align, signature_of
-from rewardlab.data.labels import label_of, pass_metric, passes
+from rewardlab.data.labels import is_rated, label_of, pass_metric, passes
 from rewardlab.data.multiwoz.slots import describe_goal, goal_domains
 from rewardlab.data.returns import Floats, discounted_returns
 from rewardlab.data.rollouts import Rollout
@@ -51,10 +51,11 @@ class Column:
     outcome: str = ""
     blamed: Blamed | None = None
     change: str = ""  # "edited", or a probe's name
+    name: str = ""  # where "attempt 0" would say nothing
 
     @property
     def title(self) -> str:
-        return ", ".join(filter(None, (title_of(self.rollout), self.change)))
+        return ", ".join(filter(None, (self.name or title_of(self.rollout), self.change)))
 
     def cells(self, gamma: float) -> list[Cell]:
         returns = {name: discounted_returns(rewards, gamma) for name, rewards in self.rewards.items()}
@@ -201,7 +202,8 @@ class Viewer:
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
         self._scales: dict[float, dict[str, Scale]] = {}
         self._metrics = main_metrics(self.scores)[:3]
-        self._passing = pass_metric(self.scores.corpus, self.scores.label)
+        self.is_rated = is_rated(self.scores.whole.corpus, self.scores.label)
+        self._passing = None if self.is_rated else pass_metric(self.scores.corpus, self.scores.label)
 
     @cached_property
     def blame(self) -> Any:
@@ -247,7 +249,7 @@ class Viewer:
     def total(self, column: Column) -> str:
         """Its total reward and its probability of passing, in words."""
         words = [f"total {number(next(iter(column.rewards.values())).sum())}"] if self.has_rewards else []
-        if not column.change and column.rollout.key in self.scores.pass_probability:
+        if not (column.change or self.is_rated) and column.rollout.key in self.scores.pass_probability:
             words.append(f"pass probability {self.scores.pass_probability[column.rollout.key]:.2f}")
         return ", ".join(words)
 
@@ -255,7 +257,10 @@ class Viewer:
         rewards = {
             name: scores[rollout.key] for name, scores in self.scorers.items() if rollout.key in scores
         }
-        return Column(rollout, rewards, self.outcome(rollout), self.blamed(rollout) if with_blame else None)
+        has_own_id = self.is_rated or self.scores.corpus.stated("join_tasks")
+        name = ", ".join(filter(None, (rollout.dialogue_id, rollout.source))) if has_own_id else ""
+        blamed = self.blamed(rollout) if with_blame else None
+        return Column(rollout, rewards, self.outcome(rollout), blamed, name=name)
 
     def partner(self, rollout: Rollout) -> Rollout | None:
         """The attempt that blame compared a run with, or else one with another outcome."""
@@ -317,6 +322,16 @@ def dialogue(scores: Scores, dialogue_id: str, rollouts: Sequence[str] | None = 
     if not rollouts and len(chosen) == 2:
         chosen[0] = viewer.partner(chosen[1]) or chosen[0]
     return View(list(map(viewer.column, chosen))).table()
+
+
+def extremes(scores: Scores, each: int) -> pd.DataFrame:
+    """The turns of the conversations that are rated highest, and of those rated lowest."""
+    viewer = Viewer([scores])
+    rated = [rollout for rollout in viewer.scores.corpus.rollouts if not np.isnan(viewer.label(rollout))]
+    longest = np.percentile([len(rollout.turns) for rollout in rated], 75)  # so that they fit a figure
+    ranked = sorted((r for r in rated if len(r.turns) <= longest), key=viewer.label, reverse=True)
+    chosen = [*ranked[:each], *ranked[each:][-each:]]
+    return pd.concat([View([viewer.column(rollout)]).table() for rollout in chosen], ignore_index=True)
 
 
 def all_rollouts(scores: Scores, dialogue_id: str) -> pd.DataFrame:

@@ -25,8 +25,10 @@ from rewardlab.policy.storage import LATENT, POLICIES, copy_of
 from rewardlab.policy.supervised import responses, supervised_plan, supervised_request
 from rewardlab.policy.tasks import Task, answered
 from rewardlab.reward.model import RewardModel
+from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.train import train as train_reward
 from rewardlab.runs.loop import Plan, train
+from rewardlab.runs.settings import names_of
 
 SUPERVISED = "supervised"
 LATENT_SUPERVISED = "latent-supervised"
@@ -74,12 +76,14 @@ def train_rewards(
 ) -> tuple[RewardModel, RewardModel | None]:
     """The reward, with `options` as keywords of `rl.train`, and for "gumbel" one that takes soft tokens.
 
-    That one reads the reply itself, not a ledger of it, and in the policy's own tokens.
+    That one is a network. It reads the reply itself, not a ledger of it, and in the policy's own tokens.
     """
-    options = {"seed": settings.seed, "max_epochs": _REWARD_EPOCHS} | options.pop("if_neural", {}) | options
+    if_neural = {"max_epochs": _REWARD_EPOCHS} | options.pop("if_neural", {})
+    options = {"seed": settings.seed, "if_neural": if_neural} | options
     reward = train_reward(rollouts, out=Path(out, "reward"), **options)
     if "gumbel" not in methods:
         return reward, None
+    options = {name: options[name] for name in ("if_neural", *names_of(Config)) if name in options}
     options |= {"encoder": settings.policy, "input": "memory", "head": "signed"}
     return reward, train_reward(rollouts, out=Path(out, "soft-reward"), **options)
 

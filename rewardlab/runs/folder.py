@@ -22,7 +22,7 @@ from rewardlab.errors import InputError
 RUN_FORMAT = 2
 _WRITTEN = ("history.jsonl", "predictions.json", "scores", "checkpoint")
 # A setting that an older run lacks has the value that the older code behaved as, or else None.
-_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False}
+_BEFORE_THEY_EXISTED: dict[str, Any] = {"kind": "neural", "turn_labels": False, "loss": "auto"}
 
 
 @dataclass(frozen=True)

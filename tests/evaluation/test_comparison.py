@@ -93,7 +93,13 @@ def test_baselines_and_shortcuts_worked_by_hand():
         training=Provenance(source_means={"seen": 0.2, "absent": 0.8}),
     )
     table = rl.compare(scores).query("statistic == 'pairwise_accuracy'").set_index("scorer")["value"]
-    assert table.to_dict() == {"model": 0.5, "length": 0.5, "placeholders": 0.75, "source mean": 0.25}
+    assert table.to_dict() == {
+        "model": 0.5,
+        "length": 0.5,
+        "fewer words": 0.5,
+        "placeholders": 0.75,
+        "source mean": 0.25,
+    }
     for subset in ("similar_length", "unseen_sources"):
         assert own(rl.shortcuts(scores), subset)[["value", "n"]].tolist() == [0, 1]
 

@@ -29,6 +29,7 @@ AWKWARD = r"_a $\frac{ & 5% #1 <b> ~^|"
             "to_latex",
             "data_size",
             "methods",
+            "weights",
         }
     ),
 )
@@ -65,7 +66,7 @@ def test_users_text_stays_text_and_pdfs_suit_journals(tmp_path):
         )
     )
     pictures = save_figures(figure_tables(scores), tmp_path)
-    assert len(pictures) == 8
+    assert len(pictures) == 7
     assert read_table(tmp_path / "transcript.csv")["response"][:2].tolist() == [f"={AWKWARD} $", "NA"]
     for picture in pictures:
         pdf = picture.with_suffix(".pdf").read_bytes()
@@ -119,3 +120,10 @@ def test_the_latex_compiles(tmp_path):
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-1000:]
+
+
+def test_the_bars_are_the_strongest_weights():
+    weights = pd.DataFrame({"feature": list("abcd"), "weight": [2, 0.5, -1, -3], "tasks": [1, 100, 100, 100]})
+    ax = rl.plots.weights(weights, most=1)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "d"]
+    assert [bar.get_width() for bar in ax.patches] == [0.5, -3]

@@ -28,6 +28,7 @@ CAUTION = (
     "that fails. Read the examples."
 )
 ACROSS_CAUTION = "One that is compared across tasks may merely mark the hard ones."
+RATED_CAUTION = "These are associations, not proven causes: one may merely mark the hard conversations."
 WITHIN = "within tasks"
 ACROSS = "across tasks"
 FALSE_DISCOVERIES = 0.01
@@ -176,17 +177,25 @@ class Associations:
         tested = np.flatnonzero(self.overall.z)
         if not len(tested):
             return []
-        columns = tested[false_discovery_control(special.ndtr(self.overall.z[tested])) < FALSE_DISCOVERIES]
-        columns = columns[(self.overall.effect + self.overall.reach)[columns] < 0]
-        is_beyond = self.effects(columns.tolist(), self.every, beyond_length=True).z < -STILL_CLEAR
+        may_help = np.array([self._may_help(habit) for habit in self.habits])
+        signs = np.where(may_help & (self.overall.z > 0), 1, -1)  # the direction in which each is tested
+        chances = (special.ndtr(-signs * self.overall.z) * np.where(may_help & (signs > 0), 2, 1))[tested]
+        columns = tested[false_discovery_control(chances.clip(max=1)) < FALSE_DISCOVERIES]
+        columns = columns[(signs * self.overall.effect > self.overall.reach)[columns]]
+        beyond = self.effects(columns.tolist(), self.every, beyond_length=True)
+        is_beyond = signs[columns] * beyond.z > STILL_CLEAR
         # A fault makes a run longer by itself, and within a task, length does not mark a hard one.
         is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
         return cast(list[int], columns[is_beyond | (is_fault & self.overall.is_within[columns])].tolist())
 
+    def _may_help(self, habit: Habit) -> bool:
+        """Whether it is also a finding if it goes with a better outcome."""
+        return habit.behaviour.is_own or (self.attempts.is_rated and habit.behaviour.id == "turn_kind")
+
     @cached_property
     def chosen(self) -> list[int]:
         """The clearest first. A habit that holds only where an earlier one does is left out."""
-        left = [column for column in self.clear if not self.habits[column].behaviour.is_own]
+        left = [i for i in self.clear if not self.habits[i].behaviour.is_own and self.overall.z[i] < 0]
         z = self.overall.z[left]
         rows = self.every.copy()
         chosen: list[int] = []
@@ -226,9 +235,10 @@ class Associations:
     def reported(self) -> list[int]:
         """The findings and the user's own behaviours, those that cost most first."""
         users_own = [column for column, habit in enumerate(self.habits) if habit.behaviour.is_own]
+        helpful = [column for column in self.clear if self.overall.z[column] > 0]
         costs = {
             column: -self.overall.effect[column] * len(self.habits[column].turns)
-            for column in (*self.chosen, *users_own)
+            for column in (*self.chosen, *helpful, *users_own)
         }
         return sorted(costs, key=lambda column: (column not in self.clear, -np.nan_to_num(costs[column])))
 
@@ -362,7 +372,7 @@ def findings(data: Data, *, by: str | None = None, behaviours: Questions = None)
     ----------
     data : A corpus with outcomes, or scores. No model is involved, so every task counts.
     by : A tag or "source". Each finding then has a row for each value, with the `rate` at which it occurs.
-    behaviours : Your own, which are reported even when unclear: `{name: function of a rollout}`, or a table.
+    behaviours : Your own, reported even when unclear or helpful: `{name: function of a rollout}`, or a table.
 
     Returns
     -------
@@ -385,6 +395,9 @@ def findings(data: Data, *, by: str | None = None, behaviours: Questions = None)
         associations.table(associations.reported, associations.every) if by is None else associations.by(by)
     )
     table.attrs["note"] = f"{CAUTION} {ACROSS_CAUTION}" if (table["basis"] == ACROSS).any() else CAUTION
+    table.attrs["is_rated"] = attempts.is_rated
+    if attempts.is_rated:
+        table.attrs["note"] = RATED_CAUTION
     if not associations.chosen:
         table.attrs["nearest"] = associations.table(associations.nearest(), associations.every).to_dict(
             "records"

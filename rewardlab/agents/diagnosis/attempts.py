@@ -12,7 +12,7 @@ from rewardlab.agents.steps.step import Step, steps_of
 from rewardlab.agents.steps.writes import Write, expected_writes, left_behind
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import Grader, graders_of, ungraded
-from rewardlab.data.labels import Weights, default_label, main_metric, passes, went_well
+from rewardlab.data.labels import Weights, default_label, is_rated, main_metric, passes, went_well
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -32,6 +32,7 @@ class Attempts:
         self.label = label
         self.passed = passes(corpus, label) if label else {}
         self.went_well = went_well(corpus, label) if label else {}
+        self.is_rated = is_rated(corpus, label)
         self.cache: dict[object, Any] = {}
         self._writes: dict[Key, list[Write]] = {}
 

@@ -28,7 +28,7 @@ from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.blamed import LIKELY_FAILED, Basis, Blamed
-from rewardlab.evaluation.low_reward import LowReward, as_guess, what_it_did
+from rewardlab.evaluation.low_reward import LowReward, as_guess, what_followed, what_it_did
 
 LARGE_EFFECT = 0.4  # of the outcome's range
 _RARE_IN_PASSES = 0.1
@@ -68,6 +68,8 @@ class Blame:
     def has_failed(self, rollout: Rollout) -> bool:
         if rollout.key in self.attempts.passed:
             return not self.attempts.passed[rollout.key]
+        if self.attempts.is_rated and rollout.key in self.attempts.went_well:
+            return not self.attempts.went_well[rollout.key]
         return bool(self.scores and self.scores.pass_probability.get(rollout.key, 1) < LIKELY_FAILED)
 
     def of(self, rollout: Rollout) -> Blamed | None:
@@ -298,6 +300,7 @@ class Blame:
             (habit, float(effect[column]))
             for column in associations.reported
             if column in associations.clear
+            and effect[column] < 0
             and ((habit := associations.habits[column]).is_fault or is_large[column])
         ]
         return sorted(causes, key=lambda pair: (not pair[0].behaviour.is_own, not pair[0].is_fault, pair[1]))
@@ -315,6 +318,8 @@ class Blame:
             else None
         )
         deed = reasons.deed(step) if step and step.effect != "reply" else what_it_did(rollout, index)
+        if self.attempts.is_rated and not deed:
+            deed = what_followed(rollout, index)
         return Blamed(index, as_guess(deed, reason), basis="reward", tool=step.name if step else "")
 
 
@@ -332,7 +337,7 @@ def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     Parameters
     ----------
     data : A corpus, or scores. A rollout without an outcome counts as failed if its `pass_probability` is
-        below 0.5.
+        below 0.5. So does a conversation that is rated below the mean.
     behaviours : Your own, as for `findings`.
 
     Returns
@@ -352,7 +357,8 @@ def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     >>> rl.blame(rl.Corpus.from_rollouts([attempt(25), attempt(52)])).loc[0, "reason"]
     '`refund` has `amount` 52; the passing attempt has 25'
     """
-    attempts_of(data).require_bar()
+    if not attempts_of(data).is_rated:
+        attempts_of(data).require_bar()
     return blame_table(Blame(data, behaviours), corpus_of(data).rollouts)
 
 

@@ -8,10 +8,10 @@ from rewardlab.agents.diagnosis.attempts import Attempts, Key
 from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
 from rewardlab.agents.steps.step import Step
-from rewardlab.agents.steps.words import name_parts
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import arguments_of
+from rewardlab.data.words import name_parts
 from rewardlab.evaluation.blamed import Basis
 
 OFTEN = 0.4  # of the tasks; a part that passes vary in this often comes after every other evidence

@@ -41,6 +41,8 @@ def is_diagnosed(blame: Blame) -> bool:
 
 def statuses(blame: Blame) -> dict[str, str]:
     attempts = blame.attempts
+    if attempts.is_rated:
+        return {}
     graded = attempts.by_task(rollout for rollout in attempts.judged if rollout.key in attempts.passed)
     return {task: task_status(attempts, runs) for task, runs in graded.items()}
 
@@ -63,6 +65,8 @@ def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
     ]
     unexplained = [row for row in rows if row["name"] == UNEXPLAINED]
     explained = rows[: len(rows) - len(unexplained)]
+    if blame.attempts.is_rated and not explained:
+        return []
     rare = [row for row in explained[_ALWAYS_SHOWN:] if row["share"] < _RARE]
     if len(rare) < 2:
         return rows
@@ -89,9 +93,10 @@ def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
             for index, turn in associations.habits[column].turns.items()
         }
         effect = f"{number(row.effect)} ({number(row.low)} to {number(row.high)}) {row.basis}"
+        name = row.finding + " (goes with a better outcome)" * bool(row.effect > 0)
         findings.append(
             {
-                "name": (row.finding if row.clear else f"Unclear: {row.finding}"),
+                "name": name if row.clear else f"Unclear: {name}",
                 "share": row.share,
                 "about": f"Difference in outcome: {effect}"
                 if pd.notna(row.effect)

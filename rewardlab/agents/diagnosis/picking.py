@@ -11,7 +11,6 @@ from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, cor
 from rewardlab.agents.diagnosis.by_answer import answer_key, stated_answer
 from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
-from rewardlab.agents.regression import Preference, fit_weights
 from rewardlab.agents.steps.differences import is_prose
 from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.writes import comparable
@@ -21,6 +20,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import arguments_of
 from rewardlab.evaluation import rankings
+from rewardlab.reward.linear.regression import Preferences, fit_weights
 
 FOLDS = 10
 # Of the share of votes, the model's log-odds and the source's log-odds, before any outcome is seen.
@@ -159,10 +159,11 @@ def _weights(features: Floats, task: rankings.Ints, passed: Floats) -> Floats:
     pairs = [pair for some in rankings.pairs(task, passed) for pair in zip(*some, strict=True)]
     if not pairs:
         return PRIOR_WEIGHTS
+    winners, losers = np.transpose(pairs)
     counts = Counter(task[better] for better, _ in pairs)
-    preferences = [Preference(better, worse, counts[task[better]] ** -0.5) for better, worse in pairs]
+    preferences = Preferences.of(winners, losers, [counts[task[better]] ** -0.5 for better, _ in pairs])
     weights = fit_weights(
-        sparse.csr_array(features), preferences, PRIOR_STRENGTH, np.ones(3), prior=PRIOR_WEIGHTS
+        sparse.csr_array(features), [preferences], PRIOR_STRENGTH, np.ones(3), prior=PRIOR_WEIGHTS
     )
     return np.maximum(weights, 1e-3)  # so that each still breaks a tie
 

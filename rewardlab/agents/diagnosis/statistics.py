@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from rewardlab.agents.steps.difficulty import Requests
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.rankings import Flags, Ints
+from rewardlab.reward.linear.difficulty import Requests
 
 MIN_TASKS = 5  # in which a behaviour must vary, or occur
 WITHIN_SHARE = 0.2  # of the tasks that show a behaviour, in which it must vary to be compared within tasks

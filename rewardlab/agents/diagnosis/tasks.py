@@ -14,6 +14,7 @@ from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.by_writes import OFTEN, is_hand_over
 from rewardlab.agents.steps.differences import differences
 from rewardlab.agents.steps.writes import keys_of
+from rewardlab.data.labels import label_of, main_metric
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 
@@ -97,6 +98,12 @@ def pass_rate_sentence(data: Data) -> str:
     runs = [rollout.key for rollout in corpus.rollouts if not rollout.is_reference]
     known = [attempts.passed[key] for key in runs if key in attempts.passed]
     tasks = f"{len(corpus.by_task):,} tasks"
+    if attempts.is_rated and (labels := [label_of(r, attempts.label) for r in attempts.judged]):
+        name = main_metric(attempts.label) if list(attempts.label.values()) == [1] else "label"
+        return (
+            f"{len(runs):,} conversations. The mean of {name} is {fmean(labels):.3g}, "
+            f"from {min(labels):.3g} to {max(labels):.3g}."
+        )
     if known:
         sentence = (
             f"{np.mean(known):.0%} of {len(known):,} runs passed, on {tasks}. {known.count(False):,} failed."

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rewardlab.data.formats.fields import EACH_FILE, EACH_ROW
 from rewardlab.data.formats.metrics import Reading
-from rewardlab.data.notes import NO_TASK_ID, UNKNOWN_ROLE, Notes
+from rewardlab.data.notes import NO_TASK_ID, UNKNOWN_ENTRY, UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import first_request
 from rewardlab.data.turns import NO_REPLY
@@ -64,15 +64,16 @@ def by_job(entries: Sequence[Found]) -> list[Found]:
 def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: Any) -> list[Rollout]:
     notes = reading.notes
     is_silent = all(entry.rollout.turns[0].kind == NO_REPLY for entry in entries)
-    if is_silent and (not entries or UNKNOWN_ROLE in notes or reading.speakers):
-        advice = (
-            ' Name the agent among the roles: speakers=["NAME"].'
-            if UNKNOWN_ROLE in notes or reading.speakers
-            else ""
-        )
+    if is_silent and UNKNOWN_ENTRY in notes:
         raise InputError(
-            f"{name} holds no rollouts. {' '.join(f'{note}.' for note in notes)}{advice}".strip()
+            f"{name}: no reply was understood. Give each message a role and a content, like "
+            '{"role": "user", "content": "..."}: see "Any other format" in docs/formats.md.'
         )
+    if is_silent and (not entries or UNKNOWN_ROLE in notes or reading.speakers):
+        has_roles = UNKNOWN_ROLE in notes or reading.speakers
+        advice = 'Name the agent among the roles: speakers=["NAME"].' if has_roles else ""
+        parts = [f"{name} holds no rollouts.", advice, *(f"{note}." for note in notes)]
+        raise InputError(" ".join(filter(None, parts)))
     stems = _stems(entries)
     entries = _once_each(_in_their_tasks(entries, stems, reading), notes)
     tasks_in = Counter(file for file, _ in {(entry.file, entry.rollout.dialogue_id) for entry in entries})

@@ -75,6 +75,9 @@ def read_chat(messages: Sequence[Message], place: str, notes: Notes, speakers: C
                 chat.pending += [_Pending(call_id, "", None) for call_id, _ in message.calls]
             if message.text or not message.calls:
                 chat.hear(role, message.text)
+        # Another speaker's label is that of their own turn.
+        if role == "user" and not is_turn and not is_empty(message.label):
+            chat.rate_last_turn(as_number(message.label, "a turn's label", place), place, notes)
     return chat.finished()
 
 
@@ -88,6 +91,7 @@ class _Draft:
         self.pending: list[_Pending] = []
         self.seen: list[Observation] = []  # since the last turn
         self.before: list[dict[str, Any]] = []  # the same without results, as messages
+        self.ratings: list[float] = []  # of the last turn, on the user's messages
 
     def hear(self, role: str, text: str) -> None:
         self.seen.append(Observation(text))
@@ -95,7 +99,7 @@ class _Draft:
 
     def add_turn(self, message: Message, place: str) -> None:
         extras = dict(message.extras)
-        label = as_number(extras.pop("label", None), "a step's label", place)
+        label = as_number(message.label, "a turn's label", place)
         usage = extras.pop("usage", UNKNOWN_USAGE)
         speaker = message.name or message.role
         for index, (call_id, call) in enumerate(message.calls):
@@ -103,17 +107,28 @@ class _Draft:
         turn = Turn(
             observations=self.seen,
             text=message.text,
-            kind="tool call" if message.calls else "reply",
+            kind=message.kind or ("tool call" if message.calls else "reply"),
             label=label,
             usage=usage,
             reasoning=message.reasoning,
-            speaker="" if speaker == "assistant" else speaker,
+            speaker="" if speaker in ("assistant", "system") else speaker,
             messages=[*self.before, {"role": "assistant", "content": message.text, **extras}],
         )
         self.turns.append(turn)
         self.calls.append([call for _, call in message.calls])
         self.seen = []
         self.before = []
+        self.ratings = []
+
+    def rate_last_turn(self, label: float | None, place: str, notes: Notes) -> None:
+        """Where several messages rate one reply, it gets their mean."""
+        if label is None:
+            return
+        if not self.turns or (self.turns[-1].label is not None and not self.ratings):
+            notes.add("Labels on users' messages left out, which follow no reply or a labelled one", place)
+            return
+        self.ratings.append(label)
+        self.turns[-1] = replace(self.turns[-1], label=sum(self.ratings) / len(self.ratings))
 
     def add_result(self, result: Message) -> None:
         answered = self._take_pending(result)

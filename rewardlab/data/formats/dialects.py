@@ -14,8 +14,8 @@ from typing import Any, cast
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.failures import exit_code_of
 from rewardlab.data.formats.readers import reader_named
-from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, nested
-from rewardlab.data.notes import Notes
+from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, is_number, nested
+from rewardlab.data.notes import UNKNOWN_ENTRY, Notes
 from rewardlab.data.turns import Call
 
 Entry = dict[str, Any]
@@ -47,8 +47,8 @@ _KEPT = {  # what a trainer needs of an assistant's message, under the names tha
     "weight": ("weight", "loss_weight", "loss_mask", "step_loss_mask", "mask", "train", "training"),
     "token_ids": ("token_ids", "completion_token_ids", "generation_token_ids", "completion_ids"),
     "prompt_token_ids": ("prompt_token_ids", "prompt_ids"),
-    "label": ("turn_label", "step_label"),
 }
+_RATINGS = ("rating", "feedback", "feedback.rating", "annotation.rating", "vote", "thumbs")
 
 
 @dataclass(slots=True)
@@ -63,6 +63,8 @@ class Message:
     call_id: str = ""
     failed: bool | None = None  # None: the log does not say
     extras: dict[str, Any] = field(default_factory=dict)
+    label: Any = None  # on a user's message, it rates the reply before it
+    kind: str = ""
     is_fragment: bool = False  # of an assistant's message that the log splits into several entries
 
     def extend(self, other: "Message") -> None:
@@ -70,6 +72,7 @@ class Message:
         self.reasoning = "\n".join(filter(None, (self.reasoning, other.reasoning)))
         self.calls = self.calls + other.calls
         self.extras = self.extras | other.extras
+        self.label = self.label if other.label is None else other.label
 
 
 def role_of(stated: str) -> str | None:
@@ -83,10 +86,10 @@ def normalize(entries: Iterable[Any], notes: Notes, labels: Mapping[int, Any] | 
     for index, entry in enumerate(entries):
         read = [entry] if isinstance(entry, Message) else read_entry(entry, notes)
         if read is None:
-            notes.add("Entries left out, which are in no known form", f"entry {index}")
+            notes.add(UNKNOWN_ENTRY, f"entry {index}")
         if labels and index in labels:
             if replies := [message for message in read or () if message.role == "assistant"]:
-                replies[-1].extras["label"] = labels[index]
+                replies[-1].label = labels[index]
             else:
                 notes.add("Step labels left out, which are not on an assistant's message", index)
         for message in read or ():
@@ -152,6 +155,10 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
         if places := [entry[key] for key in _USAGE if key in entry]:
             message.extras["usage"] = usage_of(*places, entry)
         parts += _parts(entry.get("refusal"), notes)
+    message.label = first_of(entry, "turn_label", "step_label")
+    if is_empty(message.label) and not entry.keys().isdisjoint((*_RATINGS, "annotation")):
+        message.label = next(filter(is_number, (at(entry, path) for path in _RATINGS)), None)
+    message.kind = as_text(entry.get("kind")).strip()
     return _assembled(message, parts)
 
 

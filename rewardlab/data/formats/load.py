@@ -46,6 +46,7 @@ def load_corpus(
     join_tasks: bool = True,
     expected: str | None = None,
     keep_grades: bool = False,
+    tasks: int | None = None,
     caspi_k: int | None = None,
     caspi_metric: str | None = None,
 ) -> Corpus:
@@ -67,6 +68,7 @@ def load_corpus(
     join_tasks : Whether runs in which the user says the same form a task, where each has an id of its own.
     expected : The field that holds the task's right calls.
     keep_grades : Whether models and findings may read a grader's reply, and the agent's reaction to it.
+    tasks : Keep only this many tasks, for a quick trial. Of MultiWOZ, only those are evaluated.
     caspi_k, caspi_metric : Which of CASPI's reports to read.
 
     Returns
@@ -93,9 +95,8 @@ def load_corpus(
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
 
-    corpus = (
-        _whole_folder(paths[0], reading, {"k": caspi_k, "metric": caspi_metric}) if len(paths) == 1 else None
-    )
+    choices = {"k": caspi_k, "metric": caspi_metric, "tasks": tasks}
+    corpus = _whole_folder(paths[0], reading, choices) if len(paths) == 1 else None
     if corpus is None:
         corpus = _read(data, paths, reading, outcomes, labels)
     elif outcomes is not None:
@@ -109,13 +110,14 @@ def load_corpus(
         "pass_at": pass_at,
         "group_by": group_by,
         "keep_grades": keep_grades or None,
+        "tasks": tasks,
     }
     if label is not None:
         options["label"] = resolve_label(label, corpus)
     corpus = _with_options(
         corpus, reading, {name: value for name, value in options.items() if value is not None}
     )
-    corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields)
+    corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields).sample(tasks)
     if failed is not None:
         tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
         corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from rewardlab.data.formats.chat import Chat, as_messages, joined_goal, read_chat
@@ -11,9 +12,10 @@ from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import measured, native_rollout, rollout_of
 from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.threads import as_written
 from rewardlab.data.formats.tools import expected_calls
-from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
-from rewardlab.data.notes import NO_TASK_ID
+from rewardlab.data.formats.values import as_list, as_number, as_text, is_empty, nested
+from rewardlab.data.notes import NO_TASK_ID, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import task_hash
 from rewardlab.data.turns import Turn
@@ -27,6 +29,8 @@ def chat_rollout(record: Record, reading: Reading) -> Rollout:
     if not isinstance(entries, list):
         raise InputError(f'{place}: messages must be a list like [{{"role": "user", "content": "..."}}].')
     labels = nested(values.get("step_labels"))
+    if is_empty(labels):  # they count the entries as the log lists them
+        entries = as_written(entries, place, notes)
     messages = normalize(entries, notes, _by_index(labels, len(entries), place))
     if any("<returncode>" in message.text[:40] for message in messages if message.role == "user"):
         messages = reader_named("mini-swe-agent").module.with_calls(messages)
@@ -36,7 +40,7 @@ def chat_rollout(record: Record, reading: Reading) -> Rollout:
     if isinstance(labels, list) and labels and len(labels) != len(entries):
         chat = chat._replace(turns=_labelled_in_order(chat, labels, place))
     if chat.closing and chat.turns:
-        notes.add("Rollouts that end on a user or tool message, which earns no reward", place)
+        notes.add("Rollouts that end on a user or tool message, which is no turn of its own", place)
     return with_chat(record, chat, reading)
 
 
@@ -95,6 +99,17 @@ def _as_chat(record: Record) -> Record:
     return Record(place, {**values, **right, "messages": as_messages(values.get("prompt"), "user") + reply})
 
 
+def _is_system_the_agent(records: Sequence[Record]) -> bool:
+    """Dialogue corpora call it so. Then nobody else replies, and it speaks after the user."""
+    answers = False
+    for record in records:
+        roles = [message.role for message in normalize(as_list(record.values.get("messages")), Notes())]
+        if "assistant" in roles:
+            return False
+        answers |= ("user", "system") in pairwise(roles)
+    return answers
+
+
 def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
     """Of messages, or of prompts with their completions."""
 
@@ -105,5 +120,7 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
             else native_rollout(record, reading.notes)
         )
 
+    if not reading.speakers and _is_system_the_agent(records):
+        reading = replace(reading, speakers=["system"])
     has_messages = any("messages" in record.values for record in records)
     return measured(records if has_messages else list(map(_as_chat, records)), reading, read)

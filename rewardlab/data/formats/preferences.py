@@ -3,24 +3,26 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, cycle
 from typing import Any
 
 from rewardlab.data.files.reading import digest
 from rewardlab.data.formats.chat import as_messages, read_chat
-from rewardlab.data.formats.dialects import normalize
+from rewardlab.data.formats.dialects import is_message, normalize
 from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
 from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.values import as_text, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 
 _OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
 _VERDICTS = ("label", "winner", "preference", "preferred", "choice")
+_EARLIER = ("history", "context")
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")
 
 
@@ -38,22 +40,21 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
     seen = Counter[str]()
     notes = reading.notes
     others = [
-        Record(place, {k: v for k, v in values.items() if k not in (*names, "metrics")})
+        Record(place, {k: v for k, v in values.items() if k not in (*names, *_EARLIER, "metrics")})
         for place, values in records
     ]
+    repeats_prompts = _repeats_prompts(records, names[:2])
     for record, (_, tags) in zip(records, read_metrics(_as_tags(others), reading), strict=True):
         place, values = record
         for name in names[:2]:
             if values.get(name) is None:
                 raise InputError(f"{place}: {name} is missing. A pair needs both answers.")
-        prompt = values.get("messages") or values.get("prompt")
-        if "prompt" in values and isinstance(prompt, str) and isinstance(values.get("instruction"), str):
-            prompt = "\n".join(
-                filter(None, (values["instruction"], prompt))
-            )  # Alpaca's instruction and input
+        prompt, earlier = _prompt(values), _earlier(values)
+        answers = [values[name] for name in names[:2]]
+        both = _as_turns(prompt, answers) or _conversations(prompt, answers, repeats_prompts, bool(earlier))
         chats = [
-            read_chat(normalize(messages, notes), place, notes, reading.speakers)
-            for messages in _conversations(prompt, values[names[0]], values[names[1]])
+            read_chat(normalize(_after(earlier, messages), notes), place, notes, reading.speakers)
+            for messages in both
         ]
         task = as_text(values.get("dialogue_id", values.get("id"))).strip()
         task = task or digest([chats[0].system, [turn.user for turn in chats[0].turns]])[:10]
@@ -97,13 +98,61 @@ def _preferences(record: Record, names: Sequence[str], notes: Notes) -> tuple[fl
     return wins
 
 
-def _conversations(prompt: Any, *answers: Any) -> list[list[Any]]:
+def _prompt(values: Mapping[str, Any]) -> Any:
+    prompt = values.get("messages") or values.get("prompt")
+    if "prompt" in values and isinstance(prompt, str) and isinstance(values.get("instruction"), str):
+        return "\n".join(filter(None, (values["instruction"], prompt)))  # Alpaca's instruction and input
+    return prompt
+
+
+def _earlier(values: Mapping[str, Any]) -> list[Any]:
+    """The messages before the prompt: a list of messages, a list of [question, answer], or text."""
+    earlier = []
+    for given in (nested(values.get(name)) for name in _EARLIER):
+        is_pairs = isinstance(given, list) and all(isinstance(x, list) and not is_message(x) for x in given)
+        earlier += _alternating(chain(*given)) if is_pairs else as_messages(given, "user")
+    return earlier
+
+
+def _after(earlier: list[Any], messages: list[Any]) -> list[Any]:
+    return messages if messages[: len(earlier)] == earlier else earlier + messages
+
+
+def _alternating(texts: Iterable[Any]) -> list[Any]:
+    return [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts)]
+
+
+def _as_turns(prompt: Any, answers: Sequence[Any]) -> list[list[Any]]:
+    """Arena votes hold a list of prompts, and for each side a list of as many replies."""
+    asked, *sides = lists = [nested(value) for value in (prompt, *answers)]
+    if all(
+        isinstance(texts, list) and len(texts) == len(asked) and all(isinstance(t, str | None) for t in texts)
+        for texts in lists
+    ):
+        return [_alternating(chain(*zip(asked, replies, strict=True))) for replies in sides]
+    return []
+
+
+def _repeats_prompts(records: Sequence[Record], names: Sequence[str]) -> bool:
+    """Whether this file's answers open with their prompts. One pair's may by chance, as after "Hello"."""
+    prompts = [as_text(_prompt(record.values)) for record in records]
+    repeated = [
+        prompt
+        for prompt, record in zip(prompts, records, strict=True)
+        if all(as_text(record.values.get(name)).startswith(prompt) for name in names)
+    ]
+    return 2 * len(repeated) > len(records) and any(len(prompt.split()) > 1 for prompt in repeated)
+
+
+def _conversations(
+    prompt: Any, answers: Sequence[Any], repeats_prompt: bool, has_history: bool
+) -> list[list[Any]]:
     """Two whole conversations, whether the prompt stands apart, inside both answers, or both."""
     if all(as_messages(a, "") in ([], [{"role": "", "content": a}]) for a in answers):
         texts = [as_text(answer) for answer in answers]
-        if not prompt:
-            prompt = _shared_prompt(texts)
-        if isinstance(prompt, str) and all(text.startswith(prompt) for text in texts):
+        if not (prompt or has_history):
+            prompt, repeats_prompt = _shared_prompt(texts), True
+        if repeats_prompt and isinstance(prompt, str) and all(text.startswith(prompt) for text in texts):
             texts = [text.removeprefix(prompt) for text in texts]
         if isinstance(prompt, str) and _SPEAKER.match(prompt):
             return [_transcript(prompt + text) for text in texts]

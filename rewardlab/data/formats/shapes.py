@@ -8,12 +8,20 @@ from typing import Any
 from rewardlab.data.formats.assembly import without_paths
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import is_message, normalize
-from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS, found_fields, own_id, squeezed, standardize
+from rewardlab.data.formats.fields import (
+    EACH_ROW,
+    OWN_IDS,
+    Fields,
+    found_fields,
+    own_id,
+    squeezed,
+    standardize,
+)
+from rewardlab.data.formats.message_table import conversations, speaker_column
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.preferences import pair_fields
 from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
 from rewardlab.data.formats.records import LOOKED_AT, Record, suffix_of
-from rewardlab.data.formats.table import conversations, speaker_column
 from rewardlab.data.formats.values import as_list, as_text, nested
 from rewardlab.data.notes import Notes
 from rewardlab.errors import NotUnderstood, listing
@@ -36,7 +44,7 @@ def shaped(
         named = {"id": file.name.partition(".")[0]} if file else {}
         raw = [Record(name, named | {"messages": [record.values for record in raw]})]
         title = "a list of messages"
-    records = standardize(raw, reading.fields, name)
+    records = _standardized(raw, reading.fields, name)
     is_whole = any(
         isinstance(r.values.get(key), list) for r in records[:LOOKED_AT] for key in ("turns", "messages")
     )
@@ -51,6 +59,26 @@ def shaped(
     if not fitting:
         raise _not_understood(raw, names, name)
     return records, fitting[0], title or fitting[0].title
+
+
+def _standardized(raw: list[Record], fields: Fields, name: str) -> list[Record]:
+    """Where a record holds a list of messages, a turn's kind and label are fields of those."""
+    of_turns = {field: fields[field] for field in ("kind", "turn_label") if field in fields}
+    records = standardize(raw, {field: fields[field] for field in fields if field not in of_turns}, name)
+    lists = [as_list(record.values.get("messages")) for record in records] if of_turns else []
+    if not any(lists):
+        return standardize(raw, fields, name) if of_turns else records
+    entries = [Record(name, entry) for listed in lists for entry in listed if isinstance(entry, dict)]
+    named = iter(standardize(entries, of_turns, f"{name}: a message"))
+
+    def with_named(entry: Any) -> Any:
+        found = next(named).values if isinstance(entry, dict) else {}
+        return entry | {field: found.get(field) for field in of_turns} if found else entry
+
+    return [
+        Record(place, {**values, "messages": list(map(with_named, listed))})
+        for (place, values), listed in zip(records, lists, strict=True)
+    ]
 
 
 def _fitting(names: set[str], replies_are_messages: bool) -> list[Reader]:

@@ -1,27 +1,22 @@
-"""Tables with a turn in each row, or a message in each."""
+"""Tables with a turn in each row."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from rewardlab.data.formats.dialects import role_of
-from rewardlab.data.formats.fields import METRIC_NAMES, OWN_IDS
+from rewardlab.data.formats.fields import METRIC_NAMES
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_number, as_text, is_empty, is_number
-from rewardlab.data.labels import RANK_METRIC, is_outcome
+from rewardlab.data.formats.values import as_text, is_empty
+from rewardlab.data.labels import RANK_METRIC
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
-from rewardlab.errors import InputError, listing
+from rewardlab.errors import InputError
 
-_TEXT_COLUMNS = ("response", "text", "content", "message", "utterance", "body", "value")
-_ORDERS = ("turn", "message_index", "utt_idx", "position", "seq", "timestamp")
-_OF_MESSAGES = ("tool_calls", "tool_call_id", "name", "reasoning_content", "is_error")
 _OF_TURNS = ("calls", "reasoning")
 _TURN_CONTENT = ("response", "user", "prompt", "act", "rollout_id")
-_NO_TURN = "Rows left out, which hold a total or a remark and no turn"
+NO_TURN = "Rows left out, which hold a total or a remark and no turn"
 
 
 def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
@@ -89,102 +84,6 @@ def _first_changes(rows: Sequence[Sequence[int]], metrics: Sequence[Mapping[str,
     return changes
 
 
-def speaker_column(records: Sequence[Record]) -> str | None:
-    """The column that says who spoke, if each row is a message: by its name, or because it holds roles."""
-    start = [record.values for record in records[:200]]
-    for name in dict.fromkeys(name for values in start for name in values):
-        said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
-        roles = [role for role in map(role_of, said) if role]
-        is_named = name == "role" and not any(
-            values.keys() & {"messages", "turns", "user", "prompt", "chosen"} for values in start
-        )
-        holds_roles = len(said) > 1 and "user" in roles and 2 * len(roles) >= len(said)
-        # In a table of turns, "human" may be the name of a source.
-        is_of_turns = name in ("response", "user") or (name == "source" and "response" in start[0])
-        if is_named or (holds_roles and not is_of_turns):
-            return name
-    return None
-
-
-def conversations(records: Sequence[Record], speaker: str, name: str, reading: Reading) -> list[Record]:
-    """A record with `messages` for each conversation in a table of messages."""
-    columns = dict.fromkeys(key for record in records for key in record.values)
-    text = next((key for key in _TEXT_COLUMNS if key in columns), None)
-    id_column = next((key for key in OWN_IDS[:-2] if key in columns), None)
-    keys = [key for key in ("dialogue_id", "rollout_id", id_column) if key in columns]
-    if not text or not keys:
-        wanted = '"response": "<the text>"' if keys else '"dialogue_id": "<the conversation\'s id>"'
-        raise InputError(
-            f"{name} has a message in each row. Say which of {listing(columns, 30)} is which: "
-            f"fields={{{wanted}}}."
-        )
-    roles = {role_of(as_text(record.values.get(speaker)).strip()) for record in records}
-    grouped = []
-    for rows in _rows_by_conversation(records, keys, speaker, text, reading.notes):
-        messages = [_as_message(row, speaker, text, "assistant" in roles) for row in rows]
-        shared = _shared(rows, {speaker, text, "turn_label", "id", *_OF_MESSAGES, *_ORDERS}, reading)
-        task = {} if "dialogue_id" in shared or not id_column else {"dialogue_id": shared.get(id_column)}
-        grouped.append(Record(rows[0].place, shared | task | {"messages": messages}))
-    return grouped
-
-
-def _rows_by_conversation(
-    records: Sequence[Record], keys: Sequence[str], speaker: str, text: str, notes: Notes
-) -> list[list[Record]]:
-    groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
-    for record in records:
-        if is_empty(record.values.get(speaker)):
-            if not is_empty(record.values.get(text)):
-                raise InputError(f"{record.place}: {speaker} is empty. Say who spoke.")
-            notes.add(_NO_TURN, record.place)
-            continue
-        ids = tuple(as_text(record.values.get(key)).strip() for key in keys)
-        if not any(ids):
-            raise InputError(f"{record.place}: {keys[0]} is empty. Name the conversation on every row.")
-        groups[ids].append(record)
-    return list(map(_in_stated_order, groups.values()))
-
-
-def _in_stated_order(rows: list[Record]) -> list[Record]:
-    column = next((name for name in _ORDERS if all(is_number(row.values.get(name)) for row in rows)), None)
-    if column is None:
-        return rows
-    return sorted(rows, key=lambda row: as_number(row.values[column], "", row.place) or 0)
-
-
-def _as_message(row: Record, speaker: str, text: str, has_assistant: bool) -> dict[str, Any]:
-    role = as_text(row.values[speaker]).strip()
-    if role.lower() == "system" and not has_assistant:  # as dialogue corpora call the assistant
-        role = "assistant"
-    message = {name: row.values.get(name) or None for name in _OF_MESSAGES}
-    return message | {
-        "role": role,
-        "content": row.values.get(text),
-        "turn_label": row.values.get("turn_label"),
-    }
-
-
-def _shared(rows: Sequence[Record], skipped: Collection[str], reading: Reading) -> dict[str, Any]:
-    """The fields of a whole conversation, which stand on one of its rows or on all."""
-    shared: dict[str, Any] = {}
-    for place, values in rows:
-        for name, value in values.items():
-            if name in skipped or is_empty(value) or shared.setdefault(name, value) == value:
-                continue
-            if is_outcome(name) or name in reading.declared:
-                raise InputError(
-                    f"{place}: {name} differs between the messages of one conversation. "
-                    "An outcome judges all of it: give it once, "
-                    "or call a column of per-message values turn_label."
-                )
-            reading.notes.add(
-                "Columns that change from message to message, of which the first value is kept",
-                name,
-                once=True,
-            )
-    return shared | ({} if all(is_outage(row.values) for row in rows) else {"error": None})
-
-
 def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
     """A total or a footnote is a row with a name of its own, and with no words or attempt."""
     names = [as_text(record.values.get("dialogue_id")).strip() for record in records]
@@ -192,7 +91,7 @@ def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
     kept = []
     for name, record in zip(names, records, strict=True):
         if counts[name] == 1 and all(is_empty(record.values.get(field)) for field in _TURN_CONTENT):
-            notes.add(_NO_TURN, record.place)
+            notes.add(NO_TURN, record.place)
         else:
             kept.append(record)
     return kept

@@ -34,6 +34,11 @@ def is_empty(value: object) -> bool:
     return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
 
 
+def is_missing(text: str) -> bool:
+    """As `n/a` is, in a column of numbers."""
+    return text.strip().lower() in _MISSING
+
+
 def as_text(value: object) -> str:
     """Text stays as it is, an empty cell is "", and the number 7.0 is "7"."""
     if isinstance(value, str):

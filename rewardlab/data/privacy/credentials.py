@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from ahocorasick_rs import AhoCorasick
+
 Span = tuple[int, int]
 
 _NAME = (
@@ -70,6 +72,7 @@ _FORMS = [
     (("redis-cli",), r"[^\n|;&]{0,200}? -a [\"']?(?P<secret>[^\s\"']+)"),
 ]
 _COMPILED = [(pieces, re.compile(pattern)) for pieces, pattern in _FORMS]
+_ANY_PIECE = AhoCorasick([*_NAME_PIECES, *(piece for pieces, _ in _FORMS for piece in pieces)])
 
 
 @lru_cache(maxsize=4096)
@@ -125,6 +128,8 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
 def spans_in(text: str) -> tuple[Span, ...]:
     """Where a text holds credentials. Spans may overlap."""
     lower = text.encode("ascii", "replace").decode().lower()  # as long as the text, whatever its script
+    if not _ANY_PIECE.find_matches_as_indexes(lower):
+        return ()
     spans = []
     for pieces, pattern in _COMPILED:
         matches = (pattern.match(text, place) for place in _places(pieces, lower))

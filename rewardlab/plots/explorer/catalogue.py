@@ -16,6 +16,7 @@ from rewardlab.parts import part
 from rewardlab.plots.view import Viewer, title_of
 
 WIDEST_GAP = "widest gap in outcome"
+LOWEST = "lowest rating"
 LIKELY_FAILED = "likeliest to have failed"
 DISAGREEMENT = "most disagreement"
 TO_LABEL = "most to learn from a label"
@@ -42,6 +43,8 @@ class Catalogue:
         shortfall = np.nan_to_num(by_task.transform("max").to_numpy() - labels)
         has_failed = np.array([self.viewer.blame.has_failed(rollout) for rollout in self.rollouts])
         keys: dict[str, Any] = {WIDEST_GAP: (-shortfall, ~has_failed)}
+        if self.viewer.is_rated:
+            keys |= {LOWEST: (self.totals, labels), "highest rating": (-self.totals, -labels)}
         if self.viewer.has_rewards:
             probabilities = [self.scores.pass_probability.get(rollout.key, 0) for rollout in self.rollouts]
             keys[LIKELY_FAILED] = (self.totals, probabilities)
@@ -59,7 +62,8 @@ class Catalogue:
             self.sorted_by[WIDEST_GAP] = ("gap", shortfall)
         keys["id"] = ([rollout.dialogue_id for rollout in self.rollouts],)
         keys["as given"] = (self._task,)
-        return {name: np.lexsort(key).tolist() for name, key in keys.items()}
+        hidden = (WIDEST_GAP, LIKELY_FAILED) if self.viewer.is_rated else ()
+        return {name: np.lexsort(key).tolist() for name, key in keys.items() if name not in hidden}
 
     def entry(self, index: int) -> dict[str, Any]:
         """A run's line in the list, and its values for each filter."""
@@ -72,8 +76,12 @@ class Catalogue:
         domains = goal_domains(rollout.goal) or [
             name for turn in rollout.turns for name in turn.domains or ()
         ]
+        passed = None if self.viewer.is_rated else self.passed.get(rollout.key)
         facets = {
-            "outcome": [{True: "passed", False: "failed", None: "none"}[self.passed.get(rollout.key)]],
+            "outcome": [{True: "passed", False: "failed", None: "none"}[passed]],
+            "kind of turn": sorted(
+                {kind for turn in rollout.turns for kind in turn.kinds if self.viewer.is_rated}
+            ),
             "task": [self._statuses.get(self.scores.corpus.tasks[rollout.dialogue_id], "")],
             "source": [rollout.source],
             "split": [self.scores.part_of(rollout.dialogue_id)],
@@ -84,9 +92,9 @@ class Catalogue:
         tags = {name if name not in facets else f"tag {name}": [tag] for name, tag in rollout.tags.items()}
         return {
             "task": rollout.dialogue_id,
-            "title": title_of(rollout),
+            "title": self.viewer.outcome(rollout) if self.viewer.is_rated else title_of(rollout),
             "request": " ".join(request.split())[:_REQUEST],
-            "passed": self.passed.get(rollout.key),
+            "passed": passed,
             "total": round(self.totals[index], 4) if self.viewer.has_rewards else None,
             "probability": self.scores.pass_probability.get(rollout.key),
             "facets": {name: values for name, values in (facets | tags).items() if any(values)},

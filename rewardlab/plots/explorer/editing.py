@@ -83,10 +83,12 @@ class Editor:
     def why(self, rollout: Rollout, index: int) -> list[tuple[str, float]]:
         """The named parts of a turn's reward, or what each word of its text adds."""
         current = self.current(rollout)
-        if not (isinstance(self._scorer, RewardModel) and self._scorer.kind == "trace"):
+        if not (isinstance(self._scorer, RewardModel) and self._scorer.kind != "neural"):
             return word_effects(self._scorer, self._mask.rollout(current), index)
         parts = self._scorer.reasons(current)
-        parts = parts[(parts["turn"] == current.turn_numbers[index]) & (parts["amount"].abs() >= _NEGLIGIBLE)]
+        parts = parts[parts["turn"] == current.turn_numbers[index]]
+        sizes = parts["amount"].abs()
+        parts = parts[sizes > min(_NEGLIGIBLE, sizes.max() / 30)]  # a conversation's parts are all small
         return list(zip(parts["reason"], parts["amount"].tolist(), strict=True))
 
     def _push(self, changed: Rollout, change: str) -> None:

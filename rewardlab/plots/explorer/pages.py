@@ -4,7 +4,8 @@ import base64
 import gzip
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,14 @@ from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_text
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.multiwoz.slots import describe_goal, flat_text
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call, Turn
 from rewardlab.display import macros, number, render
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import Verdict, verdict
 from rewardlab.parts import part
-from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Catalogue
+from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue
 from rewardlab.plots.explorer.labelling import LabelFile
 from rewardlab.plots.view import PREVIEW, Column, View, Viewer
 
@@ -35,6 +37,7 @@ MAX_SAVED_TURNS = 50_000
 MAX_TURNS_AT_ONCE = 10_000
 _FIRST_RUNS = 200
 _STATIC_ROWS = 5
+_WORD_REACH = 0.3  # of the scale of turns' rewards, at which a word has the full colour
 _PACKED_FROM = 4 * 2**20  # bytes
 _LONGEST_MARKDOWN = 4000  # characters; longer text is folded
 _HAS_MARKDOWN = re.compile(r"`|\*\*\w|^(#+|[-*]|\d+\.) ", re.MULTILINE)
@@ -51,18 +54,20 @@ class Page:
         self,
         scorers: Sequence[Scores],
         *,
-        order: str = WIDEST_GAP,
+        order: str | None = None,
         labels: LabelFile | None = None,
         judged: Verdict | None = None,
         notes: Sequence[str] = (),
         behaviours: Any = None,
+        word_rewards: Callable[[Rollout], Sequence[Json]] | None = None,
     ) -> None:
         self.viewer = Viewer(scorers, behaviours)
         self.catalogue = Catalogue(self.viewer)
         self.scores = scorers[0]
         self.rollouts = self.viewer.scores.corpus.rollouts  # masked
         self.index_of = {rollout.key: index for index, rollout in enumerate(self.rollouts)}
-        self.order = order
+        self.order = order or (LOWEST if self.viewer.is_rated else WIDEST_GAP)
+        self.word_rewards = word_rewards
         self.labels = labels
         self.judged = judged
         self.notes = notes
@@ -75,6 +80,7 @@ class Page:
             "headline": self.headline,
             "notes": [*self.notes, *self.viewer.scores.corpus.notes],
             "runs": entries,
+            "is_rated": self.viewer.is_rated,
             "orders": {
                 name: [i for i in order if i in entries] for name, order in self.catalogue.orders.items()
             },
@@ -150,11 +156,23 @@ class Page:
             "rewards": list(rewards.values()),
             "failed": [any(call.failed for call in turn.calls) for turn in rollout.turns],
             "blamed": column.blamed.index if column.blamed else None,
+            "words": self._words(rollout),
             "is_changed": bool(column.change),
             "title": column.title,
             "patch": parts.patch(f"The patch of {column.title}", rollout.patch).strip(),
             "expected_patch": parts.patch("The expected patch", rollout.expected_patch).strip(),
         }
+
+    def _words(self, rollout: Rollout) -> list[Json]:
+        """For each turn's reply and reaction, the words that moved its reward, on a scale from −1 to 1."""
+        reach = _WORD_REACH * max(max(-scale.low, scale.high) for scale in self.viewer.scales.values()) or 1
+        return [
+            {
+                side: {word: round(x / reach, 2) for word, x in amounts.items() if abs(x) > reach / 8}
+                for side, amounts in of_turn.items()
+            }
+            for of_turn in (self.word_rewards(rollout) if self.word_rewards else ())
+        ]
 
     def own_labels(self) -> dict[int, list[float | None]]:
         """The user's, as the file has them now. The log's own stand in the turns."""
@@ -169,7 +187,7 @@ class Page:
         rollout = self.rollouts[index]
         chosen = self.viewer.column(rollout)
         if changed:
-            return self.viewer.view([chosen, changed])
+            return self.viewer.view([chosen, replace(changed, name=chosen.name)])
         beside = self.viewer.partner(rollout) if other is None else self.rollouts[other]
         return self.viewer.view(
             [chosen] if beside in (None, rollout) else [self.viewer.column(beside), chosen]
@@ -284,6 +302,7 @@ class Page:
             arguments=_arguments,
             markdown=_markdown,
             preview=PREVIEW,
+            is_rated=self.viewer.is_rated,
         )
 
 
@@ -325,7 +344,10 @@ def _arguments(call: Call) -> list[tuple[str, str]]:
 def findings_html(table: pd.DataFrame) -> Markup:
     rows = table.to_dict("records") or table.attrs.get("nearest", [])
     note = table.attrs.get("note", "")
-    return Markup(render("findings", rows=rows, note=note, number=number, with_code=with_code))
+    is_rated = table.attrs.get("is_rated", False)
+    return Markup(
+        render("findings", rows=rows, note=note, is_rated=is_rated, number=number, with_code=with_code)
+    )
 
 
 def with_code(text: str) -> Markup:

@@ -30,6 +30,7 @@ from rewardlab.plots.explorer.editing import Editor
 from rewardlab.plots.explorer.labelling import LabelFile
 from rewardlab.plots.explorer.pages import Json, Page, with_code
 from rewardlab.plots.view import Column
+from rewardlab.reward.model import RewardModel
 
 _TEMPLATES = files("rewardlab") / "plots" / "templates"
 
@@ -39,7 +40,7 @@ def explore(
     *others: Scores,
     model: ScorerLike | None = None,
     dialogue_id: str | tuple[str, str] | None = None,
-    order: str = WIDEST_GAP,
+    order: str | None = None,
     probes: Iterable[Probe] = (),
     labels: PathLike = "labels.jsonl",
     behaviours: Any = None,
@@ -79,9 +80,17 @@ def explore(
             "These scores come from another model. Use explore(model.score(corpus), model=model)."
         )
     label_file = LabelFile(labels, scores.corpus)
-    page = Page([scores, *others], order=order, labels=label_file, judged=verdict, behaviours=behaviours)
-    if order not in page.catalogue.orders:
-        raise unknown("order", order, page.catalogue.orders)
+    words = model.word_rewards if isinstance(model, RewardModel) and model.kind == "chat" else None
+    page = Page(
+        [scores, *others],
+        order=order,
+        labels=label_file,
+        judged=verdict,
+        behaviours=behaviours,
+        word_rewards=words,
+    )
+    if page.order not in page.catalogue.orders:
+        raise unknown("order", page.order, page.catalogue.orders)
     explorer = Explorer(page, model, {function.__name__: function for function in probes})
     if dialogue_id not in (None, ""):
         explorer.show(cast(str, dialogue_id))
@@ -138,8 +147,11 @@ class Explorer:
         }
         if not runs:
             raise unknown("rollout", rollout_id, (rollout.rollout_id for rollout in rollouts))
+        orders = self.page.catalogue.orders
         self.widget.state = {
-            "run": next(index for index in self.page.catalogue.orders[WIDEST_GAP] if index in runs)
+            "run": next(
+                index for index in (orders.get(WIDEST_GAP) or orders[self.page.order]) if index in runs
+            )
         }
 
     def save_figure(self, path: PathLike) -> Path:

@@ -157,8 +157,8 @@ def test_damaged_copies_teach_that_an_invented_value_costs():
 
 def test_a_feature_counts_only_where_it_first_occurs(trace_model):
     [rollout] = rl.load_corpus([logged(0, [("get", {"id": 1000}, text) for text in "ab"])]).rollouts
-    changes = trace_model.reader.changes(rollout)
-    assert [("tool", "get") in change.added for change in changes] == [True, False, False]
+    noticed = trace_model.reader.read(rollout)
+    assert [one.turn for one in noticed if ("tool", "get") in one.features] == [0]
 
 
 def test_a_task_is_scored_by_the_fold_that_did_not_see_it():

@@ -4,7 +4,12 @@ import json
 import zipfile
 from itertools import product
 
+from hypothesis import given
+from hypothesis import strategies as st
+from sacrebleu import BLEU
+
 import rewardlab as rl
+from rewardlab.data.multiwoz.text import bleu_counts, normalize
 
 HOTELS = [
     {"id": str(n), "name": f"inn {'abcd'[n] * 5}", "area": area, "stars": stars}
@@ -72,3 +77,21 @@ def test_generated_dialogues_get_their_known_answers(tmp_path):
         rl.multiwoz.evaluate(tmp_path / "mine.json", root=tmp_path)[["match", "success"]].values.tolist()
         == known
     )
+
+
+WORDS = st.sampled_from(
+    "a a the hotel [name] [value_phone] i'm don't it 's mr. 5 10:30 p.m. . , ? ! - -s \" ( &".split()
+)
+REPLIES = st.lists(WORDS, max_size=12).map(" ".join)
+
+
+@given(st.lists(st.tuples(REPLIES, REPLIES), min_size=1, max_size=3))
+def test_bleu_counts_are_those_of_sacrebleu_after_moses(pairs):
+    responses, references = zip(*pairs, strict=True)
+    theirs = BLEU().corpus_score(list(map(normalize, responses)), [list(map(normalize, references))])
+    assert bleu_counts(responses, references) == [
+        theirs.sys_len,
+        theirs.ref_len,
+        *theirs.counts,
+        *theirs.totals,
+    ]

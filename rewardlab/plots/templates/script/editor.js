@@ -16,8 +16,9 @@ async function drawReasons(app, turn) {
   const reward = app.shown.columns.at(-1).rewards[0][turn];
   const rest = parts.reduce((left, [, amount]) => left - amount, reward);
   const reach = Math.max(...parts.map(([, amount]) => Math.abs(amount)), 1e-9);
-  const part = ([name, amount]) => make("span", { className: "rl-part", style: `background:${colour(amount, reach)}` }, markup("span", "", name), make("b", {}, signed(amount)));
-  const all = Math.abs(rest) < 0.005 ? parts : [...parts, ["all else", rest]];
+  const digits = reach < 0.1 ? 3 : 2;
+  const part = ([name, amount]) => make("span", { className: "rl-part", style: `background:${colour(amount, reach)}` }, markup("span", "", name), make("b", {}, signed(amount, digits)));
+  const all = Math.abs(rest) < 0.5 * 10 ** -digits ? parts : [...parts, ["all else", rest]];
   app.panel.replaceChildren(panelHead(app, `Why turn ${turn} earns ${signed(reward)}`), make("div", { className: "rl-parts" }, all.map(part), make("b", {}, ` = ${signed(reward)}`)));
 }
 

@@ -25,6 +25,21 @@ function markTerms(root, terms) {
   }
 }
 
+// Shades each word by what it added to the reward. Where a script has no spaces, a character is a word.
+function shadeWords(root, amounts = {}) {
+  if (!root || !Object.keys(amounts).length) return;
+  const shaded = (word) => {
+    const key = word.toLowerCase();
+    return Object.hasOwn(amounts, key) ? make("span", { className: "rl-word", style: `background:${colour(amounts[key], 1)}` }, word) : word;
+  };
+  const unspaced = "\\u3040-\\u30ff\\u3400-\\u9fff\\uac00-\\ud7af\\u0e00-\\u0eff\\u1000-\\u109f\\u1780-\\u17ff";
+  const words = new RegExp(`([${unspaced}]|(?:(?![${unspaced}])[\\p{L}\\p{N}])+)`, "u");
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const nodes = [];
+  while (walker.nextNode()) if (walker.currentNode.parentElement.closest(".rl-text")) nodes.push(walker.currentNode);
+  for (const node of nodes) node.replaceWith(...node.data.split(words).map(shaded));
+}
+
 function formatCode(root) {
   for (const block of root.querySelectorAll("pre.rl-text")) {
     const text = block.textContent;

@@ -44,7 +44,7 @@ function item(app, index) {
   const figure = sorted ? `${sorted.name} ${sorted.values[index].toFixed(2)}` : run.total !== null && `total ${signed(run.total)}`;
   const cause = app.diagnosis?.blamed[index]?.[0];
   return make("div", { className: "rl-item", role: "option", ariaSelected: index === app.state.run, title: run.request, onclick: () => app.open(index) },
-    make("div", {}, make("span", { className: `rl-mark ${mark[0]}`, title: mark[2] }, mark[1]), make("b", {}, run.task),
+    make("div", {}, !app.host.overview.is_rated && make("span", { className: `rl-mark ${mark[0]}`, title: mark[2] }, mark[1]), make("b", {}, run.task),
       app.labels[index]?.some(Boolean) && make("span", { className: "rl-labelled", title: "has your labels" }, "✎")),
     make("div", {}, make("small", {}, run.title), figure && make("small", { className: "rl-figure" }, figure)),
     cause && cause !== "unexplained" ? markup("small", "", cause) : make("small", {}, run.request));
@@ -74,7 +74,7 @@ function drawList(app) {
     drawList(app);
   });
   list.replaceChildren(...listed.slice(0, app.room).map((index) => item(app, index)), ...(listed.length > app.room ? [more] : []));
-  app.count.textContent = `${counted(listed.length)} of ${counted(Object.keys(app.runs).length)} runs`;
+  app.count.textContent = `${counted(listed.length)} of ${counted(Object.keys(app.runs).length)} ${app.host.overview.is_rated ? "conversations" : "runs"}`;
   app.chips.replaceChildren(...activeFilters(app));
   const current = list.querySelector('[aria-selected="true"]');
   const below = current ? current.offsetTop + current.offsetHeight - list.clientHeight : 0;

@@ -1,7 +1,10 @@
 // What needs no browser: searching, filtering, folding and formatting.
 const FOLD_FROM = 3; // equal rows that are worth hiding
 
-const signed = (value) => (Math.abs(value) < 0.005 ? "0.00" : (value > 0 ? "+" : "−") + Math.abs(value).toFixed(2));
+function signed(value, digits = 2) {
+  const size = Math.abs(value).toFixed(digits);
+  return Number(size) ? (value > 0 ? "+" : "−") + size : size;
+}
 const percent = (share) => `${Math.round(100 * share)}%`;
 const counted = (number) => number.toLocaleString("en");
 const colour = (value, reach) => `rgba(${value > 0 ? "0,114,178" : "213,94,0"},${(0.6 * Math.min(Math.abs(value) / reach, 1)).toFixed(2)})`;

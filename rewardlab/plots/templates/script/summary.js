@@ -47,9 +47,10 @@ function drawTop(app) {
     make("span", { className: "rl-actions" },
       button(state.collapsed ? "Show summary" : "Hide summary", toggle),
       button("Full screen", app.guarded(() => (document.fullscreenElement ? document.exitFullscreen() : page.requestFullscreen())))));
+  const bad = host.overview.is_rated ? "those below the mean" : "failures";
   const summary = !diagnosis ? [make("small", {}, "Looking for causes…")] : [
     diagnosis.verdict && folded("rl-verdict", diagnosis.verdict.line, markup("div", "", diagnosis.verdict.html)),
-    make("div", { className: "rl-groups" }, bars(app, "causes", "Causes", "share of failures"), bars(app, "findings", "Habits", "share of failures that show each")),
+    make("div", { className: "rl-groups" }, bars(app, "causes", "Causes", `share of ${bad}`), bars(app, "findings", "Habits", `share of ${bad} that show each`)),
   ];
   app.top.replaceChildren(line, make("div", { className: "rl-versus" }), ...(state.collapsed ? [] : summary.filter(Boolean)));
 }

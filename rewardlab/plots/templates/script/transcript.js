@@ -47,7 +47,7 @@ function drawTools(app) {
   const key = make("small", { className: "rl-key" }, "reward: low ", make("i"), " high");
   const discount = make("label", { title: "Above 0, each turn shows its return." }, make("small", {}, "discount γ"), onEnter(gamma, gamma.oninput));
   app.tools.replaceChildren(...[
-    make("b", { className: "rl-task" }, `Task ${runs[run].task}`),
+    make("b", { className: "rl-task" }, `${host.overview.is_rated ? "Conversation" : "Task"} ${runs[run].task}`),
     host.isLive && siblings.length > 0 && !layout.changed && menu("beside", choices, layout.runs[0], (value) => app.open(run, Number(value))),
     columns[0].rewards.length > 0 && [key, discount],
     host.isLive && layout.changed && button("Undo", guarded(() => change(app, "undo", {}))),
@@ -87,6 +87,10 @@ function drawView(app, startTurn) {
   }
   for (const part of [body, patches].filter(Boolean)) formatCode(part);
   markTerms(body, termsOf(app.state.query));
+  columns.forEach((column, x) => column.words?.forEach(({ reply, reaction }, turn) => {
+    shadeWords(rowOf(x, turn).cells[x].querySelector(".rl-response"), reply);
+    shadeWords((rowOf(x, turn + 1) ?? body.lastChild).cells[x].querySelector(".rl-heard"), reaction);
+  }));
   const chosen = startTurn === null || startTurn === undefined ? null : rowOf(own, startTurn);
   const hit = [...body.querySelectorAll("mark")].sort((a, b) => b.closest("td").cellIndex - a.closest("td").cellIndex)[0];
   chosen?.lastChild.classList.add("rl-chosen");
