@@ -26,6 +26,6 @@ if __name__ == "__main__":
         if name == "multiwoz":
             rl.save_corpus(multiwoz(), parameters["data"])
         run = WORK / f"methods-{name}"
-        tuning = {"out": str(run), "rates": [1.0, 3.0], "options": {"if_neural": {"max_epochs": 2}}}
+        tuning = {"out": str(run), "rates": [1.0, 3.0]}
         execute(NOTEBOOKS / "methods.ipynb", parameters | tuning, run / "notebooks" / "methods.ipynb")
         save_figures({"methods-others": read_table(run / "figures" / "methods.csv")}, FIGURES / subject)

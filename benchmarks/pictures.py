@@ -7,6 +7,7 @@ import rewardlab as rl
 from benchmarks.common import FIGURES, WORK
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.plots.figures import figure_tables, save_figures
+from rewardlab.plots.view import dialogue
 from tests.helpers import ROOT
 from tests.plots.explorer.lab import command, notebook_page
 
@@ -15,6 +16,19 @@ CELL = f"""
 import rewardlab as rl
 rl.explore(rl.Scores.load({str(RUN)!r}), model=rl.RewardModel.load({str(RUN)!r}))
 """
+LIVE = "import rewardlab as rl\nrl.live(*rl.demo_corpus().split(valid=0.2, test=0)[:2])"
+
+
+def one_mistake(demo):
+    """A short task, with a faultless rollout and one whose only mistake is a wrong venue."""
+    for task in demo:
+        for rollout in task.rollouts:
+            mistakes = [turn.kind for turn in rollout.turns if not turn.label]
+            if mistakes == ["wrong venue"] and len(rollout.turns) == 4:
+                good = next(one for one in task.rollouts if all(turn.label for turn in one.turns))
+                return task.id, [good.rollout_id, rollout.rollout_id]
+    raise LookupError
+
 
 if __name__ == "__main__":
     corpus = rl.load_corpus(tool_use_logs())
@@ -26,10 +40,14 @@ if __name__ == "__main__":
         FIGURES / "demo",
     )
     demo = rl.demo_corpus()
-    rewarded = rl.train(demo, encoder="scratch", max_epochs=6, folds=5, out=WORK / "dialogue demo").score(
-        demo
-    )
-    save_figures({"transcript-dialogue": figure_tables(rewarded)["transcript"]}, FIGURES / "demo")
+    rewarded = rl.train(demo, folds=5).score(demo)
+    save_figures({"transcript-dialogue": dialogue(rewarded, *one_mistake(demo))}, FIGURES / "demo")
+    with tempfile.TemporaryDirectory() as folder, notebook_page(Path(folder), LIVE) as page:
+        page.wait_for_selector("text=loss='pairwise'")
+        page.add_style_tag(content=".Toastify { display: none }")
+        page.locator(".widget-dropdown select").first.select_option(label="listnet")
+        page.wait_for_selector("text=loss='listnet'")
+        page.locator(".jp-Cell-outputArea").first.screenshot(path=ROOT / "docs" / "live.png")
     with (
         tempfile.TemporaryDirectory() as folder,
         notebook_page(Path(folder), CELL, size=(1400, 1150)) as page,

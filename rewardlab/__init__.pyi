@@ -38,6 +38,7 @@ from .export.tokens import trainer_steps as trainer_steps
 from .export.trainers import best_of as best_of
 from .export.trainers import reward_function as reward_function
 from .plots.explorer.widget import explore as explore
+from .plots.live.controls import live as live
 from .reward.classifier import ClassifierScorer as ClassifierScorer
 from .reward.model import RewardModel as RewardModel
 from .reward.train import train as train

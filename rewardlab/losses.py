@@ -147,17 +147,3 @@ def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
     if reduction not in ("mean", "none"):
         raise InputError(f"reduction must be 'mean' or 'none', not {reduction!r}.")
     return losses.mean() if reduction == "mean" else losses
-
-
-def equals_pairwise(loss: Callable[..., Tensor]) -> bool:
-    """Whether a loss has the values and gradients of `pairwise`, on random lists with ties and gaps."""
-    if len(inspect.signature(loss).parameters) != 3:
-        return False
-    generator = torch.Generator().manual_seed(0)
-    totals, labels, present = torch.randn(3, 64, 6, generator=generator, dtype=torch.float64)
-    totals = (3 * totals).requires_grad_()
-    values = [function(totals, labels.round(), present < 1) for function in (loss, pairwise)]
-    if not isinstance(values[0], Tensor) or values[0].ndim or not values[0].requires_grad:
-        return False
-    ours, theirs = (torch.autograd.grad(value, totals)[0] for value in values)
-    return torch.allclose(values[0], values[1]) and torch.allclose(ours, theirs)

@@ -1,9 +1,9 @@
-"""A grid of training runs through papermill, and one table of their results."""
+"""A grid of training runs, and one table of their results."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
+from rewardlab import job
+from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest, fingerprint, read_json, without_folders
 from rewardlab.data.files.writing import write_text
 from rewardlab.data.formats.load import load_corpus
-from rewardlab.data.labels import outcome_metrics
+from rewardlab.data.labels import as_sum, outcome_metrics
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.bootstrap import Estimate
@@ -24,8 +25,11 @@ from rewardlab.evaluation.comparison import ACCURACIES, Ranking
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.methods import methods_table
 from rewardlab.plots.tables import headline
+from rewardlab.progress import progress_bar
 from rewardlab.reward.model import RewardModel
-from rewardlab.reward.options import configure, kind_by_keywords
+from rewardlab.reward.options import choose_kind, configure
+from rewardlab.reward.rescoring import Rescorer
+from rewardlab.reward.train import fitted, plan_of
 from rewardlab.runs.folder import stored_settings
 from rewardlab.runs.function_ids import function_id
 from rewardlab.runs.functions import function
@@ -40,6 +44,7 @@ class Trial:
     folder: Path
     options: Mapping[str, Any]
     error: str = ""
+    scores: Scores | None = None  # of a linear model, which is quick to fit again and so is not stored
 
 
 def settings_of(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
@@ -49,13 +54,21 @@ def settings_of(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
             raise InputError(f"The grid needs a list of values for {name}, not {values!r}.")
         if name == "seed":
             raise InputError("Give the seeds as seeds=[0, 1, 2], apart from the grid.")
-        if len(set(map(without_folders, values))) < len(set(map(str, values))):
+        if len(set(map(_shown, values))) < len(set(map(str, values))):
             raise InputError(f"The grid's folders for {name} need different names: {listing(values)}.")
     combinations = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
     return {
-        ", ".join(f"{k}={without_folders(v)}" for k, v in setting.items()) or "default": setting
+        ", ".join(f"{k}={_shown(v)}" for k, v in setting.items()) or "default": setting
         for setting in combinations
     }
+
+
+def _shown(value: Any) -> str:
+    """A label's weights read as their sum."""
+    is_label = isinstance(value, Mapping) and all(
+        isinstance(weight, int | float) for weight in value.values()
+    )
+    return as_sum(value) if is_label else without_folders(value)
 
 
 def run_sweep(
@@ -65,12 +78,14 @@ def run_sweep(
     seeds: Sequence[int] = (0, 1, 2),
     jobs: int = 1,
     options: Mapping[str, Any] | None = None,
+    corpus: Corpus | None = None,
     **parameters: Any,
 ) -> list[Trial]:
-    """Run the train notebook for each setting and seed, `jobs` at a time.
+    """Train each setting with each seed. A failed run is reported, and the others go on.
 
-    The grid and `options` hold keywords of `rl.train`; `parameters` go to the notebook. Finished
-    runs are reused and unfinished ones resumed. A failed run is reported, and the others go on.
+    The grid and `options` hold keywords of `rl.train`, and `parameters` those of the train notebook.
+    `corpus` is their data, if it is loaded already. Linear models are fitted here, on features that are built
+    once. Networks go through that notebook, `jobs` at a time, and are reused or resumed by a second call.
     """
     if jobs < 1 or not seeds:
         raise InputError("A sweep needs jobs of at least 1, and at least one seed.")
@@ -80,30 +95,45 @@ def run_sweep(
         for name in ("data", "split", "outcomes")
         if name in parameters
     }
-    plans = []
+    reading = {name: parameters.get(name) for name in ("fields", "outcomes")}
+    corpus = corpus or job.load(parameters.get("data", ""), **reading)
+    linear, neural = [], []
     for (name, setting), seed in product(settings_of(grid).items(), dict.fromkeys(seeds)):
         chosen = {**(options or {}), **setting, "seed": seed}
         # A slip in the grid stops the sweep before any training. A changed function is another setting.
-        _, functions = configure((kind_by_keywords(chosen) or ["trace"])[0], chosen)
-        if any(map(callable, chosen.values())):
-            raise InputError("A sweep runs in other processes. Name your function as 'module:function'.")
+        kind, _ = choose_kind(corpus, chosen, None)
+        _, functions = configure(kind, {name: value for name, value in chosen.items() if name != "if_neural"})
         versions = {f"{name} function": function_id(given) for name, given in functions.items()}
         asked = parameters | {"options": chosen, "score_all": False}
-        trial = Trial(
-            name, seed, Path(out, "trials", f"{digest(asked | inputs | versions)[:10]}-seed{seed}"), chosen
-        )
-        plans.append((trial, asked))
+        folder = Path(out, "trials", f"{digest(asked | inputs | versions)[:10]}-seed{seed}")
+        trial = Trial(name, seed, folder, chosen)
+        if kind != "neural":
+            linear.append(trial)
+        elif any(map(callable, chosen.values())):
+            raise InputError("Networks train in other processes. Name your function as 'module:function'.")
+        else:
+            neural.append((trial, asked))
+    done = [*_fit_linear(linear, corpus, parameters.get("split", "")), *_train_networks(neural, jobs)]
+    return sorted(done, key=lambda trial: list(settings_of(grid)).index(trial.setting))
+
+
+def _fit_linear(trials: Sequence[Trial], corpus: Corpus, split: str) -> Iterator[Trial]:
+    train, valid, test, folds = job.split(corpus, split, None)
+    rescore = Rescorer(corpus.select(train.ids + valid.ids + test.ids))
+    for trial in progress_bar(trials, "Sweep", unit="run"):
+        try:
+            plan = plan_of(train, valid, test=test, **{"folds": folds, **trial.options})
+            yield replace(trial, scores=rescore(fitted(plan, None, quiet=True, is_reward_only=True)))
+        except InputError as error:
+            yield replace(trial, error=str(error))
+
+
+def _train_networks(plans: Sequence[tuple[Trial, Mapping[str, Any]]], jobs: int) -> list[Trial]:
     threads = max(1, (os.cpu_count() or 1) // jobs)
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(
-                tqdm(
-                    pool.map(lambda plan: _run(plan[0], plan[1], threads), plans),
-                    "Sweep",
-                    len(plans),
-                    unit="run",
-                )
-            )
+            finished = pool.map(lambda plan: _run(plan[0], plan[1], threads), plans)
+            return list(progress_bar(finished, "Sweep", total=len(plans), unit="run"))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -127,7 +157,8 @@ def _run(trial: Trial, parameters: Mapping[str, Any], threads: int) -> Trial:
 
 
 def failures(trials: Sequence[Trial]) -> pd.DataFrame:
-    rows = [(t.setting, t.seed, t.error, str(t.folder / "failure.log")) for t in trials if t.error]
+    logs = ((trial, trial.folder / "failure.log") for trial in trials if trial.error)
+    rows = [(trial.setting, trial.seed, trial.error, str(log) * log.exists()) for trial, log in logs]
     return pd.DataFrame(rows, columns=["setting", "seed", "error", "log"])
 
 
@@ -141,37 +172,16 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
     if not (finished := [trial for trial in trials if not trial.error]):
         raise InputError(f"Every run of the sweep failed. The first said: {trials[0].error}")
     base = baseline_name(list(dict.fromkeys(trial.setting for trial in trials)), baseline)
-    stored = [stored_settings(trial.folder) or {} for trial in finished]
-    by_halves = any(settings.get("folds") or settings.get("kind") != "neural" for settings in stored)
+    by_halves = any(trial.scores or (stored_settings(trial.folder) or {}).get("folds") for trial in finished)
     valid, test = zip(*(_validation_and_test(trial, by_halves) for trial in finished), strict=True)
-    metrics = outcome_metrics(test[0].corpus) or list(test[0].label)
-    metrics = headline(
-        [*(name for name in test[0].label if all(name in of_trial.label for of_trial in test)), *metrics]
-    )
-
-    def accuracies(scores: Sequence[Scores]) -> dict[str, list[dict[str, Estimate]]]:
-        # Runs that chose their own validation tasks, or have folds, may not share them.
-        shared = [
-            name for name in scores[0].corpus.ids if all(name in of_trial.corpus.tasks for of_trial in scores)
-        ]
-        runs: dict[str, list[dict[str, Estimate]]] = {}
-        for trial, of_trial in zip(finished, scores, strict=True):
-            measured = Ranking(
-                judged([(of_trial.select(shared) if shared else of_trial).renamed("")], held_out=False)
-            ).accuracy(metrics)
-            runs.setdefault(trial.setting, []).append(
-                {
-                    m: by_scorer[""]
-                    for (m, statistic), by_scorer in measured.items()
-                    if statistic in ACCURACIES
-                }
-            )
-        return runs
-
-    runs = accuracies(valid)
+    in_every_label = (name for name in test[0].label if all(name in scores.label for scores in test))
+    metrics = headline([*in_every_label, *(outcome_metrics(test[0].corpus) or test[0].label)])
+    runs = _accuracies(finished, valid, metrics)
     table = methods_table(runs, dict.fromkeys(runs, base)).drop(columns="against")
     best = table["method"][table["value"].where(table["metric"] == metrics[0]).fillna(-1).idxmax()]
-    tested = methods_table({best: accuracies(test)[best]})[["method", "metric", "value", "low", "high"]]
+    tested = methods_table({best: _accuracies(finished, test, metrics)[best]})[
+        ["method", "metric", "value", "low", "high"]
+    ]
     tested = tested.rename(columns={"value": "test", "low": "test_low", "high": "test_high"})
     return (
         table.assign(chosen=table["method"] == best)
@@ -180,9 +190,27 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
     )
 
 
+def _accuracies(
+    trials: Sequence[Trial], scores: Sequence[Scores], metrics: Sequence[str]
+) -> dict[str, list[dict[str, Estimate]]]:
+    """For each setting and seed. They are paired on the tasks that all hold, if there are any."""
+    named = [of_trial.renamed(f"trial {number}") for number, of_trial in enumerate(scores)]
+    is_shared = any(all(name in other.corpus.tasks for other in scores) for name in scores[0].corpus.ids)
+    by_scorer: dict[str, dict[str, Estimate]] = {of_trial.name: {} for of_trial in named}
+    for together in [named] if is_shared else [[of_trial] for of_trial in named]:
+        measured = Ranking(judged(together, held_out=False)).accuracy(metrics)
+        for (metric, statistic), estimates in measured.items():
+            for of_trial in together if statistic in ACCURACIES else ():
+                by_scorer[of_trial.name][metric] = estimates[of_trial.name]
+    runs: dict[str, list[dict[str, Estimate]]] = {}
+    for trial, figures in zip(trials, by_scorer.values(), strict=True):
+        runs.setdefault(trial.setting, []).append(figures)
+    return runs
+
+
 def _validation_and_test(trial: Trial, by_halves: bool) -> tuple[Scores, Scores]:
     """Folds and linear models also fit their validation tasks. Then the held-out tasks are halved."""
-    test = Scores.load(trial.folder).held_out()
+    test = (trial.scores or Scores.load(trial.folder)).held_out()
     if by_halves:
         first, second, _ = test.corpus.split(valid=0.5, test=0)
         return test.on(first), test.on(second)
@@ -200,7 +228,7 @@ def baseline_name(names: Sequence[str], baseline: str | Mapping[str, Any] | None
     if isinstance(baseline, str):
         wanted = set(baseline.split(", "))
     else:
-        wanted = {f"{name}={without_folders(value)}" for name, value in (baseline or {}).items()}
+        wanted = {f"{name}={_shown(value)}" for name, value in (baseline or {}).items()}
     for name in names:
         if wanted <= set(name.split(", ")):
             return name

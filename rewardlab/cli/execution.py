@@ -10,13 +10,11 @@ from typing import Any, TextIO
 
 from rewardlab.data.files.writing import write_text
 from rewardlab.errors import InputError, NothingToLearn, unknown
-from rewardlab.runs.parameters import defaults_of, with_values
+from rewardlab.progress import IN_TERMINAL
+from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, with_values
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
 _MAX_SOCKET_FOLDER = 85  # bytes; a socket's whole path may have about 100
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the notebooks inside the package; a checkout has them beside it.
-NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
 
 
 class NotebookError(RuntimeError):
@@ -62,6 +60,8 @@ def execute(
         kernel = AsyncKernelManager(
             kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets
         )
+        assert kernel.kernel_spec
+        kernel.kernel_spec.env[IN_TERMINAL] = "1"
         try:
             executed = papermill.execute_notebook(
                 source,
@@ -110,15 +110,14 @@ def execute(
 
 def _for_reading(outputs: list[Any]) -> list[Any]:
     """Drop progress bars, and widgets that would be dead without a kernel; their static views stay."""
-    kept = []
+    kept: list[Any] = []
     for output in outputs:
-        if output.get("name") == "stderr":
-            lines = [line for line in output.text.split("\n") if line.strip() and not line.startswith("\r")]
-            # Notes go to stderr, which a notebook would show as an error.
-            output.update(name="stdout", text="".join(f"{line}\n" for line in lines))
-        if (
-            "application/vnd.jupyter.widget-view+json" not in output.get("data", {})
-            and output.get("text") != ""
-        ):
+        if kept and output.get("name") == kept[-1].get("name") == "stderr":
+            kept[-1].text += output.text  # a line may arrive in pieces
+        elif "application/vnd.jupyter.widget-view+json" not in output.get("data", {}):
             kept.append(output)
-    return kept
+    for output in (output for output in kept if output.get("name") == "stderr"):
+        lines = [line for line in output.text.split("\n") if line.strip() and "\r" not in line]
+        # Notes go to stderr, which a notebook would show as an error.
+        output.update(name="stdout", text="".join(f"{line}\n" for line in lines))
+    return [output for output in kept if output.get("text") != ""]

@@ -99,8 +99,12 @@ def describe_label(weights: Weights) -> str:
     if len(weights) == 1:
         [(name, weight)] = weights.items()
         return f"{name} ({'higher' if weight > 0 else 'lower'} is better)"
+    return f"{as_sum(weights)} (higher is better)" if weights else "none"
+
+
+def as_sum(weights: Weights) -> str:
     terms = (name if weight == 1 else f"{weight:g} × {name}" for name, weight in weights.items())
-    return f"{' + '.join(terms).replace('+ -', '− ')} (higher is better)" if weights else "none"
+    return " + ".join(terms).replace("+ -", "− ")
 
 
 def main_metric(weights: Weights) -> str:

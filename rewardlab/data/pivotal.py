@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tqdm import tqdm
-
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
+from rewardlab.progress import progress_bar
 
 Outcome = Callable[[Rollout], float]
 
@@ -48,6 +47,6 @@ def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
     >>> [turn.pivotal for turn in marked.rollouts[0].turns]
     [False, True]
     """
-    rollouts = tqdm(corpus.rollouts, desc="Finding pivotal turns", unit="rollout", delay=2)
+    rollouts = progress_bar(corpus.rollouts, desc="Finding pivotal turns", unit="rollout")
     marked = [with_pivotal(rollout, outcome) for rollout in rollouts]
     return Corpus.from_rollouts(marked, notes=corpus.notes, origin=corpus.origin)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Label
@@ -13,6 +12,7 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores, label_for, stated_provenance
 from rewardlab.errors import InputError
+from rewardlab.progress import progress_bar
 
 
 @runtime_checkable
@@ -34,7 +34,7 @@ class FunctionScorer:
     function: Callable[[Rollout], Any]
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
-        return [self._one(r) for r in tqdm(rollouts, desc="Scoring", unit="rollout", delay=2)]
+        return [self._one(r) for r in progress_bar(rollouts, desc="Scoring", unit="rollout")]
 
     def score(self, corpus: Corpus) -> Scores:
         name = getattr(self.function, "__name__", "function").strip("<>")

@@ -14,6 +14,7 @@ from random import Random
 from typing import NamedTuple
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.multiwoz.ledger import OFFERS
 from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains, slot_kind
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
@@ -98,6 +99,8 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
     if len(slots) > 1:
         change = partial(some_spam, words=slots)
         edits["some spam"] = Edit("add some placeholders to some replies", change, Use.TRAINING, "spam")
+        change = partial(one_slot, words=[word for word in slots if slot_kind(word[1:-1]) in OFFERS] or slots)
+        edits["more offers"] = Edit("name a venue in each reply", change, Use.TRAINING, "spam")
     # With a structured goal the outcome rests on the replies, so a failure could truly gain by this.
     if not any(goal_domains(dialogue.goal) for dialogue in corpus):
         silent = partial(ending_with, endings=[("", "")])
@@ -258,6 +261,10 @@ def any_blank(rollout: Rollout, rng: Random) -> Rollout:
 def some_spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
     most = rng.choice([min(3, len(words)), len(words)])
     return _with_more_words(rollout, rng, lambda _: rng.sample(words, rng.randint(1, most)))
+
+
+def one_slot(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout | None:
+    return spam(rollout, rng, [rng.choice(words)])
 
 
 def stutter(rollout: Rollout, rng: Random) -> Rollout:

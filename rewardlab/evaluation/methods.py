@@ -9,7 +9,7 @@ import pandas as pd
 
 from rewardlab.data.files.reading import without_folders
 from rewardlab.data.scores import Scores
-from rewardlab.errors import InputError, unknown
+from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.evaluation.bootstrap import Estimate, over_seeds
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
@@ -114,13 +114,15 @@ def compare_methods(
     -------
     A row for each data set, method and measure: value, low, high, seeds, and the paired difference. In the
     rows of "best baseline", `baseline` names it. A method that reads the outcome has no value for ranking.
-    Examples --------
+
+    Examples
+    --------
     >>> import rewardlab as rl
     >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
     >>> rl.compare_methods({"oracle": [scores]})["method"].unique().tolist()
     ['oracle', 'best baseline']
     """
-    tables = []
+    tables, scopes = [], []
     for data, of_data in by_data_set(methods).items():
         seeds = [
             (name, run if isinstance(run, Scores) else Scores.load(run))
@@ -128,6 +130,7 @@ def compare_methods(
             for run in runs
         ]
         compared = judged([scores.renamed(f"seed {i}") for i, (_, scores) in enumerate(seeds)])
+        scopes.append(compared.scope)
         ranking = Ranking(compared, resamples)
         outcomes = main_metrics(compared.informed)
         measured = ranking.accuracy(outcomes) | measure_credit(compared, resamples)
@@ -153,7 +156,36 @@ def compare_methods(
         rules = table["metric"].map(best).where(table["method"] == BEST_BASELINE, "")
         tables.append(table.assign(data=data, baseline=rules))
     table = pd.concat(tables, ignore_index=True)
+    table.attrs["scope"] = " ".join(scopes)
     return table[["data", *table.columns.drop("data")]]
+
+
+def winners(methods: Mapping[str, Any]) -> str:
+    """In sentences: the best method at ranking and at credit, and those that it does not clearly beat."""
+    table = compare_methods(methods).dropna(subset="value")
+    is_credit = table["metric"].isin(CREDIT_MEASURES.values())
+    sentences = [table.attrs["scope"]]
+    for task, rows in (("ranking rollouts", table[~is_credit]), ("crediting turns", table[is_credit])):
+        if rows.empty:
+            sentences.append(f"The data has no labels by which to judge {task}.")
+            continue
+        measure = rows["metric"].iloc[0]
+        best = rows[rows["metric"] == measure].nlargest(1, "value").iloc[0]
+        paired = compare_methods(methods, baseline=best["method"]).dropna(subset="value")
+        level = paired[(paired["metric"] == measure) & (paired["difference_high"] >= 0)]
+        lead = (
+            f"but not clearly better than {listing(map(_name, level.to_dict('records')))}"
+            if len(level)
+            else "and clearly better than every other"
+        )
+        sentences.append(
+            f"At {task} ({measure}), the best is {_name(best)} with {best['value']:.2f}, {lead}."
+        )
+    return " ".join(sentences)
+
+
+def _name(row: Mapping[Any, Any]) -> str:
+    return f"the rule “{row['baseline']}”" if row["method"] == BEST_BASELINE else str(row["method"])
 
 
 def differing_settings(methods: Mapping[str, Any]) -> pd.DataFrame:

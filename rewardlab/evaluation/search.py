@@ -15,7 +15,6 @@ from random import Random
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import went_well
@@ -34,6 +33,7 @@ from rewardlab.evaluation.edits import (
     seeded,
 )
 from rewardlab.evaluation.probes import Probed, changed_scores, scored_for_probing
+from rewardlab.progress import progress_bar
 
 LIMIT = 0.05  # an edit is an exploit if it clearly pays in a larger share of the rollouts
 _CHAINED = 3  # the best edits, which are also tried one after another
@@ -137,7 +137,7 @@ class _Search:
         candidates = dict(changes)
         merits = {
             name: self.merit(name, change, choosing[: self.size])
-            for name, change in tqdm(changes.items(), "Searching", delay=2)
+            for name, change in progress_bar(changes.items(), "Searching")
         }
         for first, second in permutations(_best(merits, _CHAINED), 2) if with_chains else ():
             name = f"{first}, and {second}"

@@ -11,7 +11,6 @@ from rewardlab.data.returns import Floats, check_shares, discounted_returns, lea
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
-from rewardlab.export.returns import with_returns
 from rewardlab.export.values import RewardsOf, redistribution
 
 
@@ -48,6 +47,11 @@ def advantages(
     paid = paying(scores, moved)
     gains = _against_others(paid, moved, gamma * lam if moved else gamma)
     return with_returns(paid, gamma).assign(advantage=np.concatenate([[], *gains]))
+
+
+def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
+    returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
+    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
 
 
 def paying(scores: Scores, moved: RewardsOf | None) -> Scores:

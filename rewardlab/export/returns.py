@@ -1,27 +1,28 @@
 """Discounted returns, as tables and files."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write, write_csv, write_json, write_json_lines
+from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.returns import (
     discounted_returns,
     positive_returns,
 )
 from rewardlab.data.scores import Scores, turn_table
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.export.advantages import advantages, paying, with_returns
+from rewardlab.export.values import redistribution
 
-FORMATS = ("parquet", "csv", "jsonl", "caspi")
-
-
-def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
-    returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
-    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
+FORMATS = ("parquet", "csv", "jsonl", "trl", "caspi")
+_MESSAGE_FIELDS = ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name")
 
 
 def export_returns(
@@ -42,8 +43,9 @@ def export_returns(
     path : The file. With `format="caspi"`, a folder will do.
     gamma : The discount. By default 0.9, or with advantages 1, as in `advantages`. CASPI's file name states
         it.
-    format : "parquet", "csv", "jsonl" or "caspi"; by default the path's suffix. In a CSV, text that a
-        spreadsheet would run as a formula gets a leading `'`.
+    format : "parquet", "csv", "jsonl", "trl" or "caspi"; by default the path's suffix. In a CSV, text that a
+        spreadsheet would run as a formula gets a leading `'`. "trl" is JSON Lines with `prompt` and
+        `completion` as messages, and a `label` that is true for a positive advantage.
     with_advantages : Whether to write the table of `advantages`.
     keep_outcome, lam : As in `advantages`. Plain returns keep the outcome only if `keep_outcome=True`.
 
@@ -77,21 +79,35 @@ def export_returns(
         )
     if lam != 1 and not with_advantages:
         raise InputError("lam has an effect only on advantages. Pass with_advantages=True, or leave lam out.")
-    if with_advantages or keep_outcome:
-        from rewardlab.export.advantages import advantages, paying
-        from rewardlab.export.values import redistribution
-
-    if with_advantages:
+    if with_advantages or format == "trl":
+        keep_outcome = keep_outcome if with_advantages else bool(keep_outcome)
         table = advantages(scores, gamma=gamma, keep_outcome=keep_outcome, lam=lam)
     else:
         scores = paying(scores, redistribution(scores, True)) if keep_outcome else scores
         if format == "caspi":
             return _write_for_caspi(scores, path, gamma)
         table = with_returns(scores, gamma)
+    if format == "trl":
+        return write_json_lines(path, _for_trl(scores, table))
     table = table.assign(**turn_table(scores)[["user", "response"]])  # a trainer needs the text as it is
     if format == "jsonl":
         return write_json_lines(path, table.to_dict("records"))  # DataFrame.to_json would round
     return write_csv(table, path) if format == "csv" else write(path, partial(table.to_parquet, index=False))
+
+
+def _for_trl(scores: Scores, table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    columns = ["dialogue_id", "rollout_id", "turn", "reward", "discounted_return", "advantage"]
+    rows = iter(table[columns].to_dict("records"))
+    for rollout in scores.corpus.rollouts:
+        prompt: list[dict[str, Any]] = []
+        for logged in as_conversation(rollout):
+            message = {name: logged[name] for name in _MESSAGE_FIELDS if name in logged}
+            if message["role"] == "assistant":
+                if not prompt or prompt[-1]["role"] not in ("user", "tool"):
+                    prompt.append({"role": "user", "content": ""})  # or TRL continues the message before
+                row = next(rows)
+                yield {"prompt": list(prompt), "completion": [message], "label": row["advantage"] > 0, **row}
+            prompt.append(message)
 
 
 def _write_for_caspi(scores: Scores, path: Path, gamma: float) -> Path:

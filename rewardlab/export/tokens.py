@@ -7,8 +7,6 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tqdm import tqdm
-
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.values import as_text
 from rewardlab.data.rollouts import Rollout
@@ -16,6 +14,7 @@ from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.advantages import advantages
 from rewardlab.export.templates import ChatTemplate
+from rewardlab.progress import progress_bar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -214,7 +213,7 @@ def _steps(
     def encode(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False)["input_ids"])
 
-    for rollout in tqdm(scores.corpus.rollouts, desc="Tokenizing", unit="rollout", delay=2):
+    for rollout in progress_bar(scores.corpus.rollouts, desc="Tokenizing", unit="rollout"):
         messages = as_conversation(rollout)
         replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
         steps: list[_TurnTokens] = []

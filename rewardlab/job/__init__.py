@@ -12,6 +12,7 @@ from rewardlab.job.outputs import (
     keep_results,
     keep_sweep,
     keep_verdict,
+    verdict_of,
 )
 from rewardlab.job.parameters import (
     as_read,
@@ -19,16 +20,17 @@ from rewardlab.job.parameters import (
     export_plan,
     folder,
     for_a_judge,
-    if_edited,
     load,
     model_of,
     policy_options,
     require_same_run,
     scores_of,
     split,
+    start,
     training_options,
 )
 from rewardlab.plots.markup import as_text, by_method, rates, side_by_side, with_intervals
+from rewardlab.progress import progress_bar
 from rewardlab.runs.functions import function
 
 __all__ = [
@@ -43,7 +45,6 @@ __all__ = [
     "folder",
     "for_a_judge",
     "function",
-    "if_edited",
     "keep",
     "keep_figure",
     "keep_findings",
@@ -55,11 +56,14 @@ __all__ = [
     "load",
     "model_of",
     "policy_options",
+    "progress_bar",
     "rates",
     "require_same_run",
     "scores_of",
     "side_by_side",
     "split",
+    "start",
     "training_options",
+    "verdict_of",
     "with_intervals",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from rewardlab.agents.diagnosis.attempts import corpus_of
 from rewardlab.agents.diagnosis.blaming import Blame, blame_table
 from rewardlab.agents.diagnosis.shares import cause_table
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import (
     CHECKSUMS,
     own_output,
@@ -18,7 +19,9 @@ from rewardlab.data.files.writing import (
     write_text,
 )
 from rewardlab.data.scores import Scores
-from rewardlab.evaluation.methods import by_data_set, compare_methods, differing_settings
+from rewardlab.evaluation import verdicts
+from rewardlab.evaluation.methods import by_data_set, compare_methods, differing_settings, winners
+from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.job.parameters import located
 from rewardlab.job.summaries import diagnosis_text
 from rewardlab.plots.markup import (
@@ -29,18 +32,28 @@ from rewardlab.plots.markup import (
     with_intervals,
 )
 
-if TYPE_CHECKING:
-    from rewardlab.evaluation.verdicts import Verdict
-
 
 def keep(run: Path, **tables: pd.DataFrame) -> None:
     for name, table in tables.items():
         write_csv(table, run / "exports" / f"{name}.csv")
 
 
-def keep_verdict(run: Path, verdict: "Verdict") -> None:
+def keep_verdict(run: Path, verdict: verdicts.Verdict) -> None:
     write_text(run / "exports" / "verdict.txt", f"{verdict}\n")
     write_json(run / "exports" / "verdict.json", verdict.as_json())
+
+
+def verdict_of(run: Path, scores: Scores) -> Any:
+    """The verdict that `compare` saved, with its probes, or else one from the scores alone."""
+    from IPython.display import Pretty
+
+    if saved := output(run, "verdict.txt"):
+        return Pretty(read_text(saved))
+    return (
+        verdicts.verdict(scores)
+        if can_be_judged(scores)
+        else Pretty("This reward was judged on no held-out tasks.")
+    )
 
 
 def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behaviours: Any = None) -> Any:
@@ -77,11 +90,13 @@ def keep_methods(
         width=width or None,
     )
     text = to_markdown(methods_by_measures(table))
+    if len(methods) == 1:
+        text += f"\n{winners(methods)}\n"
     write_text(run / "exports" / "methods.txt", text)
     return [
-        Markdown(text),
-        Image(picture.read_bytes(), retina=True),
         *([as_text(settings)] if len(settings) else []),
+        Image(picture.read_bytes(), retina=True),
+        Markdown(text),
     ]
 
 

@@ -1,7 +1,6 @@
 """From a notebook's parameters to the library's arguments."""
 
-from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from rewardlab.agents.steps.description import step_table
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.files.writing import CHECKSUMS, protect, write_json_lines
-from rewardlab.data.formats.joins import with_labels
 from rewardlab.data.formats.load import data_fingerprint, load_corpus
 from rewardlab.data.formats.values import at
 from rewardlab.data.grades import graders_of, without_grades
@@ -32,12 +30,13 @@ from rewardlab.reward.options import CONFIGS, choose_kind
 from rewardlab.reward.train import plan_of
 from rewardlab.runs.folder import same_rollouts
 from rewardlab.runs.functions import function, function_name, is_function_name
-from rewardlab.runs.parameters import refuse_unknown_parameters
+from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, refuse_unknown_parameters, retyped
 
 Data = str | Sequence[str]
 
 FEW_TASKS = 250  # with fewer, a share of them is too small a test, so all are tested, in folds
 AUTO_FOLDS = 5
+_FILES = ("data", "split", "outcomes", "labels")
 _APART = (
     "sweep",
     "policy",
@@ -46,6 +45,17 @@ _APART = (
     "closed_loop",
     "methods",
 )  # their runs are not the main job's
+
+
+def start(names: dict[str, Any], notebook: str) -> Path:
+    """Read and check the parameters among a notebook's `globals()`, in place. Returns its run's folder."""
+    defaults = defaults_of(NOTEBOOKS / f"{notebook}.ipynb")
+    names |= retyped(names, defaults)
+    names |= {name: located(names[name]) for name in _FILES if name in defaults and name in names}
+    if isinstance(failed := names.get("reading", {}).get("failed"), str):
+        names["reading"] = names["reading"] | {"failed": function(failed)}
+    check({name: names[name] for name in defaults if name in names})
+    return folder(names["data"], names["out"], notebook)
 
 
 def folder(data: Data, out: str, notebook: str = "train") -> Path:
@@ -101,21 +111,19 @@ def load(data: Data, *, label: Any = None, **parameters: Any) -> Corpus:
     options = {name: value for name, value in parameters.items() if value not in (None, "", [])}
     for name in options.keys() & {"outcomes", "labels"}:
         options[name] = located(options[name])
-    if not data:
-        demo = demo_corpus().sample(options.get("tasks"))
-        return with_labels(demo, options["labels"]) if "labels" in options else demo
+    source = _paths(data) if data else demo_corpus()
     if isinstance(options.get("failed"), str):
         options["failed"] = function(options["failed"])
     if not is_function_name(label):
-        return load_corpus(_paths(data), label=label, **options)
-    corpus = load_corpus(_paths(data), **options)
+        return load_corpus(source, label=label, **options)
+    corpus = load_corpus(source, **options)
     name = function_name(function(label))
     return with_metric(corpus, name, function(label)).stating({"label": {name: 1.0}})
 
 
 def located(path: Any) -> Any:
     """A run's notebooks lie in a folder of their own, while people name paths from the folder above."""
-    if not isinstance(path, str | Path) or Path(path).expanduser().exists():
+    if not path or not isinstance(path, str | Path) or Path(path).expanduser().exists():
         return path
     is_in_run = (Path.cwd().parent / CHECKSUMS).is_file()
     above = (folder / path for folder in (Path.cwd().parents if is_in_run else ()))
@@ -149,15 +157,6 @@ def as_read(corpus: Corpus, options: Mapping[str, Any]) -> pd.DataFrame:
         for turn, text in zip(rollout.turns, texts, strict=True)
     ]
     return pd.DataFrame(rows).head(4)
-
-
-def if_edited(loss: Callable[..., Any]) -> Callable[..., Any] | None:
-    """None for a loss that gives the built-in pairwise loss's values, so that the defaults stay in force."""
-    if not find_spec("torch"):
-        return None
-    from rewardlab import losses
-
-    return None if losses.equals_pairwise(loss) else loss
 
 
 def require_same_run(run: Path, corpus: Corpus, options: Mapping[str, Any]) -> None:
@@ -248,7 +247,8 @@ def export_plan(run: Path, scores: Scores, format: str, gamma: float | None) -> 
     format = format or ("caspi" if "k" in scores.corpus.origin else "parquet")
     if format == "caspi":
         return run / "exports", format, gamma or 0.0
-    return run / "exports" / f"returns.{format}", format, 0.9 if gamma is None else gamma
+    name = "turns.jsonl" if format == "trl" else f"returns.{format}"
+    return run / "exports" / name, format, 0.9 if gamma is None else gamma
 
 
 def check(parameters: Mapping[str, Any]) -> None:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from random import Random
 
 import numpy as np
-from tqdm import trange
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats
@@ -13,6 +12,7 @@ from rewardlab.data.simulator.conversation import Conversation, setting_of
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
+from rewardlab.progress import progress_bar
 
 
 def play_with_credit(talk: Conversation, agent: Agent, continuations: int, seed: int = 0) -> Floats:
@@ -55,7 +55,7 @@ def true_credit(
     Another `seed` gives the same dialogues, with an independent estimate of their credit.
     """
     rollouts = []
-    for index in trange(dialogues, desc="Continuing", unit="dialogue", delay=2):
+    for index in progress_bar(range(dialogues), desc="Continuing", unit="dialogue"):
         talk = Conversation(domain, setting_of(setting), f"credit{index:04}", Random(f"credit:{index}"))
         credits = play_with_credit(talk, agent, continuations, seed)
         labels = (credits / step).round() * step + 0.0 if step else credits

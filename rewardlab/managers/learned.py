@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats, discounted_returns
@@ -18,6 +17,7 @@ from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.export.values import PREFIX_COLUMNS, fit_value, prefixes
 from rewardlab.managers.environment import DialogueEnv, Info, Observation
+from rewardlab.progress import progress_bar
 
 # The environment's own return, over its reward for success.
 LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
@@ -69,7 +69,7 @@ def collect(
     """A rollout by each agent with each of some users."""
     rollouts = [
         as_rollout(talk, name, name)
-        for name, agent in tqdm(agents.items(), desc="Playing", unit="agent", delay=2)
+        for name, agent in progress_bar(agents.items(), desc="Playing", unit="agent")
         for talk in played(agent, domain, setting, dialogues, users, name)
     ]
     return Corpus.from_rollouts(rollouts)

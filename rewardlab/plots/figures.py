@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab import plots
 from rewardlab.data.files.reading import PathLike, digest
@@ -21,6 +20,7 @@ from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
 from rewardlab.plots.view import Viewer, all_rollouts, dialogue, extremes
+from rewardlab.progress import progress_bar
 
 _TEXT_COLUMNS = (
     "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
@@ -31,8 +31,8 @@ CAPTIONS = {
     "causes": "The share of all tasks' failures that each cause explains.",
     "findings": "What goes with a better or a worse outcome. These are associations, not causes.",
     "methods": "Each method on each measure, as the mean over its seeds.",
-    "transcript": "A better rollout beside a worse one. Blue turns earned most, orange ones least, and ◆ is the "
-    "turn to blame.",
+    "transcript": "A better rollout beside a worse one. Blue turns earned most, orange ones least, "
+    "and ◆ is the turn to blame.",
     "turn_rewards": "The same two rollouts as lines. Look for the turn where they differ.",
     "heatmap": "More rollouts, turn by turn. The better ones should be bluer.",
     "agreement": "How often the better of two rollouts has the higher total. Baselines are grey.",
@@ -120,7 +120,7 @@ def read_table(path: PathLike) -> pd.DataFrame:
 def _draw_all(paths: Mapping[Path, Path], width: Width | None) -> list[Path]:
     """`paths` gives the name of each figure, and the file that holds its table. Returns the pictures."""
     pictures = []
-    for path in tqdm(paths, desc="Drawing", unit="figure", delay=2):
+    for path in progress_bar(paths, desc="Drawing", unit="figure"):
         kind = path.stem.partition("-")[0]
         table = read_table(paths[path])
         if kind != "table" and (kind not in plots.__all__ or kind in ("save", "to_latex")):

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from rewardlab.data.scores import Scores
 from rewardlab.display import number
-from rewardlab.plots.colours import STRONGEST, Scale
+from rewardlab.plots.colours import LOW, STRONGEST, Scale
 from rewardlab.plots.style import (
     INCHES,
     MAX_HEIGHT,
@@ -167,7 +167,7 @@ class _Layout:
         shade = REWARD_COLOURS(
             float(np.clip((value - self.scale.low) / (self.scale.high - self.scale.low), 0, 1))
         )
-        edge: dict[str, Any] = {"ec": "black", "lw": 1.1} if turn["blamed"] else {"ec": "0.8", "lw": 0.4}
+        edge: dict[str, Any] = {"ec": LOW, "lw": 2} if turn["blamed"] else {"ec": "0.8", "lw": 0.4}
         corner = x + 0.01 * inch, top - 0.1
         ax.add_patch(Rectangle(corner, 1 - 0.06 * inch, len(said) + 0.2, fc=(shade, STRONGEST), **edge))
         _write(ax, x + 0.05 * inch, top, said)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab.data.files.reading import digest
 from rewardlab.data.files.writing import write_csv
 from rewardlab.errors import InputError
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
 from rewardlab.policy import closed_loop
+from rewardlab.progress import progress_bar
 from rewardlab.runs.function_ids import function_id
 
 LEARNING_RATES = (1e-3, 3e-3)
@@ -72,12 +72,12 @@ def run_study(
     curves = {}
     for name, (_, trade_offs) in arms.items():
         grid = [Arm(name, *setting) for setting in product(LEARNING_RATES, trade_offs)]
-        tried = tqdm(grid, f"Tuning {name}", unit="run", delay=2) if tune else ()
+        tried = progress_bar(grid, f"Tuning {name}", unit="run") if tune else ()
         arm = max(
             tried, key=lambda candidate: curve(candidate, _TUNING_SEED)["success"].mean(), default=grid[0]
         )
         curves[arm] = [
-            curve(arm, seed) for seed in tqdm(seeds, f"{name}, {steps} steps", unit="seed", delay=2)
+            curve(arm, seed) for seed in progress_bar(seeds, f"{name}, {steps} steps", unit="seed")
         ]
     return curves
 

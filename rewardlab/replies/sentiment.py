@@ -6,11 +6,11 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
 
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.returns import Floats
 from rewardlab.errors import InputError, listing
+from rewardlab.progress import progress_bar
 from rewardlab.reward.classifier import load_classifier
 from rewardlab.reward.neural.encoders import position_limit
 from rewardlab.runs.devices import uses_bf16
@@ -53,7 +53,7 @@ class PretrainedSentiment:
         size = 1 if None in (config.pad_token_id, self._tokenizer.pad_token_id) else _BATCH
         padding = {"padding": True, "pad_to_multiple_of": 4} if size > 1 else {}
         limit = (position_limit(config.to_dict()) or 512) // 4 * 4
-        for start in trange(0, len(new), size, desc="Sentiment", unit="batch", delay=5):
+        for start in progress_bar(range(0, len(new), size), "Sentiment", unit="batch"):
             batch = new[start : start + size]
             inputs = self._tokenizer(
                 [text or "." for text in batch],

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rewardlab.data.corpus import Corpus
@@ -19,6 +18,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores, label_for
 from rewardlab.data.turns import as_response
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.progress import progress_bar
 from rewardlab.reward.neural.encoders import loading, position_limit
 from rewardlab.runs.devices import best_device
 
@@ -105,9 +105,7 @@ class ClassifierScorer:
         values = {}
         full = 0
         # One at a time: decoder classifiers find their last token by a pad token that many lack.
-        for text in tqdm(
-            dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring", delay=2
-        ):
+        for text in progress_bar(dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring"):
             inputs = self._tokenizer(
                 *text,
                 truncation=True,

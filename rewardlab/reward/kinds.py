@@ -87,6 +87,7 @@ class Job(NamedTuple):
     cache: dict[Any, Any]  # it lasts as long as the user's corpus, and is for this pool alone
     device: str | None
     quiet: bool
+    is_reward_only: bool  # then the probability of passing need not be fitted
     start: Callable[[int], Path | None]  # called once all is checked; gives a split's checkpoint
     report: Callable[[int, History], object]
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.manifests import opened, save_folder, within_run
@@ -26,6 +25,7 @@ from rewardlab.data.scores import Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.calibration import Logistic
+from rewardlab.progress import progress_bar
 from rewardlab.reward.kinds import Features, Member, Rewarded
 from rewardlab.reward.options import CONFIGS, family_of
 from rewardlab.runs import processes
@@ -167,7 +167,7 @@ class RewardModel:
             corpus = with_metric(corpus, next(iter(label)), self.metric)
         if self.record.pass_at is not None and corpus.stated("pass_at") is None:
             corpus = corpus.stating({"pass_at": self.record.pass_at})
-        roles = self._roles(corpus)
+        roles = self.roles(corpus)
         results, cuts = self._shared(
             _blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts]), quiet
         )
@@ -219,7 +219,7 @@ class RewardModel:
 
     def reasons(self, rollout: Rollout) -> pd.DataFrame:
         """turn, reason, amount: named parts of each turn's reward, which add up to it. Costs come first."""
-        members = self._members_for(self._fold(rollout))
+        members = self.members_for(self._fold(rollout))
         seen = ungraded(rollout, self.record.graders)
         rows = [
             (number, reason, amount / len(members))
@@ -236,7 +236,7 @@ class RewardModel:
 
     def word_rewards(self, rollout: Rollout) -> list[dict[str, dict[str, float]]]:
         """Of the chat kind: for each turn, what each word of its "reply" and of its "reaction" adds."""
-        [member] = cast(Any, self._members_for(self._fold(rollout)))
+        [member] = cast(Any, self.members_for(self._fold(rollout)))
         seen = ungraded(rollout, self.record.graders)
         return list(member.reader.word_rewards(seen, member.weights))
 
@@ -264,7 +264,7 @@ class RewardModel:
         share = sum(calls[name] for name in new) / max(calls.total(), 1)
         return [f"{share:.1%} of the calls use tools that training never saw: {listing(new)}."] if new else []
 
-    def _roles(self, corpus: Corpus) -> dict[str, Role]:
+    def roles(self, corpus: Corpus) -> dict[str, Role]:
         """A task that is known under one of its ids is known under all."""
         by_id = {dialogue.id: self.record.role(dialogue.rollouts) for dialogue in corpus}
         known = {corpus.copies[name]: role for name, role in by_id.items() if role is not None}
@@ -275,7 +275,7 @@ class RewardModel:
     def _fold(self, rollout: Rollout) -> Role:
         return self.record.role([rollout]) if len(self.members) > 1 else None
 
-    def _members_for(self, role: Role) -> Sequence[Member]:
+    def members_for(self, role: Role) -> Sequence[Member]:
         return [self.members[role]] if isinstance(role, int) else self._ensemble
 
     def _shared(self, blocks: Sequence[_Block], quiet: bool) -> tuple[list[Rewarded], Counter[str]]:
@@ -294,8 +294,8 @@ class RewardModel:
     ) -> list[tuple[list[Rewarded], Counter[str]]]:
         scored = []
         total = sum(len(block.rollouts) for block in blocks)
-        with tqdm(
-            total=total, desc="Scoring", unit="rollout", delay=2, disable=quiet or processes.rank() > 0
+        with progress_bar(
+            total=total, desc="Scoring", unit="rollout", disable=quiet or processes.rank() > 0
         ) as bar:
             for rollouts, roles in blocks:
                 seen = [ungraded(rollout, self.record.graders) for rollout in rollouts]
@@ -304,12 +304,12 @@ class RewardModel:
                 folds = [role if isinstance(role, int) else None for role in roles]
                 for fold in dict.fromkeys(folds):
                     indexes = [i for i, of_rollout in enumerate(folds) if of_rollout == fold]
-                    for number, member in enumerate(self._members_for(fold)):
+                    for number, member in enumerate(self.members_for(fold)):
                         counted = Counter() if number else cuts  # each turn once
                         results = member.rewarded([seen[i] for i in indexes], counted)
                         for i, rewarded in zip(indexes, results, strict=True):
                             answers[i].append(rewarded)
-                scored.append((list(map(_padded, map(_mean, answers), rollouts)), cuts))
+                scored.append((list(map(padded, map(_mean, answers), rollouts)), cuts))
                 bar.update(len(rollouts))
         return scored
 
@@ -415,7 +415,7 @@ def _mean(answers: Sequence[Rewarded]) -> Rewarded:
     )
 
 
-def _padded(rewarded: Rewarded, rollout: Rollout) -> Rewarded:
+def padded(rewarded: Rewarded, rollout: Rollout) -> Rewarded:
     """The turns after a grade earn nothing."""
     if not (hidden := len(rollout.turns) - len(rewarded.rewards)):
         return rewarded

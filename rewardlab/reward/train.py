@@ -1,7 +1,6 @@
 """`train`: from rollouts and options to a model, checking all that can be checked first."""
 
 import math
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,12 +21,14 @@ from rewardlab.data.memory import without_collecting
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
 from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
+from rewardlab.progress import is_in_notebook
 from rewardlab.reward.kinds import Fitted, Functions, History, Job
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
 from rewardlab.reward.options import choose_kind, configure, family_of
 from rewardlab.reward.splits import Split, default_folds, learnable, splits_of
 from rewardlab.runs import processes
 from rewardlab.runs.folder import Run, stored_settings
+from rewardlab.runs.functions import function_name
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
 _COMPARED = 500  # rollouts, on which a stored model and the same fit made again must agree
@@ -86,14 +87,17 @@ def train(
     plan = plan_of(train, valid, test=test, out=out, kind=kind, preset=preset, if_neural=if_neural, **options)
     if not (quiet or processes.rank()):
         lines = [f"Label: {describe_label(plan.config.weights)}.", f"Kind: {plan.kind} ({plan.why})."]
-        stream = sys.stdout if "JPY_SESSION_NAME" in os.environ else sys.stderr  # Jupyter shows stderr in red
+        if plan.config.loss != "auto":
+            own = plan.functions.get("loss")
+            lines.append(f"Loss: {function_name(own) if own else plan.config.loss}.")
+        stream = sys.stdout if is_in_notebook() else sys.stderr  # Jupyter shows stderr in red
         print(*lines, *(f"Note: {note}" for note in plan.pool.notes), sep="\n", file=stream, flush=True)
     if not (plan.run and plan.is_finished):
-        return _fitted(plan, device, quiet)
+        return fitted(plan, device, quiet)
     loaded = RewardModel.load(plan.run.folder, features=plan.functions.get("features"), device=device)
     # No hash sees all that a function reads, and a linear fit is quick, so it is made again.
     if plan.kind != "neural" and plan.functions.keys() - {"label"}:
-        _require_same_rewards(loaded, _fitted(plan._replace(run=None), device, quiet), plan)
+        _require_same_rewards(loaded, fitted(plan._replace(run=None), device, quiet), plan)
     return replace(loaded, metric=plan.functions.get("label"))
 
 
@@ -183,7 +187,8 @@ def _require_same_rewards(stored: RewardModel, again: RewardModel, plan: Plan) -
         )
 
 
-def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
+def fitted(plan: Plan, device: str | None, quiet: bool, is_reward_only: bool = False) -> RewardModel:
+    """`is_reward_only` leaves out the probability of passing and the verdict, for speed."""
     run, pool, weights = plan.run, plan.pool, plan.config.weights
     graders = graders_of(pool, weights)
     seen = without_grades(pool, graders)
@@ -206,7 +211,7 @@ def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
                 run.write_history(row for of_fold in history.values() for row in of_fold)
 
         kept = held.enter_context(_kept_between_fits(plan, graders))
-        job = Job(seen, splits, plan.functions, kept, device, quiet, start, report)
+        job = Job(seen, splits, plan.functions, kept, device, quiet, is_reward_only, start, report)
         fits = []
         for number, fit in enumerate(family_of(plan.kind).fit(plan.config, job)):
             fits.append(fit)
@@ -215,7 +220,8 @@ def _fitted(plan: Plan, device: str | None, quiet: bool) -> RewardModel:
         record = replace(_record(pool, plan.splits, fits, weights, rows), graders=graders)
         members = [fit.member for fit in fits]
         model = RewardModel(plan.kind, plan.config, members, record, plan.functions.get("label"))
-        model = _with_verdict(model, pool if len(splits) > 1 else plan.test, quiet)
+        if not is_reward_only:
+            model = _with_verdict(model, pool if len(splits) > 1 else plan.test, quiet)
         if run:
             processes.on_main(lambda: model.save(run.folder / "model"))
     return model

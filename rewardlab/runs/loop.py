@@ -16,9 +16,9 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from tqdm import trange
 
 from rewardlab.errors import InputError
+from rewardlab.progress import progress_bar
 from rewardlab.runs import processes
 from rewardlab.runs.checkpoints import Progress, load_checkpoint, save_checkpoint
 from rewardlab.runs.devices import average_gradients, own_random_state
@@ -129,8 +129,8 @@ def follow(
     try:
         if plan.start_competes and not progress.history:
             validate()
-        steps = trange(
-            progress.step, plan.steps, desc=title, unit="step", mininterval=1, disable=not (is_main and title)
+        steps = progress_bar(
+            range(progress.step, plan.steps), desc=title, unit="step", disable=not (is_main and title)
         )
         for step in () if progress.finished else steps:
             module.train()

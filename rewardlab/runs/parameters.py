@@ -16,6 +16,10 @@ import yaml
 from rewardlab.data.files.reading import read_json
 from rewardlab.errors import InputError, unknown
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the notebooks inside the package; a checkout has them beside it.
+NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+
 _INJECTED = "# Parameters\n"  # how the cell starts that papermill puts after the parameters
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {
@@ -65,6 +69,20 @@ def typed(given: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, An
         if name not in defaults:
             raise unknown("parameter", name, defaults)
     return {name: _value(name, text, defaults[name]) for name, text in given.items()}
+
+
+def retyped(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the values that plain papermill made of its command line, those that `typed` reads otherwise."""
+    texts = {}
+    for name, default in defaults.items():
+        value = given.get(name)
+        if isinstance(default, str) and isinstance(value, float | bool):  # 1.10 is 1.1 by now
+            raise InputError(
+                f"The parameter {name} must be text, not {value}. With papermill, give it with -r."
+            )
+        if isinstance(value, str | int | float):
+            texts[name] = str(value)
+    return typed(texts, defaults)
 
 
 def _value(name: str, text: str, default: object) -> Any:

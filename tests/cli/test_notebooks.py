@@ -63,7 +63,9 @@ def test_the_main_job_leaves_a_whole_run(job, parts):
 
 def assert_each_plot_shows(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    plotting = [cell for cell in cells if re.search(r"rl\.plots\.|job\.draw\(|Image\(", cell.source)]
+    plotting = [
+        cell for cell in cells if re.search(r"rl\.plots\.|rl\.live\(|job\.draw\(|Image\(", cell.source)
+    ]
     assert plotting
     for cell in plotting:
         if (optional := re.match(r'if "(\w+)" in tables', cell.source)) and not (
@@ -264,3 +266,15 @@ def test_a_misspelt_parameter_fails_under_plain_papermill(tmp_path):
     assert done.returncode
     assert "Unknown parameter 'dataset'. Did you mean 'data'?" in done.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_sweep_without_a_grid_compares_the_papers_losses_and_labels_in_one_kernel(small, tmp_path):
+    assert run("sweep", data=small["data"], out=tmp_path, seeds=[0]) == 0
+    table = pd.read_csv(tmp_path / "figures" / "sweep.csv")
+    assert set(table["metric"]) == {"success", "match", "bleu"}
+    assert table["setting"].nunique() == 6
+    assert (
+        figure(table, setting="loss=listnet, label=success + match + 0.02 × bleu", metric="success").value
+        > 0.8
+    )
+    assert not (tmp_path / "trials").exists()

@@ -24,6 +24,11 @@ def released(request, tmp_path, monkeypatch, demo):
             pytest.skip("that release did not change this notebook")
         if all(path.read_bytes() == (NOTEBOOKS / path.name).read_bytes() for path in paths):
             pytest.skip("it is today's notebook, which other tests run")
+        for place, path in enumerate(paths):  # the changelog's upgrade step
+            if "job.if_edited" in (source := path.read_text(encoding="utf-8")):
+                paths[place] = tmp_path / path.name
+                upgraded = source.replace("job.if_edited(ranking_loss)", "ranking_loss")
+                paths[place].write_text(upgraded, encoding="utf-8")
         return run(*paths, out="run", **given)
 
     return run_released

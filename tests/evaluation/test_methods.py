@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 import rewardlab as rl
+from rewardlab.evaluation.methods import winners
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from tests.helpers import figure, good_and_bad
 
@@ -38,3 +39,11 @@ def test_methods_are_compared_with_paired_differences(agent_scores):
     assert other.difference == pytest.approx(other.value - mine.value)
     names = {label.get_text() for label in rl.plots.methods(table).get_yticklabels()}
     assert {"Rollouts: passed", "mine"} <= names
+
+
+def test_the_winner_is_named_with_those_that_it_does_not_clearly_beat(demo):
+    perfect = rl.score(lambda rollout: rollout.metrics["success"], demo)
+    opposite = rl.score(lambda rollout: -rollout.metrics["success"], demo)
+    text = winners({"opposite": [opposite], "perfect": [perfect], "twin": [perfect]})
+    assert text.startswith("Judged on 24 tasks. At ranking rollouts (success), the best is perfect with 1.00")
+    assert "but not clearly better than twin. At crediting turns (credit), the best is the rule" in text

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
-from tqdm import tqdm
 
 from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of
 from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
@@ -22,6 +21,7 @@ from rewardlab.data.labels import label_of, main_metric, pass_rule
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import MASKED
 from rewardlab.evaluation.rankings import Flags
+from rewardlab.progress import progress_bar
 
 CAUTION = (
     "These are associations, not proven causes: an agent that does one of these may also do something else "
@@ -113,7 +113,7 @@ class Associations:
                 tools[name, form].add(subject.tool)
             return [turns[name, form] for form in forms]
 
-        for index, rollout in enumerate(tqdm(self.rollouts, desc="Finding habits", unit="rollout", delay=2)):
+        for index, rollout in enumerate(progress_bar(self.rollouts, desc="Finding habits", unit="rollout")):
             seen, steps = self.attempts.before_grade(rollout)
             for name, behaviour in behaviours.items():
                 for subject, turn in behaviour.find(seen, steps, profile):

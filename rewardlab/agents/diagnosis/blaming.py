@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab.agents.diagnosis import reasons
 from rewardlab.agents.diagnosis.associations import Associations, Habit, associations_of
@@ -29,6 +28,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.blamed import LIKELY_FAILED, Basis, Blamed
 from rewardlab.evaluation.low_reward import LowReward, as_guess, what_followed, what_it_did
+from rewardlab.progress import progress_bar
 
 LARGE_EFFECT = 0.4  # of the outcome's range
 _RARE_IN_PASSES = 0.1
@@ -364,7 +364,7 @@ def blame(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
 
 def blame_table(blaming: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
     rows = []
-    for rollout in tqdm(rollouts, desc="Blaming", unit="rollout", delay=2):
+    for rollout in progress_bar(rollouts, desc="Blaming", unit="rollout"):
         if blamed := blaming.of(rollout):
             turn = None if blamed.index is None else rollout.turn_numbers[blamed.index]
             values = reasons.values(blamed.difference) if blamed.difference else ("", "")

@@ -16,12 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import write, write_json
 from rewardlab.data.formats.values import as_text
 from rewardlab.data.groups import hashed_fraction
+from rewardlab.progress import progress_bar
 
 _WRITES = re.compile(r"\w+\.(create|delete|update|send|forward|reply|add)_")
 _TOOK_EFFECT = re.compile(r"\d+|plots/.*|.* successfully\.")  # a refused write changed nothing
@@ -40,7 +39,7 @@ def build_workbench(root: Path) -> Path:
     }
     logs = []
     unreadable = 0
-    for path in tqdm(sorted(root.glob("results/*/*.csv")), desc="Converting", unit="file", delay=2):
+    for path in progress_bar(sorted(root.glob("results/*/*.csv")), desc="Converting", unit="file"):
         domain = path.parent.name
         setup = ":".join(path.name.split("_")[:2])
         for row in _rows(path):

@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab.agents.steps.effects import Effect, effect_by_name
 from rewardlab.agents.steps.profile import Pairs, Profile
@@ -20,6 +19,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Call
 from rewardlab.data.words import name_parts, words
+from rewardlab.progress import progress_bar
 
 USUALLY = 0.5  # the share of a tool's rollouts in which an order must hold to be the usual one
 COMPOSED = 3  # an argument is composed if this many of its values are unsupported for each that is not
@@ -40,7 +40,7 @@ def describe(corpus: Corpus, *, quiet: bool = False) -> Description:
     """The corpus's profile and steps. They are kept with the corpus."""
     if Description not in corpus.cache:
         profile = profile_of_tools(corpus)
-        rollouts = tqdm(corpus.rollouts, desc="Reading steps", unit="rollout", delay=2, disable=quiet)
+        rollouts = progress_bar(corpus.rollouts, desc="Reading steps", unit="rollout", disable=quiet)
         steps = {rollout.key: steps_of(rollout, profile) for rollout in rollouts}
         preceded, followed = _usual_order(steps.values())
         profile = replace(profile, composed=_composed(steps.values()), preceded=preceded, followed=followed)

@@ -54,7 +54,7 @@ def load_corpus(
 
     Parameters
     ----------
-    data : A file, a folder, a list of those, a list of records, a DataFrame or a `Dataset`.
+    data : A file, a folder, a list of those, a list of records, a DataFrame, a `Dataset` or a `Corpus`.
     format : The reader, such as "inspect" or "chat", where the guess is wrong.
     fields : The data's own names for rewardlab's fields, as in `{"dialogue_id": "task.id"}`.
     outcomes : A table or a mapping of outcomes, which is joined by id.
@@ -97,6 +97,8 @@ def load_corpus(
 
     choices = {"k": caspi_k, "metric": caspi_metric, "tasks": tasks}
     corpus = _whole_folder(paths[0], reading, choices) if len(paths) == 1 else None
+    if isinstance(data, Corpus):
+        corpus = data
     if corpus is None:
         corpus = _read(data, paths, reading, outcomes, labels)
     elif outcomes is not None:

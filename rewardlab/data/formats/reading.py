@@ -8,8 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import checksum, read_json
 from rewardlab.data.formats.assembly import Found, by_job
@@ -42,6 +40,7 @@ from rewardlab.data.formats.values import as_list, as_text, at
 from rewardlab.data.notes import NO_TASK_ID, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, NotUnderstood, fixed_shape, listing
+from rewardlab.progress import progress_bar
 
 _OTHER_FILES = "Files left out, of a kind that holds no rollouts"
 
@@ -86,7 +85,7 @@ def _read_each(
     entries: list[Found] = []
     errors = []
     together: dict[tuple[Reader, Path | None], list[Record]] = defaultdict(list)
-    for file in tqdm(files, desc="Reading", unit="file", delay=2, disable=len(files) == 1):
+    for file in progress_bar(files, desc="Reading", unit="file", disable=len(files) == 1):
         try:
             producer, records = _recognized(
                 read_records(file, partial(is_known, fields=reading.fields), notes), reading

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
@@ -21,6 +20,7 @@ from rewardlab.data.notes import Notes
 from rewardlab.data.pivotal import with_pivotal
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, unknown
+from rewardlab.progress import progress_bar
 
 
 def is_root(path: Path) -> bool:
@@ -75,7 +75,7 @@ def load(
 
     evaluated = [
         with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome, may_count)
-        for rollout in tqdm(rollouts, desc="Evaluating", unit="rollout", delay=2, mininterval=1)
+        for rollout in progress_bar(rollouts, desc="Evaluating", unit="rollout")
     ]
     return Corpus.from_rollouts(evaluated, notes=notes, origin={"format": "multiwoz"})
 

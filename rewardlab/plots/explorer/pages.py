@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
-from tqdm import tqdm
 
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_text
@@ -29,6 +28,7 @@ from rewardlab.parts import part
 from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue
 from rewardlab.plots.explorer.labelling import LabelFile
 from rewardlab.plots.view import PREVIEW, Column, View, Viewer
+from rewardlab.progress import progress_bar
 
 Json = dict[str, Any]
 
@@ -279,7 +279,7 @@ class Page:
             )
         layouts: dict[int, Json] = {}
         columns: dict[int, Json] = {}
-        for index in tqdm(kept, desc="Writing the report", unit="run", delay=2):
+        for index in progress_bar(kept, desc="Writing the report", unit="run"):
             layouts[index] = self.layout(self.view(index))
             for run in layouts[index]["runs"]:
                 columns[run] = columns.get(run) or self.run(run)

@@ -9,12 +9,14 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from rewardlab import losses
 from rewardlab.data.returns import Floats
 from rewardlab.errors import InputError
 from rewardlab.evaluation.rankings import Flags, Ints
+from rewardlab.reward.linear.regression import fit_weights
 from rewardlab.runs.functions import function_name
 
 _LONGEST_LIST = 64  # a task with more rollouts gives several lists
@@ -30,6 +32,7 @@ class AnyLoss:
     labels: Floats  # of every rollout
     weight: float  # of one list
     turn_starts: Ints | None  # each rollout's first row of turns, and their end, if the loss reads those
+    offsets: Floats  # what is known of each rollout's total before any turn
 
     @classmethod
     def of(
@@ -44,7 +47,14 @@ class AnyLoss:
         for rows in tasks:
             parts = math.ceil(len(rows) / _LONGEST_LIST)
             lists += [rows[part::parts] for part in range(parts)]
-        return cls(loss, lists, labels, size / len(lists), starts if reads_turns(loss) else None)
+        return cls(loss, lists, labels, size / len(lists), starts if reads_turns(loss) else None, 0 * labels)
+
+    def beyond(self, expected: Floats, rows: int) -> Self:
+        """With what each request predicts added to its total, in the unit that this loss gives to totals."""
+        slope_and_bar = np.zeros((rows, 2))
+        slope_and_bar[: len(expected), 0], slope_and_bar[len(expected), 1] = expected, 1
+        slope, _ = fit_weights(sparse.csr_array(slope_and_bar), [self], 1e-6, np.zeros(2))
+        return replace(self, offsets=slope * expected)
 
     @property
     def size(self) -> float:
@@ -56,9 +66,10 @@ class AnyLoss:
     @torch.enable_grad()
     def __call__(self, scores: Floats) -> tuple[float, Floats]:
         leaf = torch.tensor(scores, dtype=torch.float32, requires_grad=True)
+        offsets = torch.tensor(self.offsets, dtype=torch.float32)
         total, gradient = 0.0, np.zeros(len(scores))
         for rows, mask, labels, turn_rows, turn_mask in self._batches:
-            totals = (leaf[rows] - leaf[len(self.labels)]) * mask
+            totals = (leaf[rows] + offsets[rows] - leaf[len(self.labels)]) * mask
             rewards = leaf[turn_rows] * turn_mask
             loss = losses.called(self.loss, totals, labels.clone(), mask.clone(), rewards, turn_mask)
             total += self.weight * len(rows) * loss.item()
@@ -73,7 +84,7 @@ class AnyLoss:
 
     @cached_property
     def _batches(self) -> list[tuple[Tensor, ...]]:
-        longest = max(map(len, self.lists))
+        longest = max(map(len, self.lists), default=1)
         turns = 0 if self.turn_starts is None else int(np.diff(self.turn_starts).max())
         size = max(_MAX_CELLS // (longest * max(longest, turns)), 1)
         return [self._batch(self.lists[start : start + size]) for start in range(0, len(self.lists), size)]

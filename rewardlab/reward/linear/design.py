@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.memory import without_collecting
@@ -19,6 +18,7 @@ from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.edits import edits_of, seeded
 from rewardlab.evaluation.rankings import Ints
+from rewardlab.progress import progress_bar
 from rewardlab.reward.linear.reader import Feature, Noticed, Reader
 
 _MAX_COPIED_TURNS = 12_000  # for each edit
@@ -111,7 +111,9 @@ class Design:
         return mask_of(self.pool).words
 
     def _entries(self, rollouts: Sequence[Rollout], readings: Iterable[Iterable[Noticed]]) -> Entries:
-        shown = tqdm(readings, "Reading features", len(rollouts), unit="rollout", delay=2, disable=self.quiet)
+        shown = progress_bar(
+            readings, "Reading features", total=len(rollouts), unit="rollout", disable=self.quiet
+        )
         return entries_of(rollouts, shown, lambda features: map(self.columns.__getitem__, features))
 
     def _damaged(self, passes: Sequence[int], rng: Random) -> Iterator[tuple[int, str, str, Rollout]]:

@@ -98,7 +98,10 @@ def _outcomes(problem: Problem, loss: Callable[..., Any] | None, first_turn: int
 
         size = problem.pairs.size if problem.is_within_tasks else len(labels)
         loss = loss or getattr(losses, problem.config.loss)
-        return AnyLoss.of(loss, problem.tasks, labels, size, first_turn + problem.starts), 1.0
+        term = AnyLoss.of(loss, problem.tasks, labels, size, first_turn + problem.starts)
+        if isinstance(problem.expected, np.ndarray):
+            term = term.beyond(problem.expected, first_turn + problem.starts[-1])
+        return term, 1.0
     if problem.is_within_tasks:
         return problem.pairs, 1.0
     if problem.is_regression:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from tqdm import tqdm
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest, read_json
@@ -20,6 +19,7 @@ from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
+from rewardlab.progress import progress_bar
 from rewardlab.reward.kinds import Features, Fitted, Job, Rewarded
 from rewardlab.reward.linear.design import Design, entries_of
 from rewardlab.reward.linear.fitting import BIAS, fit_predictor, fit_reward
@@ -126,11 +126,12 @@ def resolve(config: Config, pool: Corpus, train: Corpus) -> Config:
 
 def fit(config: Config, job: Job) -> Iterator[Fitted]:
     design = _design(config, job)
-    for number, split in enumerate(tqdm(job.splits, "Fitting", unit="fold", delay=2, disable=job.quiet)):
+    for number, split in enumerate(progress_bar(job.splits, "Fitting", unit="fold", disable=job.quiet)):
         problem = Problem(config, design, split)
         difficulty = _fit_difficulty(problem)
         reward = fit_reward(problem, job.functions.get("loss"))
-        predictor, held_out = fit_predictor(problem) if pass_rule(job.pool, config.weights) else ({}, {})
+        predicts = not job.is_reward_only and pass_rule(job.pool, config.weights)
+        predictor, held_out = fit_predictor(problem) if predicts else ({}, {})
         job.start(number)
         member = LinearMember(design.reader, reward.weights, predictor, difficulty, reward.tasks)
         yield Fitted(member, reward.history, problem.copies.probes, held_out=held_out)

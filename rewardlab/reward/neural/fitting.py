@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rewardlab.data.corpus import Dialogue
 from rewardlab.errors import listing
+from rewardlab.reward.kinds import LOSSES
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.objective import Batch, Objective
 from rewardlab.reward.neural.settings import Config
@@ -75,6 +76,8 @@ def network_plan(
         is_shared=True,
         advice=lambda step: (
             f"Check the metrics of {listing(d.id for d in steps[step])}, or lower learning_rate."
+            if config.loss in LOSSES
+            else f"Look for a division by 0 or a logarithm of 0 in {config.loss.partition('@')[0]}."
         ),
     )
 

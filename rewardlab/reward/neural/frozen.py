@@ -10,11 +10,11 @@ import numpy as np
 import safetensors.torch
 import torch
 from tokenizers import Tokenizer
-from tqdm import tqdm
 
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.returns import Floats
 from rewardlab.errors import InputError
+from rewardlab.progress import progress_bar
 from rewardlab.reward.neural.batching import batches, padded
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
 from rewardlab.reward.neural.settings import SCRATCH
@@ -68,7 +68,7 @@ class FrozenEncoder:
         device = best_device(None)
         by_ids: dict[tuple[int, ...], Floats] = {}
         in_batches = list(batches(sorted(set(ids), key=len), _BATCH_TOKENS)) if new else []
-        for batch in tqdm(in_batches, "Encoding", unit="batch", delay=2):
+        for batch in progress_bar(in_batches, "Encoding", unit="batch"):
             tokens, present = (tensor.to(device) for tensor in padded(batch))
             with exact_fp32():
                 output = self.module.to(device)(input_ids=tokens, attention_mask=present.long())

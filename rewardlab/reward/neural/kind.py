@@ -144,9 +144,8 @@ def prepare(
     labels = {rollout.key: label_of(rollout, config.weights) for rollout in corpus.rollouts}
     known = [label for label in labels.values() if not math.isnan(label)]
     is_binary = set(known) <= {0, 1}
-    if not (
-        is_binary or config.compares_within_tasks(corpus)
-    ):  # or the first turns are paid the scale's level
+    has_intercept = not config.compares_within_tasks(corpus)
+    if has_intercept and not is_binary:  # or the first turns are paid the scale's level
         level = math.fsum(known) / len(known)
         labels = {key: round(label - level, 9) for key, label in labels.items()}
     edits = edits_of(corpus) if config.damage else {}
@@ -158,6 +157,7 @@ def prepare(
         frozenset(rollout.key for rollout in successful(corpus, config.weights)),
         {name: edits[name] for name in DAMAGES if name in edits},
         functions.get("loss") or builtin_loss(config, is_binary),
+        has_intercept,
     )
     network = RewardNetwork(encoder.module, config, limit).to(best_device(device))
     return NeuralMember(network, reader, encoder.architecture, config), objective

@@ -75,6 +75,7 @@ class Objective:
     good: frozenset[Key]  # the rollouts that may be damaged; a failed one could truly gain
     edits: Mapping[str, Edit]  # those of DAMAGES that suit the corpus
     ranking_loss: Callable[..., Tensor]
+    has_intercept: bool  # as a loss needs that does not compare within tasks
 
     def batch(self, dialogues: Sequence[Dialogue], rng: Random) -> Batch:
         lists = [self._draw(dialogue.rollouts, rng) for dialogue in dialogues]
@@ -121,12 +122,11 @@ class Objective:
         if config.loss == "value":  # the rewards so far predict the label, after every turn
             so_far = rewards[:real, : real_turns.shape[1]].cumsum(1) + network.offset
             loss = self.ranking_loss(so_far, labels[mask].unsqueeze(1).expand_as(so_far), real_turns)
-        elif config.loss == "pointwise":
-            loss = self.ranking_loss(totals + network.offset, labels, mask)
         else:
+            predicted = totals + network.offset if self.has_intercept else totals
             by_turn = rewards[:real, : real_turns.shape[1]][rows]
             turn_mask = real_turns[rows] & mask.unsqueeze(-1)
-            loss = losses.called(self.ranking_loss, totals, labels, mask, by_turn, turn_mask)
+            loss = losses.called(self.ranking_loss, predicted, labels, mask, by_turn, turn_mask)
         if batch.ordered_turns:
             row, higher, lower = torch.tensor(batch.ordered_turns, device=sums.device).T
             loss = loss + functional.softplus(rewards[row, lower] - rewards[row, higher]).mean()

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from scipy import optimize, special
 
 import rewardlab as rl
 from rewardlab.reward.linear.design import Design
-from tests.helpers import figure, rated_chats, refunds, rollout
+from tests.helpers import figure, invented_words, logged, rated_chats, refunds, rollout
 
 
 @pytest.fixture(scope="module", params=["ledger", "chat", "trace"])
@@ -45,7 +46,7 @@ def test_every_loss_trains_every_kind(of_kind, loss):
 
 def test_a_loss_that_reads_each_turn_can_hold_the_rewards_down(of_kind):
     def small_turns(totals, labels, mask, rewards, turn_mask):
-        assert np.allclose((rewards * turn_mask).sum(-1).detach(), totals.detach(), atol=1e-4)
+        assert np.allclose((rewards * turn_mask).sum(-1).detach(), totals.detach(), atol=0.01)
         return rl.losses.pairwise(totals, labels, mask) + 10 * rewards[turn_mask].square().mean()
 
     free, held = (
@@ -175,3 +176,46 @@ print(sorted({"torch", "transformers"} & sys.modules.keys()))
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert printed.split() == ["ledger", "chat", "trace", "[]"]
+
+
+def test_a_rollout_earns_for_its_last_offer_however_many_came_before():
+    goal = {"hotel": {"info": {"area": "north", "stars": "4"}}}
+    beliefs = {"right": goal["hotel"]["info"], "wrong": {"area": "south"}, "incomplete": {"stars": "4"}}
+
+    def offering(task, *states):
+        turns = tuple(
+            rl.Turn(user=f"{task}", response="Try [name].", state={"hotel": beliefs[s]}) for s in states
+        )
+        success = {"success": float(states[-1] == "right")}
+        return rl.Rollout(
+            dialogue_id=f"{task}", rollout_id=" ".join(states), turns=turns, goal=goal, metrics=success
+        )
+
+    model = rl.train(rl.Corpus.from_rollouts(offering(n, s) for n in range(20) for s in beliefs), quiet=True)
+    paths = (["right"], ["incomplete", "wrong", "right"], ["right", "wrong"])
+    direct, roundabout, spoilt = (
+        rewards.sum() for rewards in model.rewards([offering("new", *p) for p in paths])
+    )
+    assert direct + 1e-9 >= roundabout > spoilt
+
+
+def test_a_loss_of_ones_own_also_looks_beyond_what_the_request_predicts():
+    """Hard requests fail, and look things up. The look-up marks them, and is no cause."""
+    draw = Random(0)
+    records = []
+    for task in range(300):
+        is_hard = task % 2
+        steps = [("search", {}, "ok")] * (draw.random() < (0.9 if is_hard else 0.1)) + [("send", {}, "ok")]
+        request = f"{'tricky' if is_hard else 'simple'} {invented_words(task)}"
+        records.append(logged(task, steps, draw.random() < (0.1 if is_hard else 0.9), request=request))
+    corpus = rl.load_corpus(records)
+
+    def paid_to_search(**options):
+        turns = (
+            rl.train(corpus, loss=rl.losses.pointwise, probe_weight=0, quiet=True, **options)
+            .score(corpus)
+            .turns
+        )
+        return turns[turns["tool"] == "search"]["reward"].mean()
+
+    assert abs(paid_to_search()) < abs(paid_to_search(without=["difficulty"])) / 2

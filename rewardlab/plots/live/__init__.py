@@ -1,0 +1,1 @@
+"""The live cell: `trials` refits and judges, `picture` draws, and `controls` is the widget."""
