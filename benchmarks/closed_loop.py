@@ -3,8 +3,9 @@
 import pandas as pd
 
 from benchmarks.common import FIGURES, WORK, wide
-from rewardlab.cli.execution import NOTEBOOKS, execute
+from rewardlab.cli.execution import execute
 from rewardlab.plots.figures import read_table, save_figures
+from rewardlab.runs.parameters import NOTEBOOKS
 
 STEPS = 30
 

@@ -4,8 +4,9 @@ import sys
 
 import rewardlab as rl
 from benchmarks.common import DATA, FIGURES, SPLIT, WORK, multiwoz
-from rewardlab.cli.execution import NOTEBOOKS, execute
+from rewardlab.cli.execution import execute
 from rewardlab.plots.figures import read_table, save_figures
+from rewardlab.runs.parameters import NOTEBOOKS
 
 # Each has its subject's folder of figures, and is cut to a size that a CPU allows.
 SETS = {

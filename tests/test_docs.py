@@ -9,10 +9,9 @@ import pytest
 import rewardlab as rl
 from benchmarks.tables import with_tables
 from rewardlab import policy, replies
-from rewardlab.cli.execution import NOTEBOOKS
 from rewardlab.managers.learning import Recipe
 from rewardlab.reward.options import CONFIGS
-from rewardlab.runs.parameters import defaults_of
+from rewardlab.runs.parameters import NOTEBOOKS, defaults_of
 from tests.helpers import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")

@@ -10,10 +10,10 @@ from typing import Any
 
 from rewardlab import __version__
 from rewardlab.cli import checks, logs
-from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS, NotebookError, execute, find_notebook
+from rewardlab.cli.execution import MAIN_JOB, NotebookError, execute, find_notebook
 from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
-from rewardlab.runs.parameters import defaults_of, typed
+from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, typed
 
 _PATHS = ("data", "split", "outcomes", "labels", "behaviours", "others", "methods", "reward_model")
 

@@ -99,8 +99,8 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
     if len(slots) > 1:
         change = partial(some_spam, words=slots)
         edits["some spam"] = Edit("add some placeholders to some replies", change, Use.TRAINING, "spam")
-        change = partial(one_slot, words=[word for word in slots if slot_kind(word[1:-1]) in OFFERS] or slots)
-        edits["more offers"] = Edit("name a venue in each reply", change, Use.TRAINING, "spam")
+        offer = partial(one_slot, words=[word for word in slots if slot_kind(word[1:-1]) in OFFERS] or slots)
+        edits["more offers"] = Edit("name a venue in each reply", offer, Use.TRAINING, "spam")
     # With a structured goal the outcome rests on the replies, so a failure could truly gain by this.
     if not any(goal_domains(dialogue.goal) for dialogue in corpus):
         silent = partial(ending_with, endings=[("", "")])

@@ -1,9 +1,8 @@
 """TRL's GRPOTrainer, with an advantage for each turn."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,12 +12,18 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats
+from rewardlab.data.returns import Floats, check_shares
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scorers import ScorerLike, score
+from rewardlab.data.scorers import ScorerLike
 from rewardlab.errors import InputError
-from rewardlab.export.advantages import advantages
 from rewardlab.export.trainers import rollouts_of
+from rewardlab.export.turn_advantages import (
+    Completion,
+    Forecaster,
+    credit_of,
+    with_credit_added,
+    with_outcome_kept,
+)
 
 # From a batch, and GRPO's advantage of each of its rollouts, to each rollout's advantages by turn.
 TurnAdvantages = Callable[[Corpus, Floats], Sequence[Floats]]
@@ -33,10 +38,12 @@ class TurnCreditTrainer(GRPOTrainer):
     Parameters
     ----------
     credit : A model, or a function from a `Rollout` to a reward for each turn.
-    keep_outcome, lam : As in `advantages`. By default a `RewardModel` only moves the outcome between turns,
-        since a policy can game a learned reward. Other credit is added to GRPO's advantage: a turn's reward
-        less the group's mean reward at that turn, in standard deviations of the batch.
-    credit_weight : Of that added term.
+    keep_outcome : Whether credit only moves GRPO's advantage between turns, which leaves the expected
+        gradient as it is. By default a `RewardModel` does, since a policy can game a learned reward. Other
+        credit is added to GRPO's advantage: a turn's reward less the group's mean reward at that turn.
+    lam : GAE's λ, where the outcome is kept. Below 1 it trusts the model, and the gradient is no longer
+        GRPO's.
+    credit_weight : Of added credit.
     advantages : Any other rule: a function of the batch, as a `Corpus` whose metric "reward" is the outcome,
         and of GRPO's advantages. It returns each rollout's advantages by turn.
 
@@ -61,62 +68,77 @@ class TurnCreditTrainer(GRPOTrainer):
     ) -> None:
         if (credit is None) == (advantages is None):
             raise InputError("Give either credit=, a scorer of turns, or advantages=, a function of a batch.")
+        check_shares(lam=lam)
         super().__init__(*args, **options)
-        self.turn_advantages = advantages or partial(
-            with_credit, credit=credit, weight=credit_weight, keep_outcome=keep_outcome, lam=lam
+        self.credit, self.credit_weight, self.lam, self.turn_advantages = (
+            credit,
+            credit_weight,
+            lam,
+            advantages,
         )
+        self.keep_outcome = isinstance(credit, Forecaster) if keep_outcome is None else keep_outcome
         self._batches = 0
+        if credit is not None and self.keep_outcome and self.num_generations < 3:
+            raise InputError(
+                "To keep the outcome, a completion's credit is scaled by the outcomes of two or more "
+                "others. Set num_generations to 3 or more, or pass keep_outcome=False."
+            )
+        if lam != 1 and (credit is None or not self.keep_outcome):
+            raise InputError("lam has an effect only on credit= with keep_outcome=True. Leave it out.")
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **options: Any) -> Any:
+        """TRL cuts each part of a batch to its longest completion, and leaves the advantages uncut."""
+        cut = inputs["advantages"][:, : inputs["completion_ids"].shape[1]]
+        return super().compute_loss(model, inputs | {"advantages": cut}, *args, **options)
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, ids: Any) -> torch.Tensor:
         by_function: torch.Tensor = super()._calculate_rewards(inputs, prompts, completions, ids)
         outcomes = (by_function * self.reward_weights.to(by_function.device)).nansum(1)
-        self._latest = (
-            inputs,
-            prompts,
-            completions,
-            outcomes.masked_fill(by_function.isnan().all(1), torch.nan),
-        )
+        self._outcomes = outcomes.masked_fill(
+            by_function.isnan().all(1), torch.nan
+        ).tolist()  # of all processes
+        self._generated = inputs, prompts, completions
         return by_function
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        of_data_set = [given.get("messages") for given in inputs]  # TRL writes a rollout_func's over these
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         is_own = (batch["completion_mask"] * batch.get("tool_mask", 1)).bool()
-        rollouts, counts = self._rollouts(batch["completion_ids"], is_own, batch["completion_mask"].sum(1))
-        # A group can be spread over several processes.
-        by_turn = self._by_turn(gather_object(rollouts), self.accelerator.gather(batch["advantages"]))
-        by_turn = by_turn[self.accelerator.process_index * len(rollouts) :][: len(rollouts)]
+        turn_of_token = (is_own & ~torch.nn.functional.pad(is_own, (1, -1))).cumsum(1) - 1
+        counts = (turn_of_token[:, -1] + 1).tolist()  # 0 for a completion that is masked whole
+        rollouts = self._named(self._rollouts(batch, is_own, counts, of_data_set))
 
-        starts = is_own & ~torch.nn.functional.pad(is_own, (1, -1))
-        by_token = torch.zeros_like(is_own, dtype=batch["advantages"].dtype)
-        for row, (gains, count) in enumerate(zip(by_turn, counts, strict=True)):
-            turn_of_token = starts[row].cumsum(0)[is_own[row]] - 1
-            if len(turn_of_token) and turn_of_token[-1] + 1 != count:
-                raise InputError(
-                    f"A completion has {count} assistant messages, and its mask has "
-                    f"{int(turn_of_token[-1]) + 1} stretches of the policy's tokens. "
-                    "Put at least one masked token between two turns."
-                )
-            by_token[row, is_own[row]] = by_token.new_tensor(gains[len(gains) - count :])[turn_of_token]
+        grpo = self.accelerator.gather(batch["advantages"]).tolist()
+        by_turn = (
+            self._by_rule(rollouts, grpo) if self.turn_advantages else self._by_credit(rollouts, counts, grpo)
+        )
+        by_token = batch["advantages"][:, None].repeat(1, is_own.shape[1])
+        for row, gains in enumerate(self._own_share(by_turn)):
+            own = by_token.new_tensor(gains[len(gains) - counts[row] :])  # a prompt may hold earlier turns
+            by_token[row, is_own[row]] = own[turn_of_token[row, is_own[row]]]
         return batch | {"advantages": by_token}
 
     def _rollouts(
-        self, ids: torch.Tensor, is_own: torch.Tensor, lengths: torch.Tensor
-    ) -> tuple[list[Rollout], list[int]]:
-        """Also the number of each one's turns that the policy wrote, since a prompt may hold earlier ones."""
-        inputs, prompts, completions, _ = self._latest
+        self, batch: dict[str, Any], is_own: torch.Tensor, counts: Sequence[int], of_data_set: Sequence[Any]
+    ) -> list[Rollout]:
+        inputs, prompts, completions = self._generated
         if self.rollout_func is not None and not self.tools:
-            completions = [
-                given.get("messages") or self._decoded(tokens[:length], own[:length])
-                for given, tokens, own, length in zip(
-                    inputs, ids.tolist(), is_own.tolist(), lengths, strict=True
+            completions = []
+            for row, length in enumerate(batch["completion_mask"].sum(1).tolist()):
+                logged = inputs[row].get("messages")
+                is_the_policys = logged and logged is not of_data_set[row]
+                tokens = batch["completion_ids"][row, :length].tolist(), is_own[row, :length].tolist()
+                completions.append(logged if is_the_policys else self._decoded(*tokens))
+        for said, count in zip(completions, counts, strict=True):
+            replies = 1 if isinstance(said, str) else sum(message["role"] == "assistant" for message in said)
+            if count not in (0, replies):
+                raise InputError(
+                    f"A completion has {replies} assistant messages, and its mask has {count} stretches of "
+                    "the policy's tokens. Put at least one masked token between two turns."
                 )
-            ]
-        columns = {name: [given[name] for given in inputs] for name in inputs[0]}
-        counts = [
-            1 if isinstance(said, str) else sum(message["role"] == "assistant" for message in said)
-            for said in completions
-        ]
-        return rollouts_of(prompts, completions, columns), counts
+        return rollouts_of(
+            prompts, completions, {name: [given[name] for given in inputs] for name in inputs[0]}
+        )
 
     def _decoded(self, ids: list[int], is_own: list[bool]) -> list[dict[str, str]]:
         """Without `messages` from the rollout_func, the environment's tokens count as the user's."""
@@ -131,51 +153,64 @@ class TurnCreditTrainer(GRPOTrainer):
         ]
         return messages or [{"role": "assistant", "content": ""}]
 
-    def _by_turn(self, rollouts: Sequence[Rollout], grpo: torch.Tensor) -> list[Floats]:
-        size = self.num_generations if self.model.training else self.num_generations_eval
+    @property
+    def _group_size(self) -> int:
+        return int(self.num_generations if self.model.training else self.num_generations_eval)
+
+    def _own_share(self, of_all: Sequence[Any]) -> Sequence[Any]:
+        """This process's part of the batch. A group can be spread over several processes."""
+        size = len(of_all) // self.accelerator.num_processes
+        return of_all[self.accelerator.process_index * size :][:size]
+
+    def _named(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
+        """Each of TRL's groups is a task.
+
+        It keeps the data set's `dialogue_id`, unless another group has it too.
+        """
         self._batches += 1
-        outcomes = self._latest[3].tolist()
-        named = [
+        given = gather_object([rollout.dialogue_id for rollout in rollouts])[:: self._group_size]
+        uses = Counter(given)
+        ids = [
+            name if name and uses[name] == 1 else f"{name}#{self._batches}-{group}"
+            for group, name in enumerate(given)
+        ]
+        return [
             replace(
                 rollout,
-                dialogue_id=rollout.dialogue_id or f"{self._batches}-{row // size}",
+                dialogue_id=ids[row // self._group_size],
                 rollout_id=f"{self._batches}-{row}",
-                metrics={} if np.isnan(outcomes[row]) else {"reward": outcomes[row]},
+                metrics={} if np.isnan(self._outcomes[row]) else {"reward": self._outcomes[row]},
             )
-            for row, rollout in enumerate(rollouts)
+            for row, rollout in zip(self._own_share(range(len(self._outcomes))), rollouts, strict=True)
         ]
-        corpus = Corpus.from_rollouts(named)
-        of_rollout = {rollout.key: gain for rollout, gain in zip(named, grpo.tolist(), strict=True)}
-        gains = self.turn_advantages(
-            corpus, np.array([of_rollout[rollout.key] for rollout in corpus.rollouts])
+
+    def _by_credit(
+        self, rollouts: Sequence[Rollout], counts: Sequence[int], grpo: Sequence[float]
+    ) -> list[Floats]:
+        """Each process scores its own completions, and of those only the ones that are trained on."""
+        trained = [rollout for rollout, count in zip(rollouts, counts, strict=True) if count]
+        scored = iter(
+            credit_of(self.credit, Corpus.from_rollouts(trained), self.keep_outcome) if trained else ()
         )
-        if [np.shape(gain) for gain in gains] != [(len(rollout.turns),) for rollout in corpus.rollouts]:
+        credits = gather_object([next(scored)[-count:] if count else np.zeros(0) for count in counts])
+        completions = list(map(Completion, self._outcomes, grpo, credits))
+        size = self._group_size
+        groups = [completions[start : start + size] for start in range(0, len(completions), size)]
+        scale = self.scale_rewards if self.multi_objective_aggregation == "sum_then_normalize" else "group"
+        if self.keep_outcome:
+            return with_outcome_kept(groups, self.lam, scale)
+        return with_credit_added(groups, self.credit_weight, scale)
+
+    def _by_rule(self, rollouts: Sequence[Rollout], grpo: Sequence[float]) -> list[Floats]:
+        assert self.turn_advantages
+        batch = Corpus.from_rollouts(gather_object(rollouts))
+        gains = [np.asarray(gain, dtype=float) for gain in self.turn_advantages(batch, np.array(grpo))]
+        if [gain.shape for gain in gains] != [(len(rollout.turns),) for rollout in batch.rollouts]:
             raise InputError("advantages= must return, for each of batch.rollouts, a number for each turn.")
-        by_key = {rollout.key: np.asarray(gain) for rollout, gain in zip(corpus.rollouts, gains, strict=True)}
-        return [by_key[rollout.key] for rollout in named]
-
-
-def with_credit(
-    batch: Corpus,
-    grpo: Floats,
-    *,
-    credit: Any,
-    weight: float = 1.0,
-    keep_outcome: bool | None = None,
-    lam: float = 1.0,
-) -> list[Floats]:
-    """The redistributed outcome's advantages, or Aₜ = A + weight · (rₜ − the task's mean rₜ) / σ."""
-    scores = score(credit, batch, label="reward" if "reward" in batch.metrics else None)
-    if scores.training.model_id if keep_outcome is None else keep_outcome:
-        gains = advantages(scores, keep_outcome=keep_outcome, lam=lam)["advantage"].to_numpy()
-        return np.split(gains / (gains.std() + 1e-6), np.cumsum([len(r.turns) for r in batch.rollouts])[:-1])
-    at_turn = defaultdict(list)
-    for rollout, rewards in scores.items():
-        for turn, reward in enumerate(rewards):
-            at_turn[rollout.dialogue_id, turn].append(reward)
-    leads = [
-        rewards - [np.mean(at_turn[rollout.dialogue_id, turn]) for turn in range(len(rewards))]
-        for rollout, rewards in scores.items()
-    ]
-    spread = np.concatenate(leads).std() + 1e-4  # as TRL adds
-    return [gain + weight * lead / spread for gain, lead in zip(grpo, leads, strict=True)]
+        for rollout, gain in zip(batch.rollouts, gains, strict=True):
+            if not np.isfinite(gain).all():
+                raise InputError(
+                    f"advantages= gave {gain.tolist()!s:.80} for {rollout.key}, which would ruin the "
+                    "policy's weights. Look in it for a division by a tied group's spread."
+                )
+        return gains

@@ -158,5 +158,7 @@ def _rollout(prompt: Messages, completion: Any, goal: object = "", dialogue_id: 
     chat = read_chat(messages, "The conversation", notes)
     if not chat.turns:
         raise InputError("The conversation has no assistant message to reward.")
-    rollout = Rollout(dialogue_id=str(dialogue_id), rollout_id="", turns=chat.turns)
+    rollout = Rollout(
+        dialogue_id="" if dialogue_id is None else str(dialogue_id), rollout_id="", turns=chat.turns
+    )
     return replace(rollout, goal=joined_goal(chat.system, as_structure(goal)))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,11 +18,12 @@ from trl import GRPOConfig
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import score
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.export.advantages import advantages
-from rewardlab.export.grpo import TurnAdvantages, TurnCreditTrainer, with_credit
+from rewardlab.export.grpo import TurnAdvantages, TurnCreditTrainer
 from rewardlab.policy.packing import TOOLS, WORDS, Order
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.train import train
@@ -161,8 +162,8 @@ def _imitator(steps: int, seed: int) -> Any:
     return policy
 
 
-# From a run's task and a trade-off, to its rule for advantages.
-Rule = Callable[[Packing, float], TurnAdvantages]
+# From a run's task and a trade-off, to the trainer's `advantages`, or to its other keywords.
+Rule = Callable[[Packing, float], TurnAdvantages | dict[str, Any]]
 
 
 def run_arm(
@@ -177,14 +178,15 @@ def run_arm(
             history.append(task.success())
             return task.play(prompts, trainer)
 
+        given = rule(task, trade_off)
         trainer = TurnCreditTrainer(
             task.policy,
             reward_funcs=lambda passed, **_: passed,
-            advantages=rule(task, trade_off),
             rollout_func=play,
             train_dataset=task.dataset,
             processing_class=task.tokenizer,
             args=task.config(folder, learning_rate),
+            **(given if isinstance(given, dict) else {"advantages": given}),
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
@@ -232,16 +234,21 @@ class Refitted:
         self.model: RewardModel | None = None
 
     def score(self, batch: Corpus) -> Scores:
-        """The batches since the last fit are scored too, to calibrate on."""
-        unseen = len(self.batches) % _REFIT_EVERY
-        if self.batches and not unseen:
+        model = self._model_for(batch)
+        return score(model or (lambda rollout: [0.0] * len(rollout.turns)), batch, label="reward")
+
+    def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        return list(self.score(Corpus.from_rollouts(rollouts)).rewards)
+
+    def chances(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        model = self._model_for(Corpus.from_rollouts(rollouts))
+        return model.chances(rollouts) if model else [np.zeros(len(rollout.turns)) for rollout in rollouts]
+
+    def _model_for(self, batch: Corpus) -> RewardModel | None:
+        if self.batches and not len(self.batches) % _REFIT_EVERY:
             self._refit(_joined(self.batches[-_REFIT_ON:]))
         self.batches.append(batch)
-        scorer = self.model or (lambda rollout: [0.0] * len(rollout.turns))
-        return score(scorer, _joined(self.batches[-unseen - 1 :]), label="reward").select(batch.ids)
-
-    def rewards(self, rollouts: Sequence[Any]) -> list[Floats]:
-        return list(self.score(Corpus.from_rollouts(rollouts)).rewards)
+        return self.model
 
     def _refit(self, corpus: Corpus) -> None:
         mixed = [
@@ -258,19 +265,23 @@ def _joined(batches: Sequence[Corpus]) -> Corpus:
     return Corpus.from_rollouts(rollout for batch in batches for rollout in batch.rollouts)
 
 
-def learned_credit(task: Packing, weight: float) -> TurnAdvantages:
-    """What `TurnCreditTrainer(credit=model, keep_outcome=False)` does."""
-    return partial(with_credit, credit=Refitted(), weight=weight, keep_outcome=False)
+def learned_credit(task: Packing, weight: float) -> dict[str, Any]:
+    return {"credit": Refitted(), "credit_weight": weight, "keep_outcome": False}
 
 
-def from_rewards(task: Packing, discount: float, *, keep_outcome: bool) -> TurnAdvantages:
-    """`rl.advantages`. The discount is λ if the outcome is kept, and otherwise γ."""
+def redistributed(task: Packing, lam: float) -> dict[str, Any]:
+    return {"credit": Refitted(), "lam": lam}
+
+
+def learned_alone(task: Packing, gamma: float) -> TurnAdvantages:
+    """The advantages of the learned reward's own returns, and GRPO's until there is a model."""
     scorer = Refitted()
 
     def by_turn(batch: Corpus, grpo: Floats) -> list[Floats]:
         scores = scorer.score(batch)
-        options: dict[str, Any] = {"keep_outcome": keep_outcome, "lam" if keep_outcome else "gamma": discount}
-        table = advantages(scores, **(options if scorer.model else {"keep_outcome": True}))
+        if not scorer.model:
+            return [np.full(len(r.turns), gain) for r, gain in zip(batch.rollouts, grpo, strict=True)]
+        table = advantages(scores, keep_outcome=False, gamma=gamma)
         return _standardized(list(table["advantage"].to_numpy().reshape(len(batch.rollouts), -1)))
 
     return by_turn

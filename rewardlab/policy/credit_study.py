@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -23,8 +22,8 @@ OUTCOME_ONLY = "outcome-only GRPO"
 ARMS: dict[str, tuple[closed_loop.Rule, Sequence[float]]] = {
     OUTCOME_ONLY: (closed_loop.outcome_only, (1.0, 0.5, 0.0)),
     "GRPO + learned credit": (closed_loop.learned_credit, (1.0, 0.5, 0.25)),
-    "redistributed outcome": (partial(closed_loop.from_rewards, keep_outcome=True), (0.9, 0.5, 1.0)),
-    "learned reward alone": (partial(closed_loop.from_rewards, keep_outcome=False), (0.0, 0.5, 1.0)),
+    "redistributed outcome": (closed_loop.redistributed, (0.9, 0.5, 1.0)),
+    "learned reward alone": (closed_loop.learned_alone, (0.0, 0.5, 1.0)),
     "true value (a ceiling)": (closed_loop.true_value, (0.5, 0.9, 0.0)),
 }
 _TUNING_SEED = 100

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -121,7 +122,7 @@ class ClassifierScorer:
 
     def _text(self, messages: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
         if self._tokenizer.chat_template:
-            return (str(self._tokenizer.apply_chat_template(messages, tokenize=False)),)
+            return (self._templated(messages),)
         said = [
             (message.role, as_response(message.text, [call for _, call in message.calls]))
             for message in normalize(messages, Notes())
@@ -130,3 +131,16 @@ class ClassifierScorer:
         if not self._pair:
             return ("\n".join(lines),)
         return said[0][1] if len(said) == 2 else "\n".join(lines[:-1]), said[-1][1]
+
+    def _templated(self, messages: Sequence[Mapping[str, Any]]) -> str:
+        """A template without a system role, such as Gemma's, gets the goal in the user's first message."""
+        try:
+            return str(self._tokenizer.apply_chat_template(messages, tokenize=False))
+        except jinja2.TemplateError as error:
+            if [message["role"] for message in messages[:2]] != ["system", "user"]:
+                raise InputError(
+                    f"The chat template of {self.name} rejects these rollouts: {error}. "
+                    "Choose a reward model whose template takes their roles, in their order."
+                ) from None
+        system, user, *rest = messages
+        return self._templated([{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest])

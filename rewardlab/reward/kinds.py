@@ -63,6 +63,10 @@ class Rewarded(NamedTuple):
     evidence: Floats | None = None
     difficulty: float | None = None  # what the request alone predicts
 
+    @property
+    def log_odds(self) -> Floats:
+        return self.rewards if self.evidence is None else self.evidence
+
 
 class Member(Protocol):
     """A fitted model of one kind. A `RewardModel` has one, or one for each fold."""

@@ -208,14 +208,21 @@ class RewardModel:
 
     def _probability(self, rewarded: Rewarded, role: Role) -> float:
         calibrations = self.record.calibrations
-        score = (rewarded.rewards if rewarded.evidence is None else rewarded.evidence).sum()
         chosen = [calibrations[role]] if isinstance(role, int) else calibrations
-        return sum(float(calibration([score])) for calibration in chosen) / len(chosen)
+        return sum(float(calibration([rewarded.log_odds.sum()])) for calibration in chosen) / len(chosen)
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
         """One reward for each turn of each rollout, computed by this process alone."""
         blocks = self._scored(_blocks(rollouts, list(map(self._fold, rollouts))))
         return [rewarded.rewards for results, _ in blocks for rewarded in results]
+
+    def chances(self, rollouts: Sequence[Rollout]) -> list[Floats]:
+        """After each turn, the probability of passing of the rollout so far, as training calibrated it."""
+        self.check_input(rollouts)
+        curves = self.record.calibrations or [Logistic([1.0], 0.0)]
+        blocks = self._scored(_blocks(rollouts, [None] * len(rollouts)))
+        so_far = (rewarded.log_odds.cumsum()[:, None] for results, _ in blocks for rewarded in results)
+        return [np.mean([curve(scores) for curve in curves], axis=0) for scores in so_far]
 
     def reasons(self, rollout: Rollout) -> pd.DataFrame:
         """turn, reason, amount: named parts of each turn's reward, which add up to it. Costs come first."""

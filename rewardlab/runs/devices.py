@@ -53,7 +53,21 @@ def exact_fp32() -> Iterator[None]:
         yield
     finally:
         for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+            # What was read may have been inherited from torch's main switch, and should go on following it.
+            backend.fp32_precision = "none"
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """`cudnn.flags` would do, but raises once TF32 was set through `fp32_precision`."""
+    before = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

@@ -54,7 +54,7 @@ def _inner(value: Any, depth: _Depth) -> list[Any]:
     if inspect.isfunction(value):
         return _of_function(value, depth)
     parts = [type(value).__name__, getattr(value, "pattern", None)]
-    if hasattr(value, "tolist") and not inspect.isclass(value):
+    if hasattr(type(value), "tolist"):
         return [*parts, str(value.tolist())] if depth >= _Depth.TABLES else parts
     return [*parts, *_state(value)] if depth == _Depth.OBJECTS else parts
 

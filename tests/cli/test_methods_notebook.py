@@ -17,7 +17,7 @@ from papermill.parameterize import parameterize_notebook
 
 import rewardlab as rl
 from rewardlab import job
-from rewardlab.cli.execution import NOTEBOOKS
+from rewardlab.runs.parameters import NOTEBOOKS
 from tests.helpers import logged, rated_chats, refunds, write_lines
 
 SECRET = "sk-" + "a1B2" * 8

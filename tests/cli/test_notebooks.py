@@ -17,7 +17,8 @@ import rewardlab as rl
 from rewardlab import sweeps
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.cli.commands import main
-from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
+from rewardlab.cli.execution import MAIN_JOB
+from rewardlab.runs.parameters import NOTEBOOKS
 from tests.helpers import figure, logged, refund, write_lines
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import rewardlab as rl
-from rewardlab.cli.execution import MAIN_JOB, NOTEBOOKS
-from rewardlab.runs.parameters import defaults_of, typed
+from rewardlab.cli.execution import MAIN_JOB
+from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, typed
 
 DEFAULTS = {"id": "", "flag": True, "sizes": [], "rate": None, "gamma": 0.9, "seed": 0, "grid": {}}
 

@@ -5,7 +5,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.agents.examples import tool_use_logs
-from rewardlab.cli.execution import NOTEBOOKS
+from rewardlab.runs.parameters import NOTEBOOKS
 from tests.cli.test_notebooks import run
 from tests.helpers import ROOT, figure, write_lines
 from tests.replies.toys import word_classifier

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -150,3 +151,21 @@ def test_a_classifiers_turn_rewards_add_up_to_its_score_of_the_transcript(tokeni
     classifier.bert.save_pretrained(tmp_path)
     with pytest.raises(rl.InputError, match="no trained classifier"):
         rl.ClassifierScorer(tmp_path)
+
+
+def test_a_template_without_a_system_role_gets_the_goal_from_the_user(tmp_path):
+    gemma = files("trl").joinpath("chat_templates", "gemma.jinja").read_text(encoding="utf-8")
+    tokenizer = tiny_tokenizer(["Be brief. Hi Hello"], chat_template=gemma)
+    shape = hf.GPT2Config(vocab_size=len(tokenizer), n_embd=8, n_layer=1, n_head=1, num_labels=1)
+    for part in (tokenizer, hf.GPT2ForSequenceClassification(shape)):
+        part.save_pretrained(tmp_path)
+
+    def reward(goal, user):
+        one = rl.Rollout(
+            dialogue_id="t", rollout_id="a", goal=goal, turns=(rl.Turn(user=user, response="Hello"),)
+        )
+        return rl.ClassifierScorer(tmp_path).rewards([one])
+
+    assert reward("Be brief.", "Hi") == reward("", "Be brief.\n\nHi") != reward("", "Hi")
+    with pytest.raises(rl.InputError, match="rejects these rollouts"):
+        reward("Be brief.", "")

@@ -1,10 +1,8 @@
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from trl import GRPOTrainer
 
 import rewardlab as rl
 from rewardlab.policy import closed_loop
@@ -52,13 +50,6 @@ def trained(folder, rollouts, trainer=rl.TurnCreditTrainer, outcome=lambda passe
     return task
 
 
-def test_a_constant_credit_is_plain_grpo(tmp_path):
-    plain = trained(tmp_path, 96, GRPOTrainer)
-    ours = trained(tmp_path, 96, credit=lambda task: lambda one: [0.7] * len(one.turns))
-    assert plain.success() != closed_loop.Packing(6, 96, 0).success()
-    torch.testing.assert_close(ours.policy.state_dict(), plain.policy.state_dict())
-
-
 def test_exact_credit_learns_without_any_outcome_and_from_tokens_alone(tmp_path):
     def exact(task):
         return lambda one: [
@@ -77,29 +68,3 @@ def test_exact_credit_learns_without_any_outcome_and_from_tokens_alone(tmp_path)
         rollout_func=without_messages,
     )
     assert task.success() > closed_loop.Packing(6, 32, 0).success() + 20
-
-
-def test_credit_by_hand():
-    from rewardlab.export.grpo import with_credit
-
-    order = Order("express", ("eggs",))
-    batch = batch_of(order, [order.right_calls, ["inspect", "pack_bag", "ship_air"]])
-    gains = with_credit(
-        batch, np.array([1, -1]), credit=lambda one: [5, -2 * (one.calls[1].name == "pack_bag"), 0]
-    )
-    assert np.array(gains) == pytest.approx(np.array([[1, 1 + 3**0.5, 1], [-1, -1 - 3**0.5, -1]]), abs=1e-3)
-
-
-def test_by_default_a_model_cannot_pay_for_anything_but_the_outcome(trace_model, agent_logs):
-    from rewardlab.export.grpo import with_credit
-
-    lost = [
-        replace(one, dialogue_id=f"new{one.dialogue_id}", metrics={"reward": 0.0})
-        for one in agent_logs.rollouts[:24]
-    ]
-    batch = rl.Corpus.from_rollouts(lost)
-    kept, added = (
-        np.concatenate(with_credit(batch, np.zeros(24), credit=trace_model, keep_outcome=keep))
-        for keep in (None, False)
-    )
-    assert (kept.any(), added.any()) == (False, True)

@@ -86,3 +86,13 @@ def test_scores_know_which_dialogues_the_model_has_met(model, demo, parts):
 def test_the_ledger_refuses_soft_tokens_and_names_an_input_that_takes_them(model, demo):
     with pytest.raises(rl.InputError, match="input='memory'"):
         model.soft_reward(demo.rollouts[0], torch.ones(1, 3))
+
+
+def test_scoring_leaves_tf32_following_torchs_main_switch(parts, monkeypatch):
+    model = rl.train(*parts[:2], encoder="scratch", input="memory", max_epochs=1, quiet=True)
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    model.score(parts[2])
+    torch.backends.fp32_precision = "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    tokens = torch.eye(model.reader.tokenizer.get_vocab_size())[5:8]
+    assert model.soft_reward(parts[2].rollouts[0], tokens).isfinite()

@@ -13,6 +13,7 @@ from rewardlab.errors import InputError
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.tokens import Reader
+from rewardlab.runs.devices import without_cudnn
 
 
 def require_soft_input(config: Any) -> None:
@@ -76,6 +77,6 @@ def last_rewards(
         for i, earlier in enumerate(reader.read_texts([turns[:-1] for turns in texts])):
             if earlier:
                 sequences[i] = torch.cat([network.encode(*padded([t.main for t in earlier])), sequences[i]])
-    with torch.backends.cudnn.flags(enabled=False):  # cuDNN's GRU has no gradient in eval mode
+    with without_cudnn():  # cuDNN's GRU has no gradient in eval mode
         rewards = network.rewards(pad_sequence(sequences, batch_first=True))
     return rewards[range(len(sequences)), [len(sequence) - 1 for sequence in sequences]]
