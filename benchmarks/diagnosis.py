@@ -17,7 +17,10 @@ import numpy as np
 import pandas as pd
 
 import rewardlab as rl
-from benchmarks.common import DATA, pairwise_accuracy, save_tables
+from benchmarks.common import DATA, MULTIWOZ, multiwoz, pairwise_accuracy, save_tables
+from rewardlab.data.multiwoz.database import Database
+from rewardlab.data.multiwoz.dialogues import read_part
+from rewardlab.data.multiwoz.success import task_metrics
 from rewardlab.evaluation.baselines import strengths
 from tests.helpers import logged
 
@@ -130,6 +133,52 @@ def blame():
         "the last write": np.mean(last),
     }
     save_tables("agents", blame=[*table, {"data": "workbench", **measures}])
+
+
+def mends(corpus):
+    """Whether the evaluator's outcome improves once some passing rollout's turn takes this one's place."""
+    humans, database = read_part(MULTIWOZ / "test.json.zip"), Database(MULTIWOZ / "db")
+
+    def merit(rollout):
+        metrics = task_metrics(rollout, humans[rollout.dialogue_id].booked, database)
+        return metrics["soft_match"] + metrics["soft_success"]
+
+    def is_wrong(rollout, index):
+        passes = (other for other in corpus[rollout.dialogue_id].rollouts if other.metrics["success"])
+        swapped = (
+            (*rollout.turns[:index], other.turns[index], *rollout.turns[index + 1 :]) for other in passes
+        )
+        return any(merit(replace(rollout, turns=turns)) > merit(rollout) for turns in swapped)
+
+    return is_wrong
+
+
+def dialogues():
+    """On the demo, the simulator says which turns were wrong. On MultiWOZ, the evaluator does."""
+    demo, corpus = rl.demo_corpus(), multiwoz()
+    solved = corpus.select(task.id for task in corpus if any(r.metrics["success"] for r in task.rollouts))
+    judges = {
+        "the demo": (demo, lambda r, index: r.turns[index].label == 0),
+        "MultiWOZ": (solved, mends(solved)),
+    }
+    rows = []
+    for name, (data, is_wrong) in judges.items():
+        found, rng = blamed(data), Random(0)
+        failures = [rollout for rollout in data.rollouts if rollout.key in found]
+        marked = [(r, int(found[r.key].turn)) for r in failures if pd.notna(found[r.key].turn)]
+        sample = rng.sample(marked, min(len(marked), 600))
+        rows.append(
+            {
+                "data": name,
+                "failures": len(failures),
+                "explained": np.mean([row.kind != "unexplained" for row in found.values()]),
+                "with a turn": len(marked) / len(failures),
+                "that turn is wrong": np.mean([is_wrong(r, index) for r, index in sample]),
+                "a random turn is": np.mean([is_wrong(r, rng.randrange(len(r.turns))) for r, _ in sample]),
+                "the last turn is": np.mean([is_wrong(r, len(r.turns) - 1) for r, _ in sample]),
+            }
+        )
+    save_tables("multiwoz", blame=rows)
 
 
 def picking():
@@ -254,7 +303,7 @@ def growth():
     save_tables("agents", growth=rows)
 
 
-PARTS = {part.__name__: part for part in (blame, patches, picking, speed, growth)}
+PARTS = {part.__name__: part for part in (blame, dialogues, patches, picking, speed, growth)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -1,7 +1,6 @@
 from . import losses as losses
 from . import plots as plots
 from .agents.diagnosis.associations import findings as findings
-from .agents.diagnosis.blaming import blame as blame
 from .agents.diagnosis.picking import pick as pick
 from .agents.diagnosis.shares import causes as causes
 from .agents.diagnosis.tasks import task_report as task_report
@@ -20,6 +19,7 @@ from .data.turns import Call as Call
 from .data.turns import Turn as Turn
 from .errors import InputError as InputError
 from .errors import NothingToLearn as NothingToLearn
+from .evaluation.blaming import blame as blame
 from .evaluation.comparison import compare as compare
 from .evaluation.details import disagreements as disagreements
 from .evaluation.details import shortcuts as shortcuts

@@ -1,9 +1,11 @@
 """HTML from the templates in `plots/templates`. Whatever they are given is escaped."""
 
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 
 @cache
@@ -29,3 +31,7 @@ def macros(template: str, **values: Any) -> Any:
 def number(value: float) -> str:
     """Two decimals, with a true minus sign, and no sign on a zero."""
     return "0.00" if abs(value) < 0.005 else f"{value:+.2f}".replace("-", "−")
+
+
+def with_code(text: str) -> Markup:
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))

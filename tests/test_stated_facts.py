@@ -290,7 +290,7 @@ def test_scoring_leads_with_the_verdict_from_training(is_learnable, tmp_path, ca
     logs = write_lines(tmp_path / "new.jsonl", without_outcomes(refunds(5, 100)))
     assert main(["score", str(tmp_path / "model"), str(logs), "--out", str(tmp_path / "out")]) == 0
     assert capsys.readouterr().out.startswith(
-        "This model is trusted." if is_learnable else "This model is not trusted."
+        f"This model's probability of passing is {'trusted' if is_learnable else 'not trusted'}."
     )
     assert ("is a guess" in (tmp_path / "out" / "report.html").read_text()) != is_learnable
 

@@ -158,9 +158,10 @@ def score(options: argparse.Namespace) -> None:
 
 def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
     from rewardlab.agents.diagnosis.associations import findings
-    from rewardlab.agents.diagnosis.blaming import blame_table
     from rewardlab.agents.diagnosis.shares import cause_table
     from rewardlab.data.files.writing import protect, write_csv, write_json
+    from rewardlab.evaluation.blamed import UNEXPLAINED
+    from rewardlab.evaluation.blaming import blame_table
     from rewardlab.evaluation.trust import can_be_judged
     from rewardlab.evaluation.verdicts import verdict
     from rewardlab.job.summaries import diagnosis_text
@@ -182,23 +183,27 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
         (judged.as_json() if judged else unjudged) | {"in_training": model.record.verdict},
     )
 
-    page = Page([scores], judged=judged, notes=[model.standing, *warnings])
+    # The report is sorted by the probability, so it is that whose verdict counts.
+    standing = model.probability_standing if scores.pass_probability else model.standing
+    page = Page([scores], judged=judged, notes=[standing, *warnings])
     blame = page.viewer.blame
     blamed = blame_table(blame, page.rollouts)
     runs = scores.rollouts.drop(columns=["is_reference", "label", *blamed.columns[2:]], errors="ignore")
     blamed = blamed.merge(runs).sort_values(["pass_probability", "total_reward"], kind="stable")
     page.order = LIKELY_FAILED if LIKELY_FAILED in page.catalogue.orders else page.order
     paths = (
-        write_csv(blamed.assign(model_trusted=scores.training.trusted), out / "blame.csv"),
+        write_csv(blamed.assign(model_trusted=scores.training.probability_trusted), out / "blame.csv"),
         page.save(out / "report.html", page.catalogue.orders[page.order]),
     )
 
-    habits = findings(scores) if blame.attempts.judged else None
-    print(model.standing, scores, diagnosis_text(scores, cause_table(blame, page.rollouts), habits), sep="\n")
+    habits = findings(scores) if blame.outcomes.judged else None
+    print(standing, scores, diagnosis_text(scores, cause_table(blame, page.rollouts), habits), sep="\n")
     if scores.pass_probability:
         print("The least likely to pass:")
         for row in runs.nsmallest(_SHOWN_RUNS, "pass_probability").itertuples():
-            print(f"  {row.pass_probability:.2f}  {row.dialogue_id}, attempt {row.rollout_id}")
+            why = blame.of(blame.outcomes.by_key[row.dialogue_id, row.rollout_id])
+            cause = f": {why.cause}" if why and why.cause != UNEXPLAINED else ""
+            print(f"  {row.pass_probability:.2f}  {row.dialogue_id}, attempt {row.rollout_id}{cause}")
     print(judged or "", f"Wrote the scores into {out}, with {paths[0].name} and {paths[1].name}.", sep="\n")
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from rewardlab.data.tasks import by_users_words, copies_of, task_hashes
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
 
+T = TypeVar("T")
 PARTS = ("train", "valid", "test")
 
 
@@ -177,9 +178,17 @@ class Corpus:
             return Grouping(self.copies, "tasks")
         return by_wording(self.copies, self.rollouts)
 
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The result of some work on this corpus, which is done at the first call with this key."""
+        if key not in self._worked_out:
+            self._worked_out[key] = work()
+        return cast(T, self._worked_out[key])
+
+    def has_worked_out(self, key: Hashable) -> bool:
+        return key in self._worked_out
+
     @cached_property
-    def cache(self) -> dict[Any, Any]:
-        """What later stages have worked out from this corpus, so that each does so once."""
+    def _worked_out(self) -> dict[Hashable, object]:
         return {}
 
     def stated(self, option: str) -> Any:

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from rewardlab.data.corpus import Corpus
@@ -65,10 +65,8 @@ def graders_of(corpus: Corpus, label: Weights | None = None) -> list[Grader]:
     labels = [] if corpus.stated("keep_grades") else [default_label(corpus), label]
     graders: dict[str, Grader] = {}
     for weights in filter(None, labels):
-        key = (Grader, *weights.items())
-        if key not in corpus.cache:
-            corpus.cache[key] = list(_graders(corpus, weights))
-        graders |= {grader.speaker: grader for grader in corpus.cache[key]}
+        found = corpus.once((Grader, *weights.items()), partial(_graders, corpus, weights))
+        graders |= {grader.speaker: grader for grader in found}
     return list(graders.values())
 
 
@@ -104,19 +102,19 @@ def _grades(rollout: Rollout, grader: Grader) -> Iterator[_Message]:
         yield last
 
 
-def _graders(corpus: Corpus, label: Weights) -> Iterator[Grader]:
+def _graders(corpus: Corpus, label: Weights) -> list[Grader]:
     passed = went_well(corpus, label)
     judged = {rollout.key: rollout for rollout in corpus.rollouts if rollout.key in passed}
     outcomes = {key: label_of(rollout, label) for key, rollout in judged.items()}
     heard = Counter(
         name for r in judged.values() for name in {call.name for call in r.calls if call.result is not None}
     )
-    if _Message not in corpus.cache:  # the same for every label
-        corpus.cache[_Message] = {rollout.key: _last_words(rollout) for rollout in corpus.rollouts}
+    last_words = corpus.once(_last_words, lambda: {r.key: _last_words(r) for r in corpus.rollouts})
     endings: dict[str, dict[tuple[str, str], _Message]] = defaultdict(dict)
     for key in judged:
-        for speaker, message in corpus.cache[_Message][key].items():
+        for speaker, message in last_words[key].items():
             endings[speaker][key] = message
+    graders = []
     for speaker, last in endings.items():
         # A tool after which the agent often goes on working is part of the work.
         is_at_end = speaker == _USER or len(last) >= MIN_GAP_OF_GRADE_WORD * heard[speaker]
@@ -124,7 +122,8 @@ def _graders(corpus: Corpus, label: Weights) -> Iterator[Grader]:
         if is_at_end and (
             _tells_outcome(speaker, last, passed, is_answered) or _quotes_score(last, outcomes)
         ):
-            yield Grader(speaker, _usual_wordings(speaker, list(last.values())), is_answered)
+            graders.append(Grader(speaker, _usual_wordings(speaker, list(last.values())), is_answered))
+    return graders
 
 
 def _usual_wordings(speaker: str, grades: Sequence[_Message]) -> list[str]:

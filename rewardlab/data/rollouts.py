@@ -31,9 +31,9 @@ class Rollout:
     goal : The system prompt, or a structured goal.
     is_reference : Whether it is a gold rollout, which is trained on and left out of comparisons.
     answer, patch : What it handed in; None if the log does not say.
-    expected, expected_answer, expected_patch, stop_reason, failed_checks : For diagnosis, and never for a
-    model.
+    expected, expected_answer, expected_patch, stop_reason, failed_checks : For diagnosis alone.
     usage : Its input_tokens, output_tokens, cost and seconds, as far as they are known.
+
     Examples
     --------
     >>> import rewardlab as rl
@@ -60,6 +60,7 @@ class Rollout:
     stop_reason: str = field(default="", repr=False)
     failed_checks: tuple[str, ...] = field(default=(), repr=False)
     usage: Usage = field(default=UNKNOWN_USAGE, repr=False)
+    grades_writes: bool = field(default=True, repr=False)  # False: the log says that no extra write failed it
 
     @property
     def key(self) -> tuple[str, str]:
@@ -78,7 +79,9 @@ class Rollout:
     def unjudged(self) -> Rollout:
         """Without all that a harness or a grader recorded."""
         graded: dict[str, Any] = dict.fromkeys(("expected", "expected_answer", "expected_patch"))
-        return replace(self, metrics={}, tags={}, stop_reason="", failed_checks=(), **graded)
+        return replace(
+            self, metrics={}, tags={}, stop_reason="", failed_checks=(), grades_writes=True, **graded
+        )
 
     def until(self, index: int) -> Rollout:
         """The rollout as it stood after one of its turns, not yet judged."""

@@ -19,6 +19,7 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, listing
 
+LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
 _KEY = ["dialogue_id", "rollout_id"]
 
 
@@ -37,6 +38,7 @@ class Provenance:
     beats_chance: bool = False  # whether the model told passes from failures on tasks that it did not see
     reads_outcome: bool = False
     trusted: bool = False  # by the verdict on the tasks that training held out
+    probability_trusted: bool = False  # the same for `pass_probability`
     hidden: Sequence[str] = ()  # the speakers whose grades the scorer did not read
 
 
@@ -67,6 +69,8 @@ class Scores:
     pass_probability: Mapping[tuple[str, str], float] = field(default_factory=dict)
     # Each turn's part of the rollout's log-odds of passing.
     evidence: Mapping[tuple[str, str], Floats] = field(default_factory=dict)
+    # Of a rollout without an outcome that has probably failed: what lowered its probability, the most first.
+    lowered_by: Mapping[tuple[str, str], Sequence[tuple[int, str]]] = field(default_factory=dict)
     selected_from: Scores | None = None
 
     def __post_init__(self) -> None:
@@ -185,6 +189,7 @@ class Scores:
             "label": self.label,
             "notes": self.notes,
             "training": asdict(self.training),
+            "lowered_by": [[*key, parts] for key, parts in self.lowered_by.items()],
         }
         save_scores(Path(folder), self.corpus, turns, self.rollouts, about)
 

@@ -14,7 +14,6 @@ from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.words import sentiment
-from rewardlab.parts import part
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn
 
@@ -80,7 +79,9 @@ def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
         rules["reaction sentiment"] = _reaction_sentiment
     if not _has_calls(corpus):
         return rules
-    writes = part("writes")(corpus)
+    from rewardlab.agents.steps.description import writes_by_turn
+
+    writes = writes_by_turn(corpus)
     return rules | {
         "failed call": _failed_calls,
         "last call": _last_call,

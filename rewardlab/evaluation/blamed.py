@@ -1,7 +1,10 @@
 """Where one failure went wrong."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from rewardlab.agents.steps.differences import Difference
 
 Kind = Literal[
     "stopped",
@@ -18,7 +21,11 @@ Kind = Literal[
     "answer not found",
     "answer not used",
     "wrong answer",
+    "wrong offer",
+    "no offer",
+    "open request",
     "behaviour",
+    "prediction",
     "unexplained",
 ]
 Basis = Literal[
@@ -26,15 +33,16 @@ Basis = Literal[
     "expected actions",
     "expected patch",
     "expected answer",
+    "goal",
     "passing attempt",
     "finding",
+    "prediction",
     "reward",
     "guess",
     "none",
 ]
 
 UNEXPLAINED = "unexplained"
-LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class Blamed:
     tool: str = ""
     argument: str = ""
     cause: str = UNEXPLAINED  # the same words for all failures of one cause
-    difference: Any = None  # between an agent's write and the right one
-    habit: Any = None
+    got: str = ""
+    expected: str = ""
+    difference: "Difference | None" = None  # between an agent's write and the right one
+    shared: tuple[str, str] = ("", "")  # the tool and the argument that all failures of its cause share
     reference: tuple[str, str] | None = None  # the passing attempt that it was compared with

@@ -18,7 +18,6 @@ from rewardlab.data.multiwoz.ledger import OFFERS
 from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains, slot_kind
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
-from rewardlab.parts import part
 
 Probe = Callable[[Rollout], Rollout | None]
 Change = Callable[[Rollout, Random], Rollout | None]  # None where it does not apply
@@ -106,7 +105,9 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
         silent = partial(ending_with, endings=[("", "")])
         edits["no apology"] = Edit("in a failure, leave out the last reply's words", silent, Use.FAILURES)
     if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
-        edits |= part("edits of calls").edits_of_calls(corpus)
+        from rewardlab.agents.steps.probes import edits_of_calls
+
+        edits |= edits_of_calls(corpus)
     return edits
 
 

@@ -36,6 +36,7 @@ CREDITS = {
     "among_writes": "Telling needed writes from wrong ones",
     "turn_label": "Crediting the turns labelled better",
 }
+PROBABILITY = "Ordering rollouts by pass_probability"
 TRAINING = "Training a policy on the reward alone"
 
 
@@ -60,21 +61,27 @@ def evidence(
     yield _agreement(scores, others)
 
 
-def _probability(scores: Scores, resamples: int) -> Iterator[Check]:
-    """The probability of passing is judged apart from the reward: as a ranker, and as a forecast."""
-    if not (scores.pass_probability and (rule := pass_rule(scores.whole.corpus, scores.label))):
-        return
-    if is_rated(scores.whole.corpus, scores.label):
-        return
+def probability_ranking(scores: Scores, resamples: int = 1000) -> Check | None:
+    """The probability of passing as a ranker, apart from the reward. None if there is none to judge."""
+    rule = pass_rule(scores.whole.corpus, scores.label)
+    if not (scores.pass_probability and rule) or is_rated(scores.whole.corpus, scores.label):
+        return None
     chances = scores.pass_probability
     at_end = [np.append(np.zeros(len(r.turns) - 1), chances[r.key]) for r in scores.corpus.rollouts]
-    ranking = Ranking(judged([replace(scores, rewards=at_end)], held_out=False), resamples)
+    ranking = Ranking(judged([replace(scores, rewards=at_end, name=OWN)], held_out=False), resamples)
     estimates = next(iter(ranking.accuracy([rule.metric]).values()))
     size = "as AUC" if ranking.is_pooled(rule.metric) else "of pairs right"
     tasks = ranking.tasks_that_differ(rule.metric)
-    picking = against_baselines("Ordering rollouts by pass_probability", estimates, size, tasks)
-    yield picking._replace(numbers={"probability": estimates[OWN].value})
+    check = against_baselines(PROBABILITY, estimates, size, tasks)
+    return unless_graded(check._replace(numbers={"probability": estimates[OWN].value}), scores)
 
+
+def _probability(scores: Scores, resamples: int) -> Iterator[Check]:
+    """As a ranker, and as a forecast."""
+    if not (picking := probability_ranking(scores, resamples)):
+        return
+    yield picking
+    chances = scores.pass_probability
     passed = passes(scores.corpus, scores.label)
     gap = calibration_gap([chances[key] for key in passed], list(passed.values()))
     is_known = len(passed) >= MIN_CALIBRATED and picking.heading == TRUST

@@ -19,7 +19,6 @@ from rewardlab.evaluation.baselines import turn_baselines
 from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
 from rewardlab.evaluation.rankings import Ints
-from rewardlab.parts import part
 
 # What makes each turn of a rollout better. A wrong step is one with a negative label.
 _TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {
@@ -136,7 +135,9 @@ def _among_writes(corpus: Corpus, rewards: Mapping[str, Floats], task: Ints, dra
 
     Where only writes are labelled wrong, other pairs are too easy.
     """
-    writes = part("writes")(corpus)
+    from rewardlab.agents.steps.description import writes_by_turn
+
+    writes = writes_by_turn(corpus)
     labels = np.array([label for r in corpus.rollouts for label in turn_labels(r)], dtype=float)
     counted = np.concatenate(list(map(writes, corpus.rollouts))) & ~np.isnan(labels)
     is_right = labels[counted] > np.nanmin(labels)

@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.agents.diagnosis.attempts import corpus_of
-from rewardlab.agents.diagnosis.blaming import Blame, blame_table
 from rewardlab.agents.diagnosis.shares import cause_table
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import read_text
@@ -18,8 +16,10 @@ from rewardlab.data.files.writing import (
     write_json,
     write_text,
 )
+from rewardlab.data.outcomes import corpus_of
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation import verdicts
+from rewardlab.evaluation.blaming import Blame, blame_table
 from rewardlab.evaluation.methods import by_data_set, compare_methods, differing_settings, winners
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.job.parameters import located

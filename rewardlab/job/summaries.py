@@ -20,6 +20,8 @@ def diagnosis_text(data: Corpus | Scores, shares: pd.DataFrame, habits: pd.DataF
     lines = [pass_rate_sentence(data)]
     is_rated = attempts_of(data).is_rated
     bad, topic = ("those below the mean", "the rating") if is_rated else ("the failures", "failure")
+    if not attempts_of(data).judged:
+        bad = "the likely failures"
     explained = shares[shares["kind"] != "unexplained"]
     if len(explained):
         lines.append(f"Causes, as a share of {bad}:")

@@ -4,9 +4,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from rewardlab.agents.diagnosis import associations, shares
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.scores import Scores
-from rewardlab.parts import part
 from rewardlab.plots.basic import interval_plot
 from rewardlab.plots.colours import GREY, LOW
 from rewardlab.plots.style import INCHES, Width
@@ -17,7 +17,7 @@ _NAME_SHARE = 0.6  # of the figure's width
 
 def causes(data: Corpus | Scores | pd.DataFrame, *, ax: Axes | None = None, width: Width = "double") -> Axes:
     """Each cause's share of the failures. The rarest are added up, so that the bars still make 100%."""
-    table = data if isinstance(data, pd.DataFrame) else part("summary of failures").causes(data)
+    table = data if isinstance(data, pd.DataFrame) else shares.causes(data)
     explained = table[table["kind"] != "unexplained"]
     unexplained = table[table["kind"] == "unexplained"]
     if len(explained) > _MAX_CAUSES + 1:
@@ -42,7 +42,7 @@ def findings(
     data: Corpus | Scores | pd.DataFrame, *, ax: Axes | None = None, width: Width = "double"
 ) -> Axes:
     """Each finding's difference in outcome, or for a table with `by`, its rate in each group."""
-    table = data if isinstance(data, pd.DataFrame) else part("summary of failures").findings(data)
+    table = data if isinstance(data, pd.DataFrame) else associations.findings(data)
     table = table.assign(finding=table["finding"].str.replace("`", ""))
     inches = _NAME_SHARE * INCHES.get(width, 0)
     if "rate" in table:

@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from rewardlab import plots
+from rewardlab.agents.diagnosis.associations import findings
+from rewardlab.agents.diagnosis.shares import causes
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.files.writing import write_csv, write_text
 from rewardlab.data.labels import is_rated, pass_rule
@@ -15,7 +17,6 @@ from rewardlab.errors import InputError
 from rewardlab.evaluation.comparison import main_metrics
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import credit
-from rewardlab.parts import part
 from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width
@@ -23,7 +24,7 @@ from rewardlab.plots.view import Viewer, all_rollouts, dialogue, extremes
 from rewardlab.progress import progress_bar
 
 _TEXT_COLUMNS = (
-    "task goal rollout_id outcome user response reason closing metric level scorer source sources kind "
+    "task goal rollout_id outcome user response reason closing patch metric level scorer source sources kind "
     "setting probe group method against data finding cause baseline feature"
 ).split()
 
@@ -62,7 +63,7 @@ _ALSO_AS_TABLES = (
 def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str, pd.DataFrame]:
     """The numbers of every figure that the held-out scores allow, by the figure's name."""
     held = judged([scores]).first
-    has_calls = any(rollout.calls for rollout in scores.corpus.rollouts)
+    has_causes = not scores.corpus.is_chats and pass_rule(scores.corpus, scores.label)
     if is_rated(scores.corpus, scores.label):
         many = extremes(held, 6)
         pair = dialogue(scores, dialogue_id) if dialogue_id else extremes(held, 1).assign(task="")
@@ -71,13 +72,10 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
         dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)
         pair, many = dialogue(scores, dialogue_id), all_rollouts(scores, dialogue_id)
     kinds = tables.by_kind(held)
-    words = ["task", "goal", "user", "response", "reason", "closing", "total"]
-    diagnosis = part("summary of failures")
+    words = ["task", "goal", "user", "response", "reason", "closing", "patch", "focus", "total"]
     by_name = {
-        "causes": diagnosis.causes(scores).drop(columns="examples")
-        if has_calls and pass_rule(scores.corpus, scores.label)
-        else pd.DataFrame(),
-        "findings": diagnosis.findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
+        "causes": causes(scores).drop(columns="examples") if has_causes else pd.DataFrame(),
+        "findings": findings(scores).drop(columns="examples") if scores.label else pd.DataFrame(),
         "transcript": pair,
         "turn_rewards": pair.drop(columns=words),
         "heatmap": many.drop(columns=words),

@@ -47,6 +47,9 @@ class _Piece(NamedTuple):
         return self._replace(heard=self.heard[start:end], said=said, is_first=start <= before)
 
 
+_Row = list[_Piece]
+
+
 def transcript(
     data: Scores | pd.DataFrame,
     dialogue_id: str = "",
@@ -55,24 +58,28 @@ def transcript(
     ax: Axes | None = None,
     width: Width = "double",
 ) -> Axes:
-    """Rollouts side by side, each turn shaded by its reward.
-
-    Of a long task, the page with the marked turn.
-    """
-    table = dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
-    layout = _Layout(table, width)
-
-    def interest(page: int) -> tuple[bool, int, int]:
-        pieces = [piece for row in layout.pages[page] for piece in row]
-        return any(piece.turn["blamed"] for piece in pieces), len({piece.x for piece in pieces}), -page
-
-    return layout.draw(max(range(len(layout.pages)), key=interest), ax)
+    """Rollouts side by side, each turn shaded by its reward. Of a long task, one page around the marked
+    turn."""
+    layout = _Layout(dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data, width)
+    rows = layout.around_focus()
+    left_out = {"Earlier": rows[0] is not layout.rows[0], "Later": rows[-1] is not layout.rows[-1]}
+    which = " and ".join(name for name, is_cut in left_out.items() if is_cut).capitalize()
+    return layout.draw(rows, which and f"{which} turns are left out.", ax)
 
 
 def transcript_pages(table: pd.DataFrame, scale: Scale | None = None) -> list[Axes]:
+    """All that the explorer shows: any patches, and then every turn."""
     layout = _Layout(table, "double", scale)
+    pages: list[list[_Row]] = [[]]
+    for row in (*layout.patches, *layout.rows):
+        if pages[-1] and not layout.fits([*pages[-1], row]):
+            pages.append([])
+        pages[-1].append(row)
     with mpl.rc_context({"figure.max_open_warning": 0}):
-        return [layout.draw(page, None) for page in range(len(layout.pages))]
+        return [
+            layout.draw(rows, f"Page {page} of {len(pages)}" if len(pages) > 1 else "", None)
+            for page, rows in enumerate(pages, 1)
+        ]
 
 
 class _Layout:
@@ -83,14 +90,8 @@ class _Layout:
         self.width = width
         self.has_rewards = bool(table[self.quantity].any())
         # The tables of older runs lack these columns.
-        defaults = {
-            "row": table["turn"],
-            "blamed": False,
-            "task": "",
-            "user": "",
-            "reason": "",
-            "closing": "",
-        }
+        defaults = dict.fromkeys(("task", "user", "reason", "closing", "patch"), "") | {"blamed": False}
+        defaults |= {"row": table["turn"], "focus": table.get("blamed", False)}
         table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
         self.scale = scale or Scale.of(table[self.quantity].to_numpy(dtype=float))
         by_rollout = [turns for _, turns in table.groupby("rollout_id", sort=False)]
@@ -105,11 +106,30 @@ class _Layout:
         self.top = len(self.goal) + 2.8 + max(map(len, self.headings))
 
         self.capacity = int(_LINES - self.top - 2)
-        self.pages: list[list[list[_Piece]]] = [[]]
-        for row in self._rows(table):
-            if self.pages[-1] and sum(map(_height, [*self.pages[-1], row])) > self.capacity + 1:
-                self.pages.append([])
-            self.pages[-1].append(row)
+        self.rows = list(self._rows(table))
+        patches = [
+            _Piece(x, {}, wrapped(first["patch"], self.room), [], False)
+            for x, first in enumerate(self.columns)
+        ]
+        self.patches = list(self._cut(patches))
+
+    def fits(self, rows: Sequence[_Row]) -> bool:
+        return sum(map(_height, rows)) <= self.capacity + 1
+
+    def around_focus(self) -> list[_Row]:
+        """As many rows as fit a page, from before the step in question and after it in turn."""
+        is_focus = [
+            any(piece.is_first and piece.said and piece.turn.get("focus") for piece in row)
+            for row in self.rows
+        ]
+        start = int(np.argmax(is_focus))
+        end = start + 1
+        for _ in self.rows:
+            if start and self.fits(self.rows[start - 1 : end]):
+                start -= 1
+            if self.fits(self.rows[start : end + 1]):
+                end += 1
+        return self.rows[start:end]
 
     def _heading(self, turns: pd.DataFrame) -> list[str]:
         first = turns.iloc[0]
@@ -118,24 +138,28 @@ class _Layout:
         outcome = f"{first['outcome']}; total {total}" if self.has_rewards else first["outcome"]
         return wrapped(f"{outcome}\n{reason}", self.room)[:_HEADING_LINES]
 
-    def _rows(self, table: pd.DataFrame) -> Iterator[list[_Piece]]:
-        """The turns that stand side by side, cut to what a page holds; and last, the closing messages."""
+    def _rows(self, table: pd.DataFrame) -> Iterator[_Row]:
+        """The turns that stand side by side; and last, the closing messages."""
         places = {first["rollout_id"]: x for x, first in enumerate(self.columns)}
         for _, turns in table.groupby("row"):
-            whole = [self._piece(places[turn["rollout_id"]], turn) for turn in turns.to_dict("records")]
-            for start in range(0, max(len(piece.heard) + len(piece.said) for piece in whole), self.capacity):
-                yield [piece.lines(start, start + self.capacity) for piece in whole]
-        closing = [wrapped(str(first["closing"]), self.room)[: self.capacity] for first in self.columns]
-        if any(closing):
-            yield [_Piece(x, {"blamed": False}, lines, [], False) for x, lines in enumerate(closing) if lines]
+            yield from self._cut(
+                [self._piece(places[turn["rollout_id"]], turn) for turn in turns.to_dict("records")]
+            )
+        closing = (wrapped(str(first["closing"]), self.room)[: self.capacity] for first in self.columns)
+        yield from self._cut([_Piece(x, {}, lines, [], False) for x, lines in enumerate(closing)])
+
+    def _cut(self, row: _Row) -> Iterator[_Row]:
+        """Into parts that a page holds."""
+        for start in range(0, max(len(piece.heard) + len(piece.said) for piece in row), self.capacity):
+            yield [piece.lines(start, start + self.capacity) for piece in row]
 
     def _piece(self, x: int, turn: Any) -> _Piece:
         said = wrapped(str(turn["response"]), self.room) or ["(empty)"]
         # The blank first line is for the turn's number and reward.
         return _Piece(x, turn, wrapped(str(turn["user"]), self.room), ["", *said], True)
 
-    def draw(self, page: int, ax: Axes | None) -> Axes:
-        lines = self.top + sum(map(_height, self.pages[page])) + (len(self.pages) > 1)
+    def draw(self, rows: Sequence[_Row], footer: str, ax: Axes | None) -> Axes:
+        lines = self.top + sum(map(_height, rows)) + bool(footer)
         low, high = map(number, (self.scale.low, self.scale.high))
         key = f"Shading is the {self.quantity}: orange {low}, blue {high}."
         with canvas(ax, self.width, 0.1 + lines * _LINE) as ax:
@@ -146,12 +170,11 @@ class _Layout:
                 _write(ax, x, len(self.goal) + 1.4, [name], weight="bold")
                 _write(ax, x, len(self.goal) + 2.4, heading)
             y = self.top
-            for row in self.pages[page]:
+            for row in rows:
                 for piece in row:
                     self._draw_piece(ax, piece, y)
                 y += _height(row)
-            if len(self.pages) > 1:
-                _write(ax, 0, y, [f"Page {page + 1} of {len(self.pages)}"], color="0.4")
+            _write(ax, 0, y, [footer] if footer else [], color="0.4")
             ax.set(xlim=(0, len(self.columns)), ylim=(lines, 0))
             ax.set_axis_off()
         return ax
@@ -159,7 +182,7 @@ class _Layout:
     def _draw_piece(self, ax: Axes, piece: _Piece, y: float) -> None:
         x, turn, heard, said, is_first = piece
         inch = 1 / self.inches
-        _write(ax, x + 0.02 * inch, y, heard, color="0.4", style="italic")
+        _write(ax, x + 0.02 * inch, y, heard, color="0.4", style="italic" if turn else "normal")
         if not said:
             return
         value = turn[self.quantity]

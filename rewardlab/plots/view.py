@@ -1,28 +1,32 @@
 """One description of a task's rollouts side by side, which the explorer and the figure both draw."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.data.alignment import align, signature_of
-from rewardlab.data.labels import is_rated, label_of, pass_metric, passes
-from rewardlab.data.multiwoz.slots import describe_goal, goal_domains
+from rewardlab.data.labels import label_of, pass_metric
+from rewardlab.data.multiwoz.slots import describe_goal, flat_text
 from rewardlab.data.returns import Floats, discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
+from rewardlab.data.tasks import first_request
 from rewardlab.data.turns import Call, Turn
 from rewardlab.display import number
 from rewardlab.errors import unknown
 from rewardlab.evaluation.blamed import Blamed
+from rewardlab.evaluation.blaming import Blame
 from rewardlab.evaluation.comparison import main_metrics
 from rewardlab.evaluation.judging import named_apart
-from rewardlab.evaluation.low_reward import LowReward
-from rewardlab.parts import part
 from rewardlab.plots.colours import Scale
+
+if TYPE_CHECKING:
+    from rewardlab.agents.steps.differences import Difference
 
 _MAX_ROLLOUTS = 40
 _GOAL = 300  # characters in a figure
@@ -52,6 +56,7 @@ class Column:
     blamed: Blamed | None = None
     change: str = ""  # "edited", or a probe's name
     name: str = ""  # where "attempt 0" would say nothing
+    topic: str = ""  # its own goal, or else the user's first request
 
     @property
     def title(self) -> str:
@@ -86,10 +91,6 @@ class View:
     columns: Sequence[Column]
     gamma: float = 0.0
     scales: Mapping[str, Scale] = field(default_factory=dict)
-
-    @property
-    def goal(self) -> str:
-        return describe_goal(self.columns[0].rollout.goal)
 
     @property
     def quantity(self) -> str:
@@ -127,60 +128,78 @@ class View:
         ]
         return max(made)[1] if made else None
 
-    def row_of_difference(self) -> int:
+    def row_of(self, difference: "Difference") -> int:
         """Where the last column's wrong write stands, or where its missing one belongs."""
-        blamed = self.columns[-1].blamed
-        assert blamed is not None
-        assert blamed.difference is not None
-        step = blamed.difference.step
-        reference = blamed.difference.reference
-        if step:
-            x = len(self.columns) - 1
-            turn = step.turn
-        elif reference and len(self.columns) > 1 and (theirs := self._turn_with(reference.call)) is not None:
-            x = 0
-            turn = theirs
-        else:
-            x = len(self.columns) - 1
-            turn = len(self.columns[-1].rollout.turns) - 1
-        return next(y for y, row in enumerate(self.rows) if (cell := row[x]) and cell.index == turn)
+        if difference.step:
+            return self._row_with(-1, difference.step.turn)
+        theirs = self._turn_with(difference.reference.call) if difference.reference else None
+        if theirs is not None and len(self.columns) > 1:
+            return self._row_with(0, theirs)
+        return self._row_with(-1, len(self.columns[-1].rollout.turns) - 1)
 
-    def _marks(self) -> dict[int, list[str]]:
-        """In words, what the screen marks in the last column, by the row at or before it that has a turn."""
+    def _row_with(self, column: int, turn: int) -> int:
+        return next(y for y, row in enumerate(self.rows) if (cell := row[column]) and cell.index == turn)
+
+    @cached_property
+    def _focus(self) -> int | None:
+        """The row of the step in question: the last column's turn at it, or before it."""
         blamed = self.columns[-1].blamed
-        if not (blamed and (difference := blamed.difference)):
-            return {}
-        marks = [
-            f"▶ {leaf.name} is {leaf.got!r:.80}, and should be {leaf.expected!r:.80}"
-            for leaf in difference.leaves[:3]
-        ]
-        if difference.step is None:
-            marks.append(f"▶ Missing write: {difference.reference.call}")
-        own = [y for y, row in enumerate(self.rows) if row[-1]]
-        place = self.row_of_difference()
-        return {max((y for y in own if y <= place), default=own[0]): marks}
+        if blamed and blamed.difference:
+            own = [y for y, row in enumerate(self.rows) if row[-1]]
+            return max((y for y in own if y <= self.row_of(blamed.difference)), default=own[0])
+        return None if blamed is None or blamed.index is None else self._row_with(-1, blamed.index)
+
+    def _patch(self, column: Column) -> str:
+        """With the expected one, unless another column shows a patch to compare with."""
+        rollout = column.rollout
+        patches = {"Its patch": rollout.patch}
+        if len(self.columns) == 1 or self.columns[0].rollout.patch is None:
+            patches["The expected patch"] = rollout.expected_patch
+        return "\n\n".join(
+            f"{title}:\n{text.strip() or '(empty)'}" for title, text in patches.items() if text is not None
+        )
 
     def table(self) -> pd.DataFrame:
         """A row for each turn, for the figure. Its last column holds the rewards or returns."""
-        goal = self.goal if len(self.goal) <= _GOAL else f"{self.goal[:_GOAL]}…"
+        topic = self.columns[0].topic
         rows = []
         for x, column in enumerate(self.columns):
             about = {
                 "task": column.rollout.dialogue_id,
-                "goal": goal,
+                "goal": topic if len(topic) <= _GOAL else f"{topic[:_GOAL]}…",
                 "rollout_id": column.title,
                 "outcome": column.outcome,
                 "total": next(iter(column.rewards.values())).sum(),
                 "reason": column.blamed.reason if column.blamed else "",
                 "closing": column.rollout.closing_text,
             }
-            marks = self._marks() if column is self.columns[-1] else {}
             for y, cell in ((y, cell) for y, row in enumerate(self.rows) if (cell := row[x])):
-                response = "\n".join(filter(None, [cell.turn.text, *map(_call_text, cell.turn.calls)]))
-                response = "\n".join([response, *marks.get(y, ())]).strip()
-                of_turn = {"row": y, "turn": cell.number, "user": cell.turn.user_text, "response": response}
-                rows.append(about | of_turn | {"blamed": cell.is_blamed, self.quantity: cell.value})
+                is_focus = y == self._focus and column is self.columns[-1]
+                lines = [
+                    cell.turn.text,
+                    *map(_call_text, cell.turn.calls),
+                    *(_marks(column) if is_focus else ()),
+                ]
+                of_turn = {
+                    "patch": "" if cell.index else self._patch(column),
+                    "row": y,
+                    "turn": cell.number,
+                    "user": cell.turn.user_text,
+                    "response": "\n".join(filter(None, lines)).strip(),
+                    "blamed": cell.is_blamed,
+                    "focus": is_focus,
+                }
+                rows.append(about | of_turn | {self.quantity: cell.value})
         return pd.DataFrame(rows)
+
+
+def _marks(column: Column) -> Iterator[str]:
+    """In words, what the screen marks in a wrong write."""
+    if difference := column.blamed and column.blamed.difference:
+        for leaf in difference.leaves[:3]:
+            yield f"▶ {leaf.name} is {leaf.got!r:.80}, and should be {leaf.expected!r:.80}"
+        if difference.reference and not difference.step:
+            yield f"▶ Missing write: {difference.reference.call}"
 
 
 def _call_text(call: Call) -> str:
@@ -197,36 +216,33 @@ class Viewer:
     def __init__(self, scorers: Sequence[Scores], behaviours: Any = None) -> None:
         self.scorers = named_apart(scorers)
         self.scores = scorers[0].masked
-        self.passed = passes(self.scores.whole.corpus, self.scores.label)
-        self._behaviours = behaviours
+        self.blame = Blame(self.scores, behaviours)
+        self.passed = self.blame.outcomes.passed
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
         self._scales: dict[float, dict[str, Scale]] = {}
         self._metrics = main_metrics(self.scores)[:3]
-        self.is_rated = is_rated(self.scores.whole.corpus, self.scores.label)
+        self.is_rated = self.blame.outcomes.is_rated
         self._passing = None if self.is_rated else pass_metric(self.scores.corpus, self.scores.label)
 
-    @cached_property
-    def blame(self) -> Any:
-        return part("blame")(self.scores, self._behaviours)
+    def request(self, rollout: Rollout) -> str:
+        """What the user first asks, without a template that many requests are set in."""
+        text = "\n".join(first_request(rollout))
+        return self._without_shared(text) or text
 
-    def blamed(self, rollout: Rollout) -> Blamed | None:
-        """A figure of a dialogue needs nothing of the part for agents."""
-        if self._low_turns is None:
-            return cast("Blamed | None", self.blame.of(rollout))
-        return self._low_turns.blamed(rollout)
+    def own_goal(self, rollout: Rollout) -> str:
+        """Its goal, without a system prompt that many tasks share."""
+        goal = rollout.goal
+        return self._without_shared(goal) if isinstance(goal, str) else describe_goal(goal)
+
+    def _without_shared(self, text: str) -> str:
+        return "\n".join(line for line in text.splitlines() if line not in self._shared_lines)
 
     @cached_property
-    def _low_turns(self) -> LowReward | None:
-        is_dialogue = all(
-            goal_domains(rollout.goal)
-            and not (rollout.calls or rollout.expected or rollout.stop_reason or rollout.failed_checks)
-            for rollout in self.scores.whole.corpus.rollouts
-        )
-        return (
-            LowReward(self.scores.whole)
-            if is_dialogue and self._behaviours is None and self.has_rewards
-            else None
-        )
+    def _shared_lines(self) -> set[str]:
+        firsts = [dialogue.rollouts[0] for dialogue in self.scores.whole.corpus]
+        texts = ("\n".join([*first_request(first), flat_text(first.goal)]) for first in firsts)
+        counts = Counter(line for text in texts for line in set(text.splitlines()))
+        return {line for line, count in counts.items() if count > max(len(firsts) / 3, 1)}
 
     @property
     def scales(self) -> Mapping[str, Scale]:
@@ -259,12 +275,13 @@ class Viewer:
         }
         has_own_id = self.is_rated or self.scores.corpus.stated("join_tasks")
         name = ", ".join(filter(None, (rollout.dialogue_id, rollout.source))) if has_own_id else ""
-        blamed = self.blamed(rollout) if with_blame else None
-        return Column(rollout, rewards, self.outcome(rollout), blamed, name=name)
+        blamed = self.blame.of(rollout) if with_blame else None
+        topic = self.own_goal(rollout).strip() or self.request(rollout)
+        return Column(rollout, rewards, self.outcome(rollout), blamed, name=name, topic=topic)
 
     def partner(self, rollout: Rollout) -> Rollout | None:
         """The attempt that blame compared a run with, or else one with another outcome."""
-        blamed = self.blamed(rollout)
+        blamed = self.blame.of(rollout)
         if blamed and blamed.reference and blamed.reference in self.scores:
             return next(
                 r for r in self.scores.corpus[blamed.reference[0]].rollouts if r.key == blamed.reference

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,11 +18,12 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.manifests import opened, save_folder, within_run
 from rewardlab.data.files.reading import PathLike, digest, without_folders
 from rewardlab.data.grades import Grader, ungraded
-from rewardlab.data.labels import describe_label, with_metric
+from rewardlab.data.labels import describe_label, label_of, with_metric
 from rewardlab.data.multiwoz.slots import goal_domains
+from rewardlab.data.outcomes import Key
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Provenance, Scores, label_for
+from rewardlab.data.scores import LIKELY_FAILED, Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.calibration import Logistic
@@ -152,6 +154,19 @@ class RewardModel:
         )
 
     @property
+    def _on_probability(self) -> Mapping[str, Any]:
+        """Models of earlier formats stored the verdict on their rewards alone."""
+        return (self.record.verdict or {}).get("probability", {})
+
+    @property
+    def probability_standing(self) -> str:
+        """The same for its probability of passing."""
+        if not (verdict := self._on_probability):
+            return "This model's probability of passing is not trusted: training did not judge it."
+        trust = "trusted" if verdict["trusted"] else "not trusted"
+        return f"This model's probability of passing is {trust}. {verdict['headline']}"
+
+    @property
     def reader(self) -> Any:
         """`model.reader.texts(rollout)` shows what the model reads of each turn."""
         return self.members[0].reader
@@ -187,8 +202,14 @@ class RewardModel:
             },
             beats_chance=self.record.beats_chance,
             trusted=self._is_trusted,
+            probability_trusted=bool(self._on_probability.get("trusted")),
             hidden=[grader.speaker for grader in self.record.graders],
         )
+        probabilities = {
+            key: self._probability(rewarded, roles[key[0]])
+            for key, rewarded in by_key.items()
+            if self.record.calibrations
+        }
         cut_notes = (f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items())
         return Scores(
             corpus,
@@ -199,12 +220,24 @@ class RewardModel:
             evidence={
                 key: rewarded.evidence for key, rewarded in by_key.items() if rewarded.evidence is not None
             },
-            pass_probability={
-                key: self._probability(rewarded, roles[key[0]])
-                for key, rewarded in by_key.items()
-                if self.record.calibrations
-            },
+            pass_probability=probabilities,
+            lowered_by=self._lowered_by(corpus, probabilities, roles),
         )
+
+    def _lowered_by(
+        self, corpus: Corpus, probabilities: Mapping[Key, float], roles: Mapping[str, Role]
+    ) -> dict[Key, list[tuple[int, str]]]:
+        """Of the rollouts without an outcome that have probably failed."""
+        if self.kind == "neural" or not self.record.beats_chance:
+            return {}
+        return {
+            rollout.key: cast(Any, self.members_for(roles[rollout.dialogue_id])[0]).lowered_by(
+                ungraded(rollout, self.record.graders)
+            )
+            for rollout in corpus.rollouts
+            if probabilities.get(rollout.key, 1) < LIKELY_FAILED
+            and math.isnan(label_of(rollout, self.config.label))
+        }
 
     def _probability(self, rewarded: Rewarded, role: Role) -> float:
         calibrations = self.record.calibrations

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache
@@ -20,7 +20,8 @@ from rewardlab.data.labels import describe_label, label_of, passes, resolve_labe
 from rewardlab.data.memory import without_collecting
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
-from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
+from rewardlab.evaluation.evidence import probability_ranking
+from rewardlab.evaluation.trust import TRUST, Check, can_be_judged, headline
 from rewardlab.progress import is_in_notebook
 from rewardlab.reward.kinds import Fitted, Functions, History, Job
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
@@ -111,7 +112,7 @@ class Plan(NamedTuple):
     splits: Sequence[Split]
     run: Run | None
     is_finished: bool
-    cache: dict[Any, Any]  # of the pool as the user gave it, before a function added its label
+    given_pool: Corpus  # as the user gave it, before a function added its label. It keeps the features.
 
 
 @without_collecting()
@@ -135,7 +136,7 @@ def plan_of(
     if kind == "neural":
         options = dict(if_neural or {}) | options
     config, functions = configure(kind, options)
-    cache = _pool(train, parts["valid"]).cache
+    given_pool = _pool(train, parts["valid"])
     if "label" in functions:
         parts = {name: with_metric(part, config.label, functions["label"]) for name, part in parts.items()}
     pool = _pool(parts["train"], parts["valid"])
@@ -145,16 +146,17 @@ def plan_of(
     if processes.count() > 1 and not processes.all_agree((config, digest(list(map(repr, pool.rollouts))))):
         raise InputError("Under torchrun, every process must give rl.train the same data and options.")
     is_finished = bool(run and processes.on_main(run.is_finished))
-    return Plan(kind, why, config, functions, pool, parts["test"], splits, run, is_finished, cache)
+    return Plan(kind, why, config, functions, pool, parts["test"], splits, run, is_finished, given_pool)
 
 
 def _pool(train: Corpus, valid: Corpus) -> Corpus:
     """Both as one corpus. It is kept, with all that is worked out from it, for the next fit on them."""
     if not len(valid):
         return train
-    if train.cache.get(_pool, (None,))[0] is not valid:
-        train.cache[_pool] = valid, replace(train, dialogues=train.dialogues + valid.dialogues)
-    pool: Corpus = train.cache[_pool][1]
+    # `valid` is kept too, so that no other corpus can take its id.
+    _, pool = train.once(
+        (_pool, id(valid)), lambda: (valid, replace(train, dialogues=train.dialogues + valid.dialogues))
+    )
     return pool
 
 
@@ -232,7 +234,8 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
     """Where features stay for the next fit that hides the same grades, and has the same function."""
     features = plan.functions.get("features")
     key = (Job, repr(graders), features is None)
-    owner, kept = plan.cache.pop(key, (None, {}))
+    store = plan.given_pool.once(Job, dict[Hashable, tuple[object, dict[Hashable, Any]]])
+    owner, kept = store.pop(key, (None, {}))
     if features and (plan.is_finished or owner != (features, plan.config.features)):
         kept = {}
     yield kept
@@ -240,18 +243,21 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
         from rewardlab.runs.function_ids import function_id
 
         owner = features, function_id(features)
-    plan.cache[key] = owner, kept
+    store[key] = owner, kept
 
 
 def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardModel:
     """So that whoever scores logs without outcomes learns whether to believe the model."""
     if not len(held_out) or not can_be_judged(scores := model.score(held_out, quiet=quiet)):
         return model
-    stated = headline(scores)
-    return replace(
-        model,
-        record=replace(model.record, verdict={"trusted": stated.heading == TRUST, "headline": stated.text}),
-    )
+
+    def stored(check: Check) -> dict[str, Any]:
+        return {"trusted": check.heading == TRUST, "headline": check.text}
+
+    verdict = stored(headline(scores))
+    if probability := probability_ranking(scores.held_out()):
+        verdict["probability"] = stored(probability)
+    return replace(model, record=replace(model.record, verdict=verdict))
 
 
 def _check_parts(parts: Mapping[str, Corpus]) -> None:

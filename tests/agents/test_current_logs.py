@@ -338,3 +338,52 @@ def test_everyday_effects():
 def test_a_trace_has_the_tokens_of_its_spans():
     [rollout] = rl.load_corpus(LOGS / "langfuse" / "trace-2.json").rollouts
     assert rollout.usage[:2] == (60, 16)
+
+
+def read_spans(*attributes):
+    spans = [
+        {"trace_id": "t", "span_id": str(number), "start_time": number, "name": "step", "attributes": given}
+        for number, given in enumerate(attributes, 1)
+    ]
+    return [
+        (turn.text, [(call.name, call.result) for call in turn.calls])
+        for turn in rl.load_corpus(spans).rollouts[0].turns
+    ]
+
+
+def test_any_agent_writes_its_calls_as_the_models_output():
+    def model(output, **more):
+        return {"gen_ai.operation.name": "call_llm", "gen_ai.output": output, **more}
+
+    assert read_spans(
+        model(
+            json.dumps([{"tool.name": "get_time", "tool.args": "{}"}]),
+            **{"gen_ai.input.messages": '[{"role": "user", "content": "When?"}]'},
+        ),
+        {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "get_time", "gen_ai.output": "noon"},
+        model("It is noon."),
+    ) == [("", [("get_time", "noon")]), ("It is noon.", [])]
+
+
+def test_smolagents_repeats_a_reply_with_its_block_of_code_closed():
+    def model(seen, answer):
+        messages = {f"input_messages.{number}": one for number, one in enumerate(seen)}
+        messages["output_messages.0"] = ("assistant", answer)
+        return {"openinference.span.kind": "LLM"} | {
+            f"llm.{place}.message.{field}": value
+            for place, one in messages.items()
+            for field, value in zip(("role", "content"), one, strict=True)
+        }
+
+    asked, code = ("user", "How many live in Oslo?"), "<code>search('Oslo')"
+    later = [
+        asked,
+        ("assistant", f"{code}</code>"),
+        ("tool-call", "Calling tools: []"),
+        ("tool-response", "Observation: many"),
+    ]
+    assert read_spans(
+        model([asked], code),
+        {"openinference.span.kind": "TOOL", "tool.name": "search", "output.value": "many"},
+        model(later, "Many."),
+    ) == [(code, [("search", "many")]), ("Many.", [])]

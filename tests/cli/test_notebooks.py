@@ -89,9 +89,7 @@ def test_the_agents_notebook_leads_with_the_causes_and_writes_a_report(tmp_path,
     assert heading.startswith("Causes")
     causes = pd.read_csv(tmp_path / "exports" / "causes.csv")
     assert causes["failures"].sum() == failures
-    assert {"`refund_order` has a wrong `amount`", "`send_email` has a wrong `recipient`"} < set(
-        causes["cause"]
-    )
+    assert {"Wrong `amount` in `refund_order`", "Wrong `recipient` in `send_email`"} < set(causes["cause"])
     verdict = json.loads((tmp_path / "exports" / "verdict.json").read_text(encoding="utf-8"))
     packed = re.search(r'"page": "([^"]+)"', (tmp_path / "report.html").read_text(encoding="utf-8"))[1]
     report = gzip.decompress(base64.b64decode(packed)).decode()
@@ -104,7 +102,7 @@ def test_the_diagnosis_appears_where_no_reward_can_be_trained(tmp_path, capfd):
     right = [{"name": "refund", "arguments": {"id": 7}}]
     logs = write_lines(tmp_path / "logs.jsonl", [refund(n, False, expected_actions=right) for n in range(4)])
     assert run("agents", data=logs, out=tmp_path / "run") == 0
-    assert "100%  `refund` has a wrong `id`" in capfd.readouterr().out
+    assert "100%  Wrong `id` in `refund`" in capfd.readouterr().out
     assert (tmp_path / "run" / "report.html").is_file()
 
 

@@ -38,7 +38,7 @@ def test_a_refused_export_leaves_the_old_file(tmp_path):
     before = rl.export_returns(SCORES, tmp_path / "r.csv").read_bytes()
     with pytest.raises(rl.InputError, match="gamma"):
         rl.export_returns(SCORES, tmp_path / "r.csv", gamma=2)
-    with pytest.raises(rl.InputError, match="parquet, csv, jsonl, caspi"):
+    with pytest.raises(rl.InputError, match="parquet, csv, jsonl, trl, caspi"):
         rl.export_returns(SCORES, tmp_path / "r.txt")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 

@@ -2,9 +2,12 @@
 
 import sys
 from types import ModuleType, SimpleNamespace
+from typing import cast
 
+import numpy as np
 import pytest
 import torch
+from numpy.typing import NDArray
 
 from rewardlab.runs.function_ids import function_id, is_same_function
 
@@ -46,3 +49,13 @@ def test_the_state_of_an_object_counts(make):
 
 def test_an_id_that_an_earlier_format_stored_is_still_recognized():
     assert is_same_function(Hinge(0.1), "Hinge@696ce741")
+
+
+Rewards = NDArray[np.float64]
+
+
+def test_a_function_may_use_a_type_alias():
+    def annotated(values):
+        return cast(Rewards, values)
+
+    assert function_id(annotated) == function_id(annotated) != function_id(lambda values: values)

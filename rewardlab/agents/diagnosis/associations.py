@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of
+from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
 from rewardlab.agents.diagnosis.statistics import MIN_TASKS, Effects, Regression, share_with_interval
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject
@@ -19,6 +19,7 @@ from rewardlab.agents.steps.profile import Profile
 from rewardlab.data.grades import ungraded
 from rewardlab.data.labels import label_of, main_metric, pass_rule
 from rewardlab.data.memory import without_collecting
+from rewardlab.data.outcomes import Data
 from rewardlab.data.privacy.masking import MASKED
 from rewardlab.evaluation.rankings import Flags
 from rewardlab.progress import progress_bar
@@ -360,9 +361,7 @@ def _of_common_tools(description: Description) -> Profile:
 def associations_of(attempts: Attempts, behaviours: Questions = None) -> Associations:
     if users_own := own_behaviours(behaviours, attempts.unmasked):
         return Associations(attempts, users_own)
-    if Associations not in attempts.cache:
-        attempts.cache[Associations] = Associations(attempts)
-    return cast(Associations, attempts.cache[Associations])
+    return attempts.once(Associations, lambda: Associations(attempts))
 
 
 def findings(data: Data, *, by: str | None = None, behaviours: Questions = None) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.diagnosis.reasons import quoted
+from rewardlab.agents.diagnosis.values import TRACEABLE, holds, origin_of, tokens
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
@@ -15,16 +16,14 @@ _CAUSES: dict[Kind, str] = {
     "answer not found": "The right answer never came back from a tool",
     "wrong answer": "The answer is wrong",
 }
+# What says which answer is right: the basis, and its words.
+_EXPECTED: tuple[Basis, str] = ("expected answer", "the expected answer is")
+_PASSING: tuple[Basis, str] = ("passing attempt", "a passing attempt answered")
+_IN_ALL: tuple[Basis, str] = ("passing attempt", "every passing attempt ends with")
 _TAGGED = re.compile(r"<(solution|answer|final_answer)>(.*?)</\1>", re.DOTALL)
-_TOKEN = re.compile(r"\d+(?:[.,:/-]\d+)*|[^\W\d_]+")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
 _FACT = re.compile(r"(?<![\w.])\d+(?:[.,:/-]\d+)*|(?<=[a-z,] )[A-Z][a-z]{2,}")  # numbers, dates and names
-_TRACEABLE = 3  # characters; a shorter answer turns up in any result
 _BRIEF = 200  # characters; a longer answer, such as a program, can be right in many ways
-
-
-def tokens(text: str) -> tuple[str, ...]:
-    """Without case, punctuation, separators of thousands and a decimal .0."""
-    return tuple(re.sub(r",(?=\d{3}\b)|\.0+$", "", token) for token in _TOKEN.findall(text.casefold()))
 
 
 def stated_answer(attempts: Attempts, rollout: Rollout) -> str | None:
@@ -70,35 +69,42 @@ def answer_key(attempts: Attempts, rollout: Rollout) -> Hashable:
 def by_answer(attempts: Attempts, rollout: Rollout) -> Blamed | None:
     passes = attempts.passes_beside(rollout)[:16]
     answer = stated_answer(attempts, rollout)
-    theirs = [stated_answer(attempts, other) for other in passes]
-    if rollout.expected_answer and (answer is not None or rollout.answer is None):
-        given = rollout.turns[-1].text if answer is None else answer
-        is_right = (
-            _holds(given, rollout.expected_answer)
-            if answer is None
-            else tokens(given) == tokens(rollout.expected_answer)
-        )
-        if is_right or (answer and tokens(answer) in [tokens(other or "") for other in theirs]):
-            return None
-        return _blamed(attempts, rollout, given, rollout.expected_answer, "expected answer")
-    if passes and all(theirs):
-        right = [other for other in theirs if other]
-        if not answer or (all(map(_is_brief, right)) and tokens(answer) not in map(tokens, right)):
-            return _blamed(attempts, rollout, answer or "", min(right, key=len), "passing attempt")
+    theirs = [stated for other in passes if (stated := stated_answer(attempts, other))]
+    is_always_stated = bool(passes) and len(theirs) == len(passes)
+    if answer and tokens(answer) in map(tokens, theirs):
         return None
-    return (
-        (_by_result(attempts, rollout, passes) or _by_facts(attempts, rollout, passes))
-        if passes and answer is None
-        else None
-    )
+    if (expected := rollout.expected_answer) and (answer is not None or rollout.answer is None):
+        if answer is None and not is_always_stated:
+            return _by_last_reply(attempts, rollout, expected)
+        is_right = tokens(answer or "") == tokens(expected) != ()
+        return None if is_right else _blamed(attempts, rollout, answer or "", expected, _EXPECTED)
+    if is_always_stated:
+        is_comparable = not answer or all(map(_is_brief, theirs))
+        return (
+            _blamed(attempts, rollout, answer or "", min(theirs, key=len), _PASSING)
+            if is_comparable
+            else None
+        )
+    if passes and answer is None:
+        return _by_result(attempts, rollout, passes) or _by_facts(attempts, rollout, passes)
+    return None
+
+
+def _by_last_reply(attempts: Attempts, rollout: Rollout, expected: str) -> Blamed | None:
+    """Where no answer is marked, the last sentence gives it. What comes before is the working."""
+    reply = rollout.turns[-1].text.strip()
+    ending = _SENTENCE_END.split(reply)[-1]
+    if holds(ending, expected):
+        return None
+    if not holds(reply, expected):
+        return _blamed(attempts, rollout, reply if _is_brief(reply) else ending, expected, _EXPECTED)
+    reason = f"its last reply holds the expected {quoted(expected)}, but ends on {quoted(ending)}"
+    cause = "The right answer is mentioned, but not given as the answer"
+    return Blamed(len(rollout.turns) - 1, reason, "no answer", "expected answer", cause=cause)
 
 
 def _is_brief(answer: str) -> bool:
     return len(answer) <= _BRIEF and "\n" not in answer and not answer.startswith("def ")
-
-
-def _holds(text: str, answer: str) -> bool:
-    return f" {' '.join(tokens(answer))} " in f" {' '.join(tokens(text))} "
 
 
 def _by_result(attempts: Attempts, rollout: Rollout, passes: Sequence[Rollout]) -> Blamed | None:
@@ -124,39 +130,43 @@ def _by_facts(attempts: Attempts, rollout: Rollout, passes: Sequence[Rollout]) -
     if any(map(attempts.writes, passes)) or (len(passes) < 2 and len(passes[0].turns[-1].text) > _BRIEF):
         return None
     said = " ".join(turn.text for turn in rollout.turns)
-    shared = (
-        fact for fact in facts(passes[0]) if all(_holds(other.turns[-1].text, fact) for other in passes)
-    )
-    lacking = next((fact for fact in shared if not _holds(said, fact)), None)
-    return (
-        None
-        if lacking is None
-        else _blamed(attempts, rollout, rollout.turns[-1].text, lacking, "passing attempt", is_part=True)
-    )
+    shared = (fact for fact in facts(passes[0]) if all(holds(other.turns[-1].text, fact) for other in passes))
+    lacking = next((fact for fact in shared if not holds(said, fact)), None)
+    return None if lacking is None else _blamed(attempts, rollout, rollout.turns[-1].text, lacking, _IN_ALL)
 
 
 def _blamed(
-    attempts: Attempts, rollout: Rollout, answer: str, right: str, basis: Basis, *, is_part: bool = False
+    attempts: Attempts, rollout: Rollout, answer: str, right: str, source: tuple[Basis, str]
 ) -> Blamed:
-    theirs = (
-        "the expected answer is"
-        if basis == "expected answer"
-        else "every passing attempt ends with"
-        if is_part
-        else "a passing attempt answered"
-    )
-    reason = (
-        f"{f'it answered {quoted(answer)}' if answer.strip() else 'it gave no answer'}; "
-        f"{theirs} {quoted(right)}"
-    )
-    kind: Kind = "wrong answer" if answer.strip() else "no answer"
-    index = len(rollout.turns) - 1
+    basis, words = source
+    last = len(rollout.turns) - 1
+    theirs = f"{words} {quoted(right)}"
+
+    def blamed(kind: Kind, reason: str, index: int = last, cause: str = "") -> Blamed:
+        return Blamed(
+            index,
+            reason,
+            kind,
+            basis,
+            cause=cause or _CAUSES[kind],
+            got=answer[:_BRIEF],
+            expected=right[:_BRIEF],
+        )
+
+    if not answer.strip():
+        return blamed("no answer", f"it gave no answer; {theirs}")
     steps = [step for step in attempts.steps(rollout) if step.call.result is not None]
-    if kind == "wrong answer" and steps and len("".join(tokens(right))) >= _TRACEABLE:
-        if found := next((step for step in steps if _holds(step.call.result or "", right)), None):
-            kind, index = "answer not used", found.turn
-            reason += f", which `{found.name}` had returned in this turn"
-        elif not any(right.casefold() in (step.call.result or "").casefold() for step in steps):
-            kind = "answer not found"
-            reason += ", which none of its own results holds"
-    return Blamed(index, reason, kind, basis, cause=_CAUSES[kind])
+    is_traceable = len("".join(tokens(right))) >= TRACEABLE
+    if is_traceable and holds(answer, right):
+        reason = f"it answered {quoted(answer)}; {theirs}, with nothing around it"
+        return blamed("wrong answer", reason, cause="The answer holds the right value, and more")
+    reason = f"it answered {quoted(answer)}{origin_of(answer, rollout, steps, last)}; {theirs}"
+    if not (steps and is_traceable):
+        return blamed("wrong answer", reason)
+    if found := next((step for step in steps if holds(step.call.result or "", right)), None):
+        return blamed(
+            "answer not used", f"{reason}, which `{found.name}` had returned in this turn", found.turn
+        )
+    if any(right.casefold() in (step.call.result or "").casefold() for step in steps):
+        return blamed("wrong answer", reason)
+    return blamed("answer not found", f"{reason}, which none of its own results holds")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import Literal
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.steps.patches import Change, source_changes
@@ -11,7 +12,7 @@ from rewardlab.errors import listing
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
 
 NEAR = 20  # lines
-_CAUSES: dict[Kind, str] = {
+PATCH_CAUSES: dict[Kind, str] = {
     "no change": "The patch changes no source file",
     "other file": "The patch changes other files than the right ones",
     "missing file": "The patch leaves out a file",
@@ -22,12 +23,24 @@ Changes = Mapping[str, Change]
 
 def rests_on_patch(attempts: Attempts, rollout: Rollout) -> bool:
     """Whether the run handed in a diff or nothing, at a task that is solved by changing the source."""
-    if rollout.patch is None or (
-        rollout.patch.strip() and "@@ -" not in rollout.patch and "diff --git" not in rollout.patch
-    ):
+    sort = _sort_of(rollout.patch)
+    if sort in ("none", "no diff"):
         return False
-    right = [rollout.expected_patch or None, *(other.patch for other in attempts.passes_beside(rollout))]
-    return all(source_changes(patch) for patch in right if patch is not None)
+    patches = (rollout.expected_patch or None, *(other.patch for other in attempts.passes_beside(rollout)))
+    if right := [patch for patch in patches if patch is not None]:
+        return all(map(source_changes, right))
+    usual = attempts.once(_sort_of, lambda: attempts.usual_in_passes(lambda other: [_sort_of(other.patch)]))
+    return sort == "source" or sort not in usual
+
+
+def _sort_of(patch: str | None) -> Literal["none", "empty", "no diff", "source", "no source"]:
+    if patch is None:
+        return "none"
+    if not patch.strip():
+        return "empty"
+    if "@@ -" not in patch and "diff --git" not in patch:
+        return "no diff"
+    return "source" if source_changes(patch) else "no source"
 
 
 def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
@@ -50,7 +63,7 @@ def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
     theirs = f"{others} changed {_files(in_all)}" if in_all else f"{others} changed only {_files(in_any)}"
 
     def blamed(kind: Kind, reason: str, changed: Changes) -> Blamed:
-        return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=_CAUSES[kind])
+        return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=PATCH_CAUSES[kind])
 
     if not own:
         what = "its patch changes no source file" if patch.strip() else "it handed in no patch"
@@ -94,11 +107,20 @@ def edit_turn(attempts: Attempts, rollout: Rollout, changes: Changes) -> int | N
         line for change in changes.values() for line in change.added or change.removed if len(line) > 8
     ][:40]
     files = [PurePosixPath(name).name for name in changes]
-    best: tuple[tuple[int, bool], int | None] = ((0, False), None)
+    best, turn = (0, False, True), None
     for step in attempts.steps(rollout) if changes else ():
-        if step.effect in ("write", "run") and step.status != "failed":
+        if step.effect in ("write", "run"):
             text = flat_text(step.call.arguments)
-            is_edit = step.effect == "write" and not step.name.startswith(("rm", "git", "mv", "cp"))
-            merit = (sum(line in text for line in lines), is_edit and any(name in text for name in files))
-            best = max(best, (merit, step.turn), key=lambda pair: pair[0])
-    return best[1]
+            worked = step.status != "failed"
+            is_edit = (
+                worked and step.effect == "write" and not step.name.startswith(("rm", "git", "mv", "cp"))
+            )
+            # If only a step that seemed to fail holds the patch's lines, then it worked.
+            merit = (
+                sum(line in text for line in lines),
+                is_edit and any(name in text for name in files),
+                worked,
+            )
+            if merit > best:
+                best, turn = merit, step.turn
+    return turn

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from rewardlab.agents.diagnosis.attempts import Attempts, Key
+from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
 from rewardlab.agents.steps.step import Step
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
+from rewardlab.data.outcomes import Key
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import arguments_of
 from rewardlab.data.words import name_parts
@@ -70,6 +71,8 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
 
     ranked = []
     for one in found:
+        if one.kind in ("extra write", "wrong order") and not rollout.grades_writes:
+            continue
         parts = zip(one.parts, one.leaves or [None], one.marks, strict=True)
         kept = sorted(
             ((slightness(one, part, leaf), leaf) for part, leaf, mark in parts if mark not in shown),
@@ -92,15 +95,19 @@ def _holds_text(one: Difference) -> bool:
 
 
 def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tuple[Key, list[Write]]]:
-    key = (_passing_writes, attempts.task_of[rollout.dialogue_id])
-    if key not in attempts.cache:
-        attempts.cache[key] = {}
+    """Each different set of writes that passed. A pass with other expected calls was at another task."""
+
+    def due(attempt: Rollout) -> Hashable:
+        return None if attempt.expected is None else tuple(map(str, attempt.expected))
+
+    def collect() -> dict[Hashable, tuple[Key, list[Write]]]:
+        passes: dict[Hashable, tuple[Key, list[Write]]] = {}
         for other in attempts.passes_beside(rollout):
-            attempts.cache[key].setdefault(
-                keys_of(attempts.writes(other)), (other.key, attempts.writes(other))
-            )
-    passes: dict[Hashable, tuple[Key, list[Write]]] = attempts.cache[key]
-    return passes
+            if None in (due(other), due(rollout)) or due(other) == due(rollout):
+                passes.setdefault(keys_of(attempts.writes(other)), (other.key, attempts.writes(other)))
+        return passes
+
+    return attempts.once((_passing_writes, attempts.task_of[rollout.dialogue_id], due(rollout)), collect)
 
 
 def _undone(writes: Sequence[Write]) -> Iterator[int]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
+from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.by_answer import answer_key, stated_answer
 from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
@@ -15,6 +15,7 @@ from rewardlab.agents.steps.differences import is_prose
 from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.writes import comparable
 from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.outcomes import Data, corpus_of, whole
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores

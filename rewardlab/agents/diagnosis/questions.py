@@ -17,13 +17,13 @@ from rewardlab.data.formats.joins import RolloutIndex, read_table
 from rewardlab.data.formats.records import SUFFIXES, Record
 from rewardlab.data.formats.values import as_number, as_text
 from rewardlab.data.notes import Notes
+from rewardlab.data.outcomes import Key
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, listing
 from rewardlab.runs.functions import function, function_name
 
 Questions = Any  # a function, a table or its path; or a list of those; or a mapping of names to those
 
-Key = tuple[str, str]
 
 _CATEGORY_COLUMNS = ("behaviour", "behavior", "category", "finding", "label", "name")
 _ID_COLUMNS = ("dialogue_id", "rollout_id", "id", "turn", "step")

@@ -10,18 +10,20 @@ from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.step import Step
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import arguments_of
+from rewardlab.evaluation.blamed import Basis, Blamed
 
 # Characters shown.
 _VALUE = 70
 _CALL = 170
+_BEFORE_ERROR = 50
 
 
-def call(step: Step) -> str:
+def call(step: Step, most: int = _CALL) -> str:
     arguments = arguments_of(step.call)
     if step.commands:
-        return f"`{_short(next(str(value) for value in arguments.values() if value), _CALL)}`"
-    listed = ", ".join(f"{name}={_value(value)}" for name, value in arguments.items())
-    return f"`{step.tool}({_short(listed, _CALL)})`"
+        return f"`{_short(next(str(value) for value in arguments.values() if value), most)}`"
+    listed = ", ".join(f"{name}={_short(_json(value), _VALUE)}" for name, value in arguments.items())
+    return f"`{step.tool}({_short(listed, most)})`"
 
 
 def quoted(text: str) -> str:
@@ -29,60 +31,64 @@ def quoted(text: str) -> str:
 
 
 def failure(step: Step) -> str:
+    """The error says more than the arguments, so a long call gives way to it."""
     said = gist_of(step.call.result)
-    return f"{call(step)} failed" + (f" with “{_short(said, _CALL)}”" if said else "")
+    return f"{call(step, _BEFORE_ERROR)} failed with {quoted(said)}" if said else f"{call(step)} failed"
 
 
-def difference(differing: Sequence[Difference], steps: Sequence[Step], basis: str) -> str:
-    """Of the first of these differences."""
+def of_difference(
+    differing: Sequence[Difference], steps: Sequence[Step], basis: Basis, origin: str = ""
+) -> Blamed:
+    """Of the first of these differences. `origin` says where a wrong value came from."""
     first = differing[0]
     is_expected = basis == "expected actions"
-    other = "the expected call" if is_expected else "the passing attempt"
-    if first.kind == "wrong argument":
-        leaf, *rest = first.leaves
-        got, expected = _apart(leaf.got, leaf.expected)
-        has = f"has no `{leaf.name}`" if leaf.got is None else f"has `{leaf.name}` {got}"
-        reason = f"`{first.name}` {has}; {other} has {'none' if leaf.expected is None else expected}"
-        if rest:
-            names = ", ".join(f"`{further.name}`" for further in rest[:2]) + (", …" if len(rest) > 2 else "")
-            reason += f". It also differs in {names}"
-    elif first.kind == "wrong order":
-        assert first.step
-        assert first.reference
+    got, expected = (call(step).strip("`") if step else "" for step in (first.step, first.reference))
+    argument = top_argument = ""
+    if first.leaves:
+        leaf = first.leaves[0]
+        argument, top_argument = leaf.name, str(leaf.path[0])
+        got, expected = _as_cell(leaf.got), _as_cell(leaf.expected)
+        cause = f"Wrong `{top_argument}` in `{first.name}`"
+        reason = _wrong_argument(first, is_expected, origin)
+    elif first.step and first.reference:
+        cause = "The writes are in another order"
         order = "the expected calls have" if is_expected else "the passing attempt has"
         reason = (
             f"{call(first.step)} comes before {call(first.reference)}; {order} the same writes, "
             "with these the other way round"
         )
     elif first.step:
-        lacks = "no such call is expected" if is_expected else "the passing attempt made no such call"
-        if first.times:
-            times = "once" if first.times == 1 else f"{first.times} times"
-            lacks = (
-                f"it is expected only {times}" if is_expected else f"the passing attempt made it only {times}"
-            )
-        reason = f"{call(first.step)} is an extra write; {lacks}"
+        cause = f"Extra call to `{first.name}`"
+        reason = f"{call(first.step)} is an extra write; {_not_due(first.times, is_expected)}"
     else:
         assert first.reference
-        how = "is expected" if is_expected else "is in the passing attempt"
+        cause = f"Missing call to `{first.name}`"
         tried = any(step.name == first.name and step.status == "failed" for step in steps)
         never = "and never worked here" if tried else "and was never made here"
-        if first.times:
-            never = "once more than here"
-        reason = f"{call(first.reference)} {how}, {never}"
-    more = len(differing) - 1
-    return reason + (f" (and {more} more write{'s differ' if more > 1 else ' differs'})" if more else "")
+        how = "is expected" if is_expected else "is in the passing attempt"
+        reason = f"{call(first.reference)} {how}, {'once more than here' if first.times else never}"
+    if more := len(differing) - 1:
+        reason += f" (and {more} more write{'s differ' if more > 1 else ' differs'})"
+    index = first.step.turn if first.step else None
+    shared = first.name, top_argument
+    return Blamed(index, reason, first.kind, basis, first.name, argument, cause, got, expected, first, shared)
 
 
-def values(differing: Difference) -> tuple[str, str]:
-    """What the attempt had, and what was expected."""
-    if differing.leaves:
-        got, expected = map(_as_cell, (differing.leaves[0].got, differing.leaves[0].expected))
-    else:
-        got, expected = (
-            call(step).strip("`") if step else "" for step in (differing.step, differing.reference)
-        )
-    return got, expected
+def _wrong_argument(difference: Difference, is_expected: bool, origin: str) -> str:
+    leaf, *rest = difference.leaves
+    got, expected = _apart(leaf.got, leaf.expected)
+    has = f"has no `{leaf.name}`" if leaf.got is None else f"has `{leaf.name}` {got}{origin}"
+    other = "the expected call" if is_expected else "the passing attempt"
+    reason = f"`{difference.name}` {has}; {other} has {'none' if leaf.expected is None else expected}"
+    names = ", ".join(f"`{further.name}`" for further in rest[:2]) + (", …" if len(rest) > 2 else "")
+    return f"{reason}. It also differs in {names}" if rest else reason
+
+
+def _not_due(times: int, is_expected: bool) -> str:
+    if not times:
+        return "no such call is expected" if is_expected else "the passing attempt made no such call"
+    count = "once" if times == 1 else f"{times} times"
+    return f"it is expected only {count}" if is_expected else f"the passing attempt made it only {count}"
 
 
 def _as_cell(value: object) -> str:
@@ -91,29 +97,21 @@ def _as_cell(value: object) -> str:
     return value if isinstance(value, str) else _json(value)
 
 
-def cause_of(differing: Difference) -> str:
-    if differing.leaves:
-        return f"`{differing.name}` has a wrong `{differing.leaves[0].path[0]}`"
-    if differing.kind == "wrong order":
-        return "The writes are in another order"
-    return f"`{differing.name}` is {'an extra' if differing.step else 'a missing'} write"
-
-
 def cause_of_error(step: Step) -> str:
     message = message_of(step.call.result)
     return f"`{step.name}` fails" + (f" with “{message}”" if any(map(str.isalpha, message)) else "")
 
 
-def deed(step: Step) -> str:
+def deed(step: Step, reaction: str) -> str:
+    """What a step did, or of a reply, how the user took it. Empty if there is nothing to say."""
+    if step.effect == "reply":
+        return f"the user answered {quoted(reaction)}" if reaction.strip() else ""
     if step.status == "failed":
         return failure(step)
     if step.is_repeat:
         return f"it repeats {'an empty look-up, ' if step.status == 'empty' else ''}{call(step)}"
-    return (
-        f"{call(step)} returned nothing"
-        if step.status == "empty" and step.effect == "read"
-        else f"it called {call(step)}"
-    )
+    is_empty = step.status == "empty" and step.effect == "read"
+    return f"{call(step)} returned nothing" if is_empty else f"it called {call(step)}"
 
 
 def patch_not_known(rollout: Rollout, has_pass: bool) -> str:
@@ -137,14 +135,9 @@ def habit(shown: Habit, step: Step | None, effect: float) -> str:
 
 def same_writes(basis: str, has_writes: bool, is_equal: bool) -> str:
     other = "the expected ones" if basis == "expected actions" else "those of a passing attempt"
-    same = f"its writes match {other}"
     if not is_equal:
-        same = f"its writes differ from {other} only as a pass of this task does too"
-    elif not has_writes:
-        same = "it wrote nothing, " + (
-            "as expected" if basis == "expected actions" else "like a passing attempt"
-        )
-    return f"not known: {same}, so look at what it said or computed, and at the grading"
+        return f"not known: its writes differ from {other} only in ways that do not decide this task"
+    return f"not known: its writes match {other}" if has_writes else "not known"
 
 
 def not_known(
@@ -179,10 +172,6 @@ def _apart(got: Any, expected: Any) -> tuple[str, str]:
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _value(value: Any) -> str:
-    return _short(_json(value), _VALUE)
 
 
 def _short(text: str, most: int) -> str:

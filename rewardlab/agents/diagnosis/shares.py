@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rewardlab.agents.diagnosis.attempts import Data, attempts_of, corpus_of
-from rewardlab.agents.diagnosis.blaming import Blame
+from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.agents.diagnosis.statistics import codes, share_with_interval
+from rewardlab.data.outcomes import Data, corpus_of
 from rewardlab.data.rollouts import Rollout
-from rewardlab.evaluation.blamed import Blamed
+from rewardlab.evaluation.blamed import UNEXPLAINED, Blamed
+from rewardlab.evaluation.blaming import Blame
 
 _COLUMNS = "cause kind tool argument failures share low high tasks examples".split()
 _EXAMPLES = 5
@@ -36,7 +37,7 @@ def causes(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     >>> graded = {"metrics": {"success": 0}, "expected": ()}
     >>> failure = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,), **graded)
     >>> rl.causes(rl.Corpus.from_rollouts([failure]))[["cause", "share"]].values.tolist()
-    [['`cancel` is an extra write', 1.0], ['unexplained', 0.0]]
+    [['Extra call to `cancel`', 1.0], ['unexplained', 0.0]]
     """
     attempts_of(data).require_bar()
     return cause_table(Blame(data, behaviours), corpus_of(data).rollouts)
@@ -46,7 +47,7 @@ def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
     failures = [(rollout, blamed) for rollout in rollouts if (blamed := blame.of(rollout))]
     if not failures:
         return pd.DataFrame(columns=_COLUMNS)
-    attempts = blame.attempts
+    attempts = blame.outcomes
     group = codes([attempts.corpus.grouping.of[rollout.dialogue_id] for rollout, _ in failures])
     by_cause: dict[str, list[int]] = {"unexplained": []}
     for index, (_, blamed) in enumerate(failures):
@@ -57,16 +58,18 @@ def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
         by_task: dict[str, tuple[str, str]] = {}
         for rollout, _ in (failures[index] for index in indexes):
             by_task.setdefault(attempts.task_of[rollout.dialogue_id], rollout.key)
-        about = _about(failures[indexes[0]][1]) if cause != "unexplained" else (cause, "", "")
+        first = failures[indexes[0]][1] if cause != UNEXPLAINED else Blamed(None, "")
         share = share_with_interval(np.isin(np.arange(len(failures)), indexes), group)
-        rows.append((cause, *about, len(indexes), *share, len(by_task), list(by_task.values())[:_EXAMPLES]))
+        rows.append(
+            (
+                cause,
+                first.kind,
+                *first.shared,
+                len(indexes),
+                *share,
+                len(by_task),
+                list(by_task.values())[:_EXAMPLES],
+            )
+        )
     rows.sort(key=lambda row: (row[0] == "unexplained", -len(by_cause[row[0]]), row[0]))
     return pd.DataFrame(rows, columns=_COLUMNS)
-
-
-def _about(blamed: Blamed) -> tuple[str, str, str]:
-    """The kind, the tool and the argument that all failures of its cause share."""
-    if blamed.habit and blamed.cause == blamed.habit.sentence:
-        return blamed.kind, blamed.habit.subject.tool, blamed.habit.subject.argument
-    leaves = blamed.difference.leaves if blamed.difference else ()
-    return blamed.kind, blamed.tool, str(leaves[0].path[0]) if leaves else ""

@@ -8,13 +8,14 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from rewardlab.agents.diagnosis.attempts import Attempts, Data, attempts_of, corpus_of, whole
+from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.by_answer import by_answer
 from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.by_writes import OFTEN, is_hand_over
 from rewardlab.agents.steps.differences import differences
 from rewardlab.agents.steps.writes import keys_of
 from rewardlab.data.labels import label_of, main_metric
+from rewardlab.data.outcomes import Data, Outcomes, corpus_of, whole
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 
@@ -65,7 +66,7 @@ def task_report(data: Data) -> pd.DataFrame:
     return table
 
 
-def task_status(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
+def task_status(attempts: Outcomes, rollouts: Sequence[Rollout]) -> str:
     by_source = [set(results) for results in _repeats(attempts, rollouts).values()]
     if {True, False} in by_source:
         return "flaky"
@@ -74,7 +75,7 @@ def task_status(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
     return "solved by some sources" if {True} in by_source else "never solved"
 
 
-def _repeats(attempts: Attempts, rollouts: Sequence[Rollout]) -> dict[str, list[bool]]:
+def _repeats(attempts: Outcomes, rollouts: Sequence[Rollout]) -> dict[str, list[bool]]:
     """Whether each attempt at a task passed, by source: those of different sources are no repeats."""
     results = defaultdict(list)
     for rollout in rollouts:
@@ -122,8 +123,8 @@ def pass_rate_sentence(data: Data) -> str:
     sentence += f" The model expects about {len(chances) - sum(chances):,.0f} of those to have failed."
     return (
         sentence
-        if data.training.trusted
-        else f"The model is not trusted, so what it flags is a guess. {sentence}"
+        if data.training.probability_trusted
+        else f"The model's probability is not trusted, so what it flags is a guess. {sentence}"
     )
 
 

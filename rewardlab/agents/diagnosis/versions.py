@@ -10,21 +10,23 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from rewardlab.agents.diagnosis.associations import MOST_OF
-from rewardlab.agents.diagnosis.attempts import Data, Key, attempts_of, corpus_of
-from rewardlab.agents.diagnosis.blaming import Blame
+from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between, change_in_score
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.data.labels import Weights, main_metric
+from rewardlab.data.outcomes import Data, Key, corpus_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Usage
-from rewardlab.display import render
+from rewardlab.display import render, with_code
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.blamed import UNEXPLAINED
+from rewardlab.evaluation.blaming import Blame
 
 FALSE_DISCOVERIES = 0.05  # among the causes and habits that are said to have moved
 _DEARER = 1.1  # a ratio of costs that is clearly above this is part of the answer
 _SHOWN = 5  # causes and habits in a summary
+_TABLED = 8  # causes in the table, besides all that clearly moved
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,6 +60,9 @@ class Versus:
     could_fall: bool  # whether the test could have shown any fall in the pass rate
 
     def summary(self) -> dict[str, str]:
+        return self._overview() | self._moves()
+
+    def _overview(self) -> dict[str, str]:
         bounds = [(self.low, self.high), *([(self.score.low, self.score.high)] if self.score else [])]
         answer = "not clearly different from"
         if any(high < 0 for _, high in bounds):
@@ -82,6 +87,8 @@ class Versus:
                 f"{_amount(row.before)} to {_amount(row.after)} a run: "
                 f"× {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
             )
+        if "cost" not in set(self.costs["measure"]):
+            lines["cost"] = "not known: the logs do not state it for both versions"
         dearer = self.costs[self.costs["low"] > _DEARER]
         if len(dearer):
             worst = dearer.loc[dearer["ratio"].idxmax()]
@@ -90,11 +97,13 @@ class Versus:
             )
         for stop, runs in self.new_stops.items():
             lines["answer"] += f" It is newly stopped {stop}, in {runs:,} of its runs."
+        return lines
+
+    def _moves(self) -> dict[str, str]:
+        lines = {}
         if not self.causes["clear"].any():
-            nearest = self.causes[(self.causes["cause"] != UNEXPLAINED) & (self.causes["change"] != 0)].head(
-                1
-            )
-            for name, before, after in nearest[["cause", "before", "after"]].to_numpy():
+            moved = self.causes[(self.causes["cause"] != UNEXPLAINED) & (self.causes["change"] != 0)]
+            for name, before, after in moved[["cause", "before", "after"]].head(1).to_numpy():
                 lines["nearest cause, not clear"] = f"{name}: from {before:.1%} of runs to {after:.1%}"
         for what, table in (("cause", self.causes), ("habit", self.habits)):
             moved = table[table["clear"]].head(_SHOWN)
@@ -119,13 +128,16 @@ class Versus:
         return "\n".join(f"{name}: {text}" for name, text in self.summary().items())
 
     def _repr_html_(self) -> str:
-        return render("summary", lines=self.summary())
+        causes = self.causes[self.causes["clear"] | (self.causes.index < _TABLED)]
+        tables = {"Cause of failure": causes, "Habit": self.habits[self.habits["clear"]].head(_SHOWN)}
+        return render("versus", lines=self._overview(), tables=tables, versus=self, with_code=with_code)
 
 
 def versus(
     data: Data, first: object, second: object, *, by: str = "source", behaviours: Questions = None
 ) -> Versus:
     """Compare two versions of an agent, task by task, by a permutation test within tasks.
+
     Parameters
     ----------
     data : A corpus or scores that hold both versions.
@@ -258,9 +270,9 @@ def _moved(
     """The causes; and the findings, with the other faults that moved. All are tested as one family."""
     causes: dict[str, set[Key]] = defaultdict(set)
     for key in runs:
-        if blamed := blame.of(blame.attempts.by_key[key]):
+        if blamed := blame.of(blame.outcomes.by_key[key]):
             causes[blamed.cause].add(key)
-    associations = blame.associations
+    associations = blame.diagnosis.associations
     assert associations is not None
     habits = {
         habit.sentence: {key for index in habit.turns if (key := associations.rollouts[index].key) in runs}

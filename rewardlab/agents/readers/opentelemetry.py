@@ -78,11 +78,16 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
 
 def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
     span_id = as_text(first_of(span, "spanId", "span_id") or at(span, "context.span_id"))
-    parent = as_text(first_of(span, "parentSpanId", "parent_span_id", "parent_id", "parentId"))
+    parent = as_text(
+        first_of(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
+        or at(span, "parent.span_id")
+    )
     start = as_text(first_of(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"))
     operation = as_text(first_of(given, "gen_ai.operation.name", "openinference.span.kind")).lower()
     if operation in ("execute_tool", "tool"):
-        text = first_of(given, "gen_ai.tool.call.result", "output.value") or at(span, "status.message")
+        text = first_of(given, "gen_ai.tool.call.result", "output.value", "gen_ai.output") or at(
+            span, "status.message"
+        )
         status = as_text(at(span, "status.code") or at(span, "status.status_code") or span.get("status_code"))
         failed = status == "2" or "ERROR" in status or "error.type" in given
         tool = as_text(first_of(given, "gen_ai.tool.name", "tool.name"))
@@ -91,7 +96,7 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
         return tool_span(
             (span_id, parent, start),
             tool,
-            first_of(given, "gen_ai.tool.call.arguments", "input.value"),
+            first_of(given, "gen_ai.tool.call.arguments", "input.value", "gen_ai.tool.args"),
             result,
         )
 
@@ -100,6 +105,7 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
     if operation in ("llm", "agent"):  # OpenInference may hold the whole request and response instead
         asked = asked or request_of(given.get("input.value"), notes)
         answered = answered or answer_of(given.get("output.value"))
+    answered = answered or _any_agent_answer(given.get("gen_ai.output"))
     if operation in _NO_MESSAGE or not (asked or answered):
         notes.add("Spans left out, which hold no message", span.get("name"))
         return Span(span_id, parent, start, "other")
@@ -118,6 +124,16 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
     for message in said:
         message.name = message.name or as_text(given.get("gen_ai.agent.name"))
     return Span(span_id, parent, start, "agent" if is_agent else "model", normalize(asked, notes), said)
+
+
+def _any_agent_answer(output: Any) -> list[Any]:
+    """any-agent writes a model's answer as text, or as a list of its calls."""
+    calls = [
+        {"name": call["tool.name"], "arguments": call.get("tool.args")}
+        for call in as_list(output)
+        if isinstance(call, dict) and "tool.name" in call
+    ]
+    return [{"role": "assistant", "tool_calls": calls}] if calls else as_messages(output, "assistant")
 
 
 def _spans(values: Any) -> Iterator[Entry]:

@@ -123,7 +123,7 @@ class _History:
         is_answered = False  # whether the latest calls are known, and all have their results
         known_calls = 0
         for message in seen:
-            parts = _parts(message)
+            parts = _parts(self._as_said(message))
             times.update(parts)
             is_new = any(times[part] > self._counts[part] for part in parts)
             if message.calls:
@@ -133,6 +133,14 @@ class _History:
             if is_new and not (message.role == "tool" and is_answered):
                 new.append(replace(message))
         return new
+
+    def _as_said(self, seen: Message) -> Message:
+        """A framework may complete a reply before it repeats it, as smolagents closes a block of code."""
+        if seen.role != "assistant" or all(map(self._counts.get, _parts(seen))):
+            return seen
+        said = (message.text for message in self.messages if message.role == "assistant")
+        start = max((text for text in said if seen.text.startswith(text)), key=len, default="")
+        return replace(seen, text=start or seen.text)
 
     def _mark_failures(self, shown: Sequence[Message]) -> None:
         """A tool's own span knows whether it failed."""

@@ -9,10 +9,11 @@ from rewardlab.data.formats.assembly import Found, Layout
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import never_said
 from rewardlab.data.formats.records import FILE, SCOPE, Record
-from rewardlab.data.formats.values import at
+from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 
 JOINS_FILES = True
+_BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")
 
 
 def recognizes(values: Entry) -> object:
@@ -29,9 +30,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
     headers = {Path(log[FILE]).parent: log for _, log in logs if "simulation_index" in log and log.get(FILE)}
     for place, log in logs:
         header = headers.get(Path(log.get(FILE) or "").parent.parent, log) if "messages" in log else log
-        expected = {
-            task.get("id"): at(task, "evaluation_criteria.actions") for task in header.get("tasks") or ()
-        }
+        criteria = {task.get("id"): task.get("evaluation_criteria") for task in header.get("tasks") or ()}
+        is_solo = at(header, "info.user_info.implementation") == "dummy_user"
         for number, run in enumerate([log] if "messages" in log else log.get("simulations") or (), 1):
             shared = {
                 FILE: header.get(FILE),
@@ -39,9 +39,7 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 "source": at(header, "info.agent_info.llm"),
                 "goal": at(header, "info.environment_info.policy"),
                 "reward": at(run, "reward_info.reward"),
-                "failed_checks": list(_failed_checks(run.get("reward_info") or {})),
-                "expected_actions": expected.get(run.get("task_id")),
-            }
+            } | _grading(run.get("reward_info") or {}, criteria.get(run.get("task_id")) or {}, is_solo)
             entries = [
                 result
                 for entry in run.get("messages") or ()
@@ -53,27 +51,45 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
             )
 
 
-def _failed_checks(info: Entry) -> Iterator[str]:
+def _grading(info: Entry, criteria: Entry, is_solo: bool) -> Entry:
+    """Only the check of the database sees every write. In solo mode, the agent also acts for the customer."""
+    basis = info.get("reward_basis") or criteria.get("reward_basis") or _BASES
+    actions = criteria.get("actions")
+    return {
+        "expected_actions": [without(one, "requestor") for one in actions]
+        if actions and is_solo
+        else actions,
+        "failed_checks": list(_failed_checks(info, basis, is_solo)),
+        "grades_writes": "DB" in basis and at(info, "reward_breakdown.DB") != 1,
+    }
+
+
+def _failed_checks(info: Entry, basis: Collection[str], is_solo: bool) -> Iterator[str]:
     """Of the parts that count for the reward. A missed action also explains a wrong state."""
-    basis = set(info.get("reward_basis") or ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION"))
     parts = info.get("reward_breakdown") or {}
     is_state_wrong = any(parts.get(name) == 0 for name in ("DB", "ENV_ASSERTION")) or not parts
     for check in info.get("action_checks") or ():
         action = check["action"]
         if check.get("action_match") is False:
-            if action.get("requestor") == "user" and (is_state_wrong or "ACTION" in basis):
-                yield f"the customer never made the expected `{action['name']}`"
+            if action.get("requestor") == "user" and not is_solo and (is_state_wrong or "ACTION" in basis):
+                yield f"the customer never made the expected {_call(action['name'], action)}"
             elif "ACTION" in basis and parts.get("ACTION") == 0:
-                yield f"the required `{action['name']}` was not called as expected"
+                yield f"the required {_call(action['name'], action)} was not called as expected"
     for check in info.get("communicate_checks") or ():
         if "COMMUNICATE" in basis and check.get("met") is False:
             yield never_said(check["info"])
     for check in info.get("env_assertions") or ():
         if "ENV_ASSERTION" in basis and check.get("met") is False:
-            yield f"`{at(check, 'env_assertion.func_name')}` does not hold at the end"
+            assertion = check["env_assertion"]
+            yield f"{_call(assertion['func_name'], assertion)} does not hold at the end"
     for check in info.get("nl_assertions") or ():
         if "NL_ASSERTION" in basis and check.get("met") is False:
             yield f"it was judged untrue that “{check['nl_assertion']}”"
+
+
+def _call(name: str, entry: Entry) -> str:
+    listed = ", ".join(f"{key}={as_text(value)}" for key, value in (entry.get("arguments") or {}).items())
+    return f"`{name}({listed})`" if listed else f"`{name}`"
 
 
 def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:

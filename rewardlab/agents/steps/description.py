@@ -35,18 +35,19 @@ class Description(NamedTuple):
     steps: Mapping[tuple[str, str], Sequence[Step]]  # by rollout
 
 
-@without_collecting()
 def describe(corpus: Corpus, *, quiet: bool = False) -> Description:
     """The corpus's profile and steps. They are kept with the corpus."""
-    if Description not in corpus.cache:
-        profile = profile_of_tools(corpus)
-        rollouts = progress_bar(corpus.rollouts, desc="Reading steps", unit="rollout", disable=quiet)
-        steps = {rollout.key: steps_of(rollout, profile) for rollout in rollouts}
-        preceded, followed = _usual_order(steps.values())
-        profile = replace(profile, composed=_composed(steps.values()), preceded=preceded, followed=followed)
-        corpus.cache[Description] = Description(profile, steps)
-    description: Description = corpus.cache[Description]
-    return description
+    return corpus.once(Description, lambda: _described(corpus, quiet))
+
+
+@without_collecting()
+def _described(corpus: Corpus, quiet: bool) -> Description:
+    profile = profile_of_tools(corpus)
+    rollouts = progress_bar(corpus.rollouts, desc="Reading steps", unit="rollout", disable=quiet)
+    steps = {rollout.key: steps_of(rollout, profile) for rollout in rollouts}
+    preceded, followed = _usual_order(steps.values())
+    profile = replace(profile, composed=_composed(steps.values()), preceded=preceded, followed=followed)
+    return Description(profile, steps)
 
 
 def profile_of_tools(corpus: Corpus) -> Profile:

@@ -22,6 +22,7 @@ from rewardlab.agents.trace.groups import (
     ACTION,
     ANY_ARGUMENT,
     ANY_TOOL,
+    FAULTS,
     GROUPS,
     LONG_ARGUMENT,
     LOOK_UP,
@@ -139,10 +140,10 @@ class TraceReader(Reader):
                 of_turn = []
 
     def describe(self, feature: Feature) -> Meaning:
-        group = GROUPS[feature[0]]
-        return Meaning(
-            words_of(feature), group.ingredient or "steps", group.sign, feature[0] in ("word", "length")
-        )
+        name = feature[0]
+        group = GROUPS[name]
+        is_wording = name in ("word", "length")
+        return Meaning(words_of(feature), group.ingredient or "steps", group.sign, is_wording, name in FAULTS)
 
     def penalties(self, size: float) -> Sequence[float]:
         return 200.0, 60.0, 20.0  # under a weaker one, probes pay

@@ -77,6 +77,13 @@ GROUPS = {
     "size": Group(None, "", "the length of the run"),
 }
 
+# These name something that went wrong. That a run has turns, calls and words explains no failure.
+FAULTS = frozenset(
+    "typed call, gave up, repeat, failure, failures, failure after, last failure, error word, empty, "
+    "unsupported, unsupported word, unsupported share, unknown word, unrelated, from waste, "
+    "replied idle".split(", ")
+)
+
 # What a feature is, apart from any step. Its items fill the places; a group may have several lengths.
 _WORDS: dict[str, str | dict[int, str]] = {
     "word": "the reply says “{0}”",

@@ -84,7 +84,7 @@ def normalize(entries: Iterable[Any], notes: Notes, labels: Mapping[int, Any] | 
     """The messages of a log's entries. `labels` are by the index of the entry."""
     messages: list[Message] = []
     for index, entry in enumerate(entries):
-        read = [entry] if isinstance(entry, Message) else read_entry(entry, notes)
+        read = [replace(entry)] if isinstance(entry, Message) else read_entry(entry, notes)
         if read is None:
             notes.add(UNKNOWN_ENTRY, f"entry {index}")
         if labels and index in labels:

@@ -48,6 +48,7 @@ def ending_of(values: Mapping[str, Any], turns: Sequence[Turn]) -> dict[str, Any
     return texts | {
         "stop_reason": next((as_text(values[name]) for name in _STOPS if not is_empty(values.get(name))), ""),
         "failed_checks": (*checks, *_unsaid(values, turns)),
+        "grades_writes": values.get("grades_writes") is not False,
         "usage": Usage(*(total if own is None else own for own, total in zip(stated, summed, strict=True))),
     }
 

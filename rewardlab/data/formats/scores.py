@@ -65,6 +65,7 @@ def stored_scores(folder: Path) -> Iterator[dict[str, Any]]:
             "rewards": rewards,
             **{name: manifest[name] for name in ("name", "label", "training")},
             "notes": tuple(manifest["notes"]),
+            "lowered_by": {(task, name): parts for task, name, parts in manifest.get("lowered_by", ())},
             "pass_probability": {key: p for key, p in zip(keys, probabilities, strict=False) if pd.notna(p)},
             "evidence": {
                 key: part for key, part in zip(keys, evidence, strict=True) if not np.isnan(part[0])

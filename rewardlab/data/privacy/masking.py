@@ -124,15 +124,9 @@ def _contents(rollout: Rollout) -> list[Any]:
 
 
 def mask_of(corpus: Corpus) -> Mask:
-    if Mask not in corpus.cache:
-        corpus.cache[Mask] = Mask(corpus.rollouts)
-    mask: Mask = corpus.cache[Mask]
-    return mask
+    return corpus.once(Mask, lambda: Mask(corpus.rollouts))
 
 
 @without_collecting()
 def masked(corpus: Corpus) -> Corpus:
-    if masked not in corpus.cache:
-        corpus.cache[masked] = mask_of(corpus).corpus(corpus)
-    copy: Corpus = corpus.cache[masked]
-    return copy
+    return corpus.once(masked, lambda: mask_of(corpus).corpus(corpus))

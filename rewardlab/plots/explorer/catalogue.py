@@ -1,6 +1,7 @@
 """The explorer's list of runs: what it says of each, its filters, and its orders."""
 
-from collections import Counter
+import json
+import re
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,9 @@ import pandas as pd
 from rewardlab.data.labels import label_of
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.returns import Floats
-from rewardlab.data.tasks import first_request
+from rewardlab.data.turns import Call
 from rewardlab.evaluation import rankings
-from rewardlab.parts import part
+from rewardlab.plots.explorer.summary import statuses
 from rewardlab.plots.view import Viewer, title_of
 
 WIDEST_GAP = "widest gap in outcome"
@@ -68,10 +69,6 @@ class Catalogue:
     def entry(self, index: int) -> dict[str, Any]:
         """A run's line in the list, and its values for each filter."""
         rollout = self.rollouts[index]
-        lines = "\n".join(first_request(rollout)).splitlines()
-        request = " ".join([line for line in lines if line not in self._shared_lines] or lines)[
-            : 4 * _REQUEST
-        ]
         calls = rollout.calls
         domains = goal_domains(rollout.goal) or [
             name for turn in rollout.turns for name in turn.domains or ()
@@ -93,7 +90,7 @@ class Catalogue:
         return {
             "task": rollout.dialogue_id,
             "title": self.viewer.outcome(rollout) if self.viewer.is_rated else title_of(rollout),
-            "request": " ".join(request.split())[:_REQUEST],
+            "request": " ".join(self.viewer.request(rollout)[: 4 * _REQUEST].split())[:_REQUEST],
             "passed": passed,
             "total": round(self.totals[index], 4) if self.viewer.has_rewards else None,
             "probability": self.scores.pass_probability.get(rollout.key),
@@ -101,18 +98,14 @@ class Catalogue:
         }
 
     def text(self, index: int) -> str:
+        """All that the page draws of a run, but for its goal."""
         rollout = self.rollouts[index]
-        turns = (text for turn in rollout.turns for text in (turn.user, turn.response, turn.reasoning))
-        return "\n".join(
-            [
-                *rollout.key,
-                rollout.source,
-                *rollout.tags.values(),
-                *turns,
-                rollout.closing,
-                rollout.patch or "",
-            ]
-        ).lower()
+        texts = [*rollout.key, rollout.source, *rollout.tags.values()]
+        for turn in rollout.turns:
+            texts += [turn.user_text, turn.reasoning, turn.text]
+            for call in turn.calls:
+                texts += [call.name, *map(": ".join, drawn_arguments(call)), call.result or ""]
+        return "\n".join([*texts, rollout.closing_text, rollout.patch or ""])
 
     def _labels(self, weights: Any) -> Floats:
         return np.array([np.nan if r.is_reference else label_of(r, weights) for r in self.rollouts])
@@ -146,11 +139,21 @@ class Catalogue:
 
     @cached_property
     def _statuses(self) -> dict[str, str]:
-        return dict(part("summary of failures").statuses(self.viewer.blame))
+        return statuses(self.viewer.blame)
 
-    @cached_property
-    def _shared_lines(self) -> set[str]:
-        """Of a template that most requests are set in."""
-        requests = [first_request(dialogue.rollouts[0]) for dialogue in self.scores.corpus]
-        counts = Counter(line for request in requests for line in set("\n".join(request).splitlines()))
-        return {line for line, count in counts.items() if count > max(len(requests) / 3, 2)}
+
+def drawn_arguments(call: Call) -> list[tuple[str, str]]:
+    if isinstance(call.arguments, str):
+        return [("", call.arguments)]
+    return [
+        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+        for name, value in call.arguments.items()
+    ]
+
+
+def as_searched(text: str) -> str:
+    """Without the marks that the page turns into styles, and the spaces that it adds to JSON.
+
+    `asSearched` in the page's script does the same to a query.
+    """
+    return re.sub(r"\s*([][{},:])\s*", r"\1", text.lower().replace("**", "").replace("`", ""))

@@ -12,21 +12,24 @@ from typing import Any
 
 import pandas as pd
 from markdown_it import MarkdownIt
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
+from rewardlab.agents.diagnosis.associations import CAUTION
+from rewardlab.agents.diagnosis.tasks import pass_rate_sentence
+from rewardlab.agents.steps.description import Description
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import write_text
 from rewardlab.data.memory import without_collecting
-from rewardlab.data.multiwoz.slots import describe_goal, flat_text
+from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Call, Turn
-from rewardlab.display import macros, number, render
+from rewardlab.data.turns import Turn
+from rewardlab.display import macros, number, render, with_code
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import Verdict, verdict
-from rewardlab.parts import part
-from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue
+from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue, as_searched, drawn_arguments
 from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.plots.explorer.summary import cause_rows, finding_rows
 from rewardlab.plots.view import PREVIEW, Column, View, Viewer
 from rewardlab.progress import progress_bar
 
@@ -94,25 +97,24 @@ class Page:
 
     @cached_property
     def headline(self) -> str:
-        return str(part("summary of failures").pass_rate_sentence(self.scores))
+        return pass_rate_sentence(self.scores)
 
     @without_collecting()
     def diagnosis(self) -> Json:
         """The verdict, and the causes and findings, each with its runs and the turn to open each at."""
         blame = self.viewer.blame
         blamed = {index: why for index, rollout in enumerate(self.rollouts) if (why := blame.of(rollout))}
-        summary = part("summary of failures")
         causes, findings = (
             [row | {"name": with_code(row["name"])} for row in rows]
-            for rows in (summary.cause_rows(blame, self.rollouts), summary.finding_rows(blame, self.index_of))
+            for rows in (cause_rows(blame, self.rollouts), finding_rows(blame, self.index_of))
         )
         return {
             "verdict": self._verdict(),
             "causes": causes,
             "findings": findings,
-            "caution": summary.CAUTION,
+            "caution": CAUTION,
             "blamed": {
-                index: [with_code(why.cause), f"{why.cause}\n{why.reason}".lower().replace("`", "")]
+                index: [with_code(why.cause), as_searched(f"{why.cause}\n{why.reason}")]
                 for index, why in blamed.items()
             },
         }
@@ -125,17 +127,13 @@ class Page:
         return {"line": self.judged.summary, "html": self.judged._repr_html_()}
 
     def texts(self, runs: Iterable[int]) -> Json:
-        """What a search looks in. A goal stands once, since many runs share a long prompt."""
+        """What a search looks in. A goal stands once, since many runs share it."""
         goals: dict[str, int] = {}
         goal_of = {
-            index: goals.setdefault(flat_text(self.rollouts[index].goal).lower(), len(goals))
-            for index in runs
+            index: goals.setdefault(self.viewer.own_goal(self.rollouts[index]), len(goals)) for index in runs
         }
-        return {
-            "own": {index: self.catalogue.text(index) for index in goal_of},
-            "goals": list(goals),
-            "goal_of": goal_of,
-        }
+        own = {index: as_searched(self.catalogue.text(index)) for index in goal_of}
+        return {"own": own, "goals": list(map(as_searched, goals)), "goal_of": goal_of}
 
     def run(self, index: int, column: Column | None = None) -> Json:
         """One run's column, with markup for each of its turns. `column` is a changed copy of it."""
@@ -210,7 +208,7 @@ class Page:
             if difference.reference and (difference.step is None or blamed.basis == "expected actions"):
                 title = "Missing write" if difference.step is None else "Expected"
                 outline = self._macros.outline(title, difference.reference.call)
-                layout["outline"] = {"row": view.row_of_difference(), "html": outline}
+                layout["outline"] = {"row": view.row_of(difference), "html": outline}
         return layout
 
     def shown(self, view: View) -> Json:
@@ -232,7 +230,7 @@ class Page:
                 "first": None if index is None else self.shown(self.view(index)),
             }
         rollout = self.rollouts[index]
-        if part("summary of failures").is_diagnosed(self.viewer.blame):
+        if self.viewer.blame.outcomes.corpus.has_worked_out(Description):
             view = self.view(index)
         else:
             beside = [
@@ -299,7 +297,7 @@ class Page:
             "run",
             number=number,
             with_code=with_code,
-            arguments=_arguments,
+            arguments=drawn_arguments,
             markdown=_markdown,
             preview=PREVIEW,
             is_rated=self.viewer.is_rated,
@@ -332,15 +330,6 @@ def _markdown(text: str) -> Markup | None:
     )
 
 
-def _arguments(call: Call) -> list[tuple[str, str]]:
-    if isinstance(call.arguments, str):
-        return [("", call.arguments)]
-    return [
-        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
-        for name, value in call.arguments.items()
-    ]
-
-
 def findings_html(table: pd.DataFrame) -> Markup:
     rows = table.to_dict("records") or table.attrs.get("nearest", [])
     note = table.attrs.get("note", "")
@@ -348,7 +337,3 @@ def findings_html(table: pd.DataFrame) -> Markup:
     return Markup(
         render("findings", rows=rows, note=note, is_rated=is_rated, number=number, with_code=with_code)
     )
-
-
-def with_code(text: str) -> Markup:
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))

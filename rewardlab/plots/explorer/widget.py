@@ -11,24 +11,24 @@ from typing import Any, cast
 import anywidget
 import traitlets
 
+from rewardlab.agents.diagnosis.versions import versus
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.files.writing import is_protected
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.scorers import ScorerLike, as_scorer, score
 from rewardlab.data.scores import Scores
-from rewardlab.display import render
+from rewardlab.display import render, with_code
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.edits import Probe, standard_probes
 from rewardlab.evaluation.probes import probe
 from rewardlab.evaluation.search import Example, exploits
 from rewardlab.evaluation.trust import can_be_judged
-from rewardlab.parts import part
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP
 from rewardlab.plots.explorer.editing import Editor
 from rewardlab.plots.explorer.labelling import LabelFile
-from rewardlab.plots.explorer.pages import Json, Page, with_code
+from rewardlab.plots.explorer.pages import Json, Page
 from rewardlab.plots.view import Column
 from rewardlab.reward.model import RewardModel
 
@@ -217,7 +217,7 @@ class Explorer:
         return self.page.own_labels()
 
     def _on_versus(self, first: str, second: str) -> str:
-        return str(part("summary of failures").versus(self.page.scores, first, second)._repr_html_())
+        return versus(self.page.scores, first, second)._repr_html_()
 
     def _on_view(self, run: int, other: int | None = None) -> Json:
         return self.page.shown(self.page.view(run, other, self._changed(run)))

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -29,6 +29,8 @@ from rewardlab.reward.linear.settings import Config
 
 _FILE = "weights.json"
 _LEAST_CHANCE = 0.05  # of passing or of failing that a request alone may predict
+_NOTABLE = 0.05  # in log-odds of passing
+_MOST_LOWERING = 3  # reasons for one prediction
 # These settings change no feature, so a fit with other values uses the same design.
 _AFTER_READING = (
     "label",
@@ -42,6 +44,15 @@ _AFTER_READING = (
 )
 
 Weights = Mapping[Feature, float]
+
+
+class _Part(NamedTuple):
+    """What one feature adds to one turn."""
+
+    turn: int
+    feature: Feature
+    words: str
+    amount: float
 
 
 def reader_class(kind: str) -> type[Reader]:
@@ -88,13 +99,28 @@ class LinearMember:
 
     def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
         turns: list[dict[str, float]] = [defaultdict(float) for _ in rollout.turns]
+        for part in self._parts(rollout, self.weights):
+            turns[part.turn][part.words] += part.amount
+        return list(map(dict, turns))
+
+    def lowered_by(self, rollout: Rollout) -> list[tuple[int, str]]:
+        """What lowered its probability of passing most, each with the first turn that shows it."""
+        amounts: dict[str, float] = defaultdict(float)
+        turns: dict[str, int] = {}
+        for part in self._parts(rollout, self.predictor):
+            if self.reader.meaning(part.feature).can_explain:
+                amounts[part.words] += part.amount
+                turns.setdefault(part.words, part.turn)
+        lowering = sorted((amount, turns[words], words) for words, amount in amounts.items())
+        return [(turn, words) for amount, turn, words in lowering[:_MOST_LOWERING] if amount < -_NOTABLE]
+
+    def _parts(self, rollout: Rollout, weights: Weights) -> Iterator[_Part]:
         for noticed in next(self.reader.read_all([rollout])):
             amounts = np.broadcast_to(np.asarray(noticed.amount, np.float32), len(noticed.features)).tolist()
             for feature, amount in zip(noticed.features, amounts, strict=True):
-                reasons = self.reader.reasons(noticed, feature) if feature in self.weights else []
-                for reason in reasons:
-                    turns[noticed.turn][reason] += amount * self.weights[feature] / len(reasons)
-        return list(map(dict, turns))
+                reasons = self.reader.reasons(noticed, feature) if feature in weights else []
+                for words in reasons:
+                    yield _Part(noticed.turn, feature, words, amount * weights[feature] / len(reasons))
 
     @cached_property
     def _table(self) -> tuple[dict[Feature, int], Floats]:

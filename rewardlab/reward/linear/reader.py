@@ -34,6 +34,7 @@ class Meaning(NamedTuple):
     group: str
     sign: int | None = FREE  # None: it only predicts the outcome, and is no part of a reward
     is_wording: bool = False  # then it counts only if it is common in failures, and in no pass
+    can_explain: bool = True  # whether it may be given as the reason for predicting a failure
 
 
 class Damage(NamedTuple):

@@ -28,7 +28,8 @@ def test_a_wrong_argument_is_named_with_both_values():
         "dialogue_id": "t0",
         "rollout_id": "0",
         "turn": 1,
-        "reason": "`book` has `payments[0].amount` 255; the passing attempt has 250",
+        "reason": "`book` has `payments[0].amount` 255, which neither the user nor a result gave "
+        "in that form; the passing attempt has 250",
         "kind": "wrong argument",
         "tool": "book",
         "argument": "payments[0].amount",
@@ -139,8 +140,8 @@ def test_causes_share_out_every_failure():
     records = [logged(task, steps, 0) for task, steps in enumerate(failures)]
     table = rl.causes(rl.load_corpus(records + [logged(task, [book()], 1) for task in range(4)]))
     assert table[["cause", "failures", "share", "tasks"]].to_numpy().tolist() == [
-        ["`book` has a wrong `payments`", 2, 0.5, 2],
-        ["`cancel` is an extra write", 1, 0.25, 1],
+        ["Wrong `payments` in `book`", 2, 0.5, 2],
+        ["Extra call to `cancel`", 1, 0.25, 1],
         ["unexplained", 1, 0.25, 1],
     ]
     assert table.loc[0, "examples"] == [("t0", "0"), ("t1", "0")]

@@ -80,7 +80,7 @@ def test_a_stop_is_a_cause_unless_a_pass_was_stopped_so_too():
     loop = [("get", {"id": 1}, "row")] * 4
     failure = logged(0, loop, 0, exit_status="submitted (exit_cost)")
     assert blamed(failure)["reason"].endswith(
-        "cost (“submitted (exit_cost)”), after making `get(id=1)` 4 times in its last steps"
+        "cost (“submitted (exit_cost)”), after making `get(id=1)` 4 times from this turn on"
     )
     assert blamed(failure, logged(0, loop[:1], 1, exit_status="exit_cost"))["kind"] != "stopped"
 
@@ -137,7 +137,8 @@ def test_a_fresh_id_and_a_write_taken_back_are_not_the_cause():
     slip = [(tool, {"item": "x"}, "ok") for tool in ("add_to_cart", "remove_from_cart")]
     assert (
         blamed(attempt("T-481", "high"), attempt("T-977", "low", *slip))["reason"]
-        == '`update_ticket` has `priority` "low"; the passing attempt has "high"'
+        == '`update_ticket` has `priority` "low", which neither the user nor a result gave in that form; '
+        'the passing attempt has "high"'
     )
 
 

@@ -39,7 +39,7 @@ def test_versions_are_paired_by_task():
     assert (compared.gain, compared.low, compared.high) == pytest.approx((0.45, 0.2, 0.7))
     assert set(compared.fixed) == {f"t{task}" for task in range(20)}
     assert compared.broken == ["t22", "t23"]
-    assert figure(compared.causes, cause="`refund` has a wrong `id`")[["before", "after"]].tolist() == [
+    assert figure(compared.causes, cause="Wrong `id` in `refund`")[["before", "after"]].tolist() == [
         0.5,
         0.05,
     ]

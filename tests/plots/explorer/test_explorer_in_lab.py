@@ -83,7 +83,7 @@ def step(page, turn):
 
 def test_a_cause_filters_and_the_wrong_argument_is_marked(page):
     bar = page.locator(".rl-causes .rl-bar").first
-    expect(bar).to_have_text("refund has a wrong id92%")
+    expect(bar).to_have_text("Wrong id in refund92%")
     bar.click()
     expect(page.locator(".rl-count")).to_have_text("24 of 51 runs")
     expect(page.locator(".rl-blamed .rl-differs")).to_have_text("id: 99999")

@@ -12,6 +12,8 @@ const colour = (value, reach) => `rgba(${value > 0 ? "0,114,178" : "213,94,0"},$
 // Words, and "phrases in quotes".
 const termsOf = (query) => [...query.toLowerCase().matchAll(/"([^"]+)"|[^\s"]+/g)].map((match) => match[1] ?? match[0]);
 
+const asSearched = (term) => term.replace(/\*\*|`/g, "").replace(/\s*([[\]{},:])\s*/g, "$1");
+
 function returnsOf(rewards, gamma) {
   const returns = [...rewards];
   for (let turn = returns.length - 2; turn >= 0; turn--) returns[turn] += gamma * returns[turn + 1];
@@ -22,7 +24,7 @@ const meets = (run, filters) => Object.entries(filters).every(([name, value]) =>
 
 // The runs of this order that meet the filters, the bar and the search. A task that the search names comes first.
 function listedRuns(order, runs, { filters, query }, bar, textsOf) {
-  const terms = termsOf(query);
+  const terms = termsOf(query).map(asSearched);
   const isFound = (index) => terms.every((term) => textsOf(index).some((text) => text?.includes(term)));
   const listed = order.filter((index) => (!bar || index in bar.runs) && meets(runs[index], filters) && isFound(index));
   const isNamed = (index) => runs[index].task.toLowerCase() === query.trim().toLowerCase();

@@ -92,9 +92,11 @@ function drawView(app, startTurn) {
     shadeWords((rowOf(x, turn + 1) ?? body.lastChild).cells[x].querySelector(".rl-heard"), reaction);
   }));
   const chosen = startTurn === null || startTurn === undefined ? null : rowOf(own, startTurn);
-  const hit = [...body.querySelectorAll("mark")].sort((a, b) => b.closest("td").cellIndex - a.closest("td").cellIndex)[0];
+  // The step that was chosen or edited stays in view, whatever the search finds.
+  const pinned = chosen ?? (layout.changed && rows[layout.same.indexOf(false)]);
+  const hit = pinned ? null : [...body.querySelectorAll("mark")].sort((a, b) => b.closest("td").cellIndex - a.closest("td").cellIndex)[0];
   chosen?.lastChild.classList.add("rl-chosen");
-  const start = hit?.closest("tr") ?? chosen ?? (patches ? null : blamed ?? outlined ?? (layout.changed && rows[layout.same.indexOf(false)]));
+  const start = pinned || (hit?.closest("tr") ?? (patches ? null : blamed ?? outlined));
   foldEqualRows(rows, rows.map((row, y) => layout.same[y] && ![start, blamed, outlined].includes(row) && !row.querySelector("mark")));
 
   const heads = columns.map((column, x) => {

@@ -1,4 +1,4 @@
-"""All that the explorer and the figures say about failures. They reach it through `parts`."""
+"""The explorer's bars: the causes and the findings, each with its runs."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,28 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.agents.diagnosis.associations import CAUTION, findings
-from rewardlab.agents.diagnosis.attempts import Key
-from rewardlab.agents.diagnosis.blaming import Blame
-from rewardlab.agents.diagnosis.shares import cause_table, causes
-from rewardlab.agents.diagnosis.tasks import pass_rate_sentence, task_status
-from rewardlab.agents.diagnosis.versions import versus
-from rewardlab.agents.steps.description import Description
+from rewardlab.agents.diagnosis.shares import cause_table
+from rewardlab.agents.diagnosis.tasks import task_status
+from rewardlab.data.outcomes import Key
 from rewardlab.data.rollouts import Rollout
 from rewardlab.display import number
 from rewardlab.evaluation.blamed import UNEXPLAINED
-
-__all__ = [
-    "CAUTION",
-    "cause_rows",
-    "causes",
-    "finding_rows",
-    "findings",
-    "is_diagnosed",
-    "pass_rate_sentence",
-    "statuses",
-    "versus",
-]
+from rewardlab.evaluation.blaming import Blame
 
 Json = dict[str, Any]
 
@@ -35,12 +20,8 @@ _RARE = 0.02  # of the failures
 _ALWAYS_SHOWN = 6
 
 
-def is_diagnosed(blame: Blame) -> bool:
-    return Description in blame.attempts.corpus.cache
-
-
 def statuses(blame: Blame) -> dict[str, str]:
-    attempts = blame.attempts
+    attempts = blame.outcomes
     if attempts.is_rated:
         return {}
     graded = attempts.by_task(rollout for rollout in attempts.judged if rollout.key in attempts.passed)
@@ -65,7 +46,7 @@ def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
     ]
     unexplained = [row for row in rows if row["name"] == UNEXPLAINED]
     explained = rows[: len(rows) - len(unexplained)]
-    if blame.attempts.is_rated and not explained:
+    if blame.outcomes.is_rated and not explained:
         return []
     rare = [row for row in explained[_ALWAYS_SHOWN:] if row["share"] < _RARE]
     if len(rare) < 2:
@@ -80,7 +61,7 @@ def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
 
 
 def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
-    associations = blame.associations
+    associations = blame.diagnosis.associations
     if associations is None:
         return []
     columns = associations.reported or associations.nearest()

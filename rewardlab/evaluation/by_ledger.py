@@ -1,0 +1,156 @@
+"""Blame for a dialogue with a structured goal. The turn and the sentence come from one entry of its
+ledger."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from rewardlab.data.alignment import align
+from rewardlab.data.multiwoz.ledger import OFFERS, Line, Values, beliefs_of, ledger, values_of
+from rewardlab.data.multiwoz.slots import goal_domains, requested, slot_kind, state_slot
+from rewardlab.data.outcomes import Outcomes
+from rewardlab.data.rollouts import Rollout
+from rewardlab.data.words import split_words
+from rewardlab.evaluation.blamed import Blamed, Kind
+
+_MAX_PASSES = 8  # of a task, that a failure is lined up with
+
+
+class Fault(NamedTuple):
+    """One way in which a dialogue ends short of its goal."""
+
+    kind: Kind
+    domain: str
+    slot: str = ""
+    how: str = ""  # the ledger's word for a wrong offer: contradicts, differs or lacks
+
+
+class Ledgers:
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
+
+    @cached_property
+    def _values(self) -> Values:
+        return values_of(self.outcomes.corpus)
+
+    @cached_property
+    def _usual(self) -> set[Hashable]:
+        return self.outcomes.usual_in_passes(self._faults)
+
+    def _lines(self, rollout: Rollout) -> list[tuple[int, Line]]:
+        """Those of the goal's domains, each with its turn."""
+        turns = enumerate(ledger(rollout, self._values))
+        return [(index, line) for index, lines in turns for line in lines if line.is_in_goal]
+
+    def blame(self, rollout: Rollout) -> Blamed | None:
+        """The earliest fault that no pass of the task shows, and that is rare in all passes."""
+        if rollout.calls or not goal_domains(rollout.goal):
+            return None
+        passes = self.outcomes.passes_beside(rollout)
+        excused = self._usual.union(*map(self._faults, passes))
+        blamed = [
+            self._omission(rollout, fault, passes[:_MAX_PASSES])
+            if index is None
+            else _offer(rollout, fault, index)
+            for fault, index in self._faults(rollout).items()
+            if fault not in excused
+        ]
+        return min(blamed, key=lambda one: math.inf if one.index is None else one.index, default=None)
+
+    def _faults(self, rollout: Rollout) -> dict[Fault, int | None]:
+        """Each with the turn that committed it. What was never said has none."""
+        lines = self._lines(rollout)
+        faults: dict[Fault, int | None] = {}
+        for domain, part in goal_domains(rollout.goal).items():
+            own = [(index, line) for index, line in lines if line.domain == domain]
+            given = {slot for _, line in own for _, slot in line.given}
+            faults |= {
+                Fault("open request", domain, slot): None for slot in requested(part) if slot not in given
+            }
+            if "name" in part.get("info", {}):
+                continue  # the user names the venue, so none has to be found
+            if offers := [(index, line) for index, line in own if _is_offer(line)]:
+                faults |= _lasting_mistakes(offers)
+            else:
+                faults[Fault("no offer", domain)] = None
+        return faults
+
+    def _omission(self, rollout: Rollout, fault: Fault, passes: Sequence[Rollout]) -> Blamed:
+        """Its turn is where the passes said it, or else where the user asked for it."""
+        if fault.kind == "no offer":
+            cause = f"No {fault.domain} is offered"
+            reason = f"no reply makes an offer for the {fault.domain}"
+        else:
+            cause = f"The requested {fault.slot} is never given"
+            reason = f"the goal asks for the {fault.domain}'s {fault.slot}, and no reply gives it"
+        places = {other.key: self._place_in(rollout, other, fault) for other in passes}
+        index, reference = None, None
+        if counts := Counter(place for place in places.values() if place is not None):
+            [(index, _)] = counts.most_common(1)
+            reference = next(key for key, place in places.items() if place == index)
+            reason += "; a passing attempt does so in this turn"
+        elif fault.slot and (index := _asked_in(rollout, fault)) is not None:
+            reason += "; the user mentions it before this turn"
+        return Blamed(
+            index, reason, fault.kind, "goal", argument=fault.slot, cause=cause, reference=reference
+        )
+
+    def _place_in(self, rollout: Rollout, passing: Rollout, fault: Fault) -> int | None:
+        """The rollout's turn that stands beside the one in which a pass first said what it lacks."""
+        for index, line in self._lines(passing):
+            says = fault.slot in (slot for _, slot in line.given) if fault.slot else _is_offer(line)
+            if says and line.domain == fault.domain:
+                return next(ours for ours, theirs in align(rollout, passing) if theirs == index)
+        return None
+
+
+def _is_offer(line: Line) -> bool:
+    """It has a venue's placeholder, or it describes a venue by more than one value."""
+    return any(slot in OFFERS for _, slot in line.given) or len(line.named) > 1
+
+
+def _lasting_mistakes(offers: Sequence[tuple[int, Line]]) -> dict[Fault, int]:
+    """How the last offer goes against the goal, each with the first offer since which it has."""
+    since: dict[Fault, int] = {}
+    for index, line in offers:
+        against = [
+            (how, slot) for how, slot in (*line.named, *line.belief) if how in _AGAINST and slot != "book"
+        ]
+        faults = (Fault("wrong offer", line.domain, slot, how) for how, slot in against)
+        since = {fault: since.get(fault, index) for fault in faults}
+    return since
+
+
+_AGAINST = {
+    "contradicts": "names another {slot}",
+    "differs": "is made in the belief that the {slot} is “{believed}”",
+    "lacks": "is made before the {slot} is known",
+}
+
+
+def _offer(rollout: Rollout, fault: Fault, index: int) -> Blamed:
+    info = goal_domains(rollout.goal)[fault.domain]["info"]
+    wanted = next(str(value) for slot, value in info.items() if fault.slot in (slot, state_slot(slot)))
+    believed = beliefs_of(rollout.turns[index], fault.domain).get(fault.slot, "")
+    mistake = _AGAINST[fault.how].format(slot=fault.slot, believed=believed)
+    how = "too early" if fault.how == "lacks" else f"with a wrong {fault.slot}"
+    return Blamed(
+        index,
+        f"the {fault.domain} offer {mistake}; the goal says “{wanted}”, and no later offer corrects that",
+        fault.kind,
+        "goal",
+        argument=fault.slot,
+        cause=f"The {fault.domain} is offered {how}",
+        got=believed if fault.how == "differs" else "",
+        expected=wanted,
+    )
+
+
+def _asked_in(rollout: Rollout, fault: Fault) -> int | None:
+    for index, turn in enumerate(rollout.turns):
+        is_about_it = turn.domains is None or fault.domain in turn.domains
+        if is_about_it and fault.slot in map(slot_kind, split_words(turn.user_text)):
+            return index
+    return None
