@@ -9,7 +9,7 @@ from .agents.steps.description import step_table as step_table
 from .data import multiwoz as multiwoz
 from .data.corpus import Corpus as Corpus
 from .data.formats.load import load_corpus as load_corpus
-from .data.formats.native import save_corpus as save_corpus
+from .data.formats.saving import save_corpus as save_corpus
 from .data.pivotal import mark_pivotal as mark_pivotal
 from .data.rollouts import Rollout as Rollout
 from .data.scorers import score as score

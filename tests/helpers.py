@@ -130,3 +130,7 @@ def rated_chats(count=120, attempts=1, shift=0, helpful=HELPFUL, unhelpful=UNHEL
         rating = 3 + 2 * (number % 2) + shift
         records.append({"task_id": f"c{number // attempts}", "rating": rating, "messages": messages})
     return records
+
+
+def without_outcomes(records):
+    return [{name: value for name, value in one.items() if name != "success"} for one in records]

@@ -10,7 +10,8 @@ import rewardlab as rl
 from benchmarks.tables import with_tables
 from rewardlab import policy, replies
 from rewardlab.managers.learning import Recipe
-from rewardlab.reward.options import CONFIGS
+from rewardlab.reward.kinds import KINDS
+from rewardlab.reward.options import config_class
 from rewardlab.runs.parameters import NOTEBOOKS, defaults_of
 from tests.helpers import ROOT
 
@@ -21,7 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "figures" / "README.md", *sorted((ROOT / "do
 @pytest.mark.parametrize(
     ("page", "defaults"),
     [
-        ("reference", lambda: [config() for config in CONFIGS.values()]),
+        ("reference", lambda: [config_class(kind)() for kind in KINDS]),
         ("policies", policy.make_settings),
         ("replies", replies.make_settings),
         ("simulator", Recipe),

@@ -11,9 +11,10 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.cli.commands import main
-from rewardlab.data.files.writing import protect, write_text
+from rewardlab.data.files.writing import write_text
 from rewardlab.evaluation.trust import TRUST
 from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.runs.folder import RunFolder
 from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, rollout, texts_of, write_lines
 
 QUICK = {"encoder": "scratch", "max_epochs": 1}
@@ -77,8 +78,7 @@ def test_a_lone_number_is_not_taken_for_an_outcome(name):
 
 
 def test_a_run_replaces_only_what_it_wrote_and_nobody_changed(tmp_path):
-    protect(tmp_path)
-    path = tmp_path / "exports" / "verdict.txt"
+    path = RunFolder(tmp_path) / "exports" / "verdict.txt"
     assert [write_text(path, text) for text in ("first", "second")] == [path, path]
     path.write_text("mine")
     assert write_text(path, "third").read_text() == "third"

@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from rewardlab.agents.diagnosis.versions import Versus, versus
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.files.writing import own_output
+from rewardlab.data.formats.load import load_corpus
+from rewardlab.data.labels import passes
+from rewardlab.data.scorers import score
+from rewardlab.data.scores import Scores
+from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.data.turns import Usage
 from rewardlab.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from rewardlab.agents.diagnosis.versions import Versus
+from rewardlab.runs.folder import RunFolder
 
 MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
 _BOUNDS = {"min": (operator.ge, "at least"), "max": (operator.le, "at most")}
@@ -39,7 +42,7 @@ def check(options: argparse.Namespace) -> int:
         remarks.append(summary)
         bounds = {("min", name): MIN_COVERAGE for name in ("compared", "graded")} | bounds
     if not bounds or any(name not in figures for _, name in bounds):
-        verdict = _verdict_of(options.run)
+        verdict = _verdict_of(RunFolder(options.run))
         figures = verdict["figures"] | figures
         remarks.append(verdict["scope"])
     if not bounds:
@@ -58,8 +61,8 @@ def check(options: argparse.Namespace) -> int:
     return int(not all(row.passes for row in rows))
 
 
-def _verdict_of(run: Path) -> Any:
-    path = own_output(run, "exports/verdict.json") or own_output(run, "verdict.json")
+def _verdict_of(run: RunFolder) -> Any:
+    path = run.output("exports/verdict.json") or run.output("verdict.json")
     if path is None:
         raise InputError(
             f"{run} holds no verdict.json of its own. Make one with: rewardlab run compare -p out {run}"
@@ -93,13 +96,6 @@ def _against(
     earlier: Path, later: Path, pass_at: float | None
 ) -> tuple[list[_Row], dict[str, float | None], str]:
     """Each may be a run, a folder of scores, or logs."""
-    from rewardlab.agents.diagnosis.versions import versus
-    from rewardlab.data.corpus import Corpus
-    from rewardlab.data.formats.load import load_corpus
-    from rewardlab.data.labels import passes
-    from rewardlab.data.scorers import score
-    from rewardlab.data.scores import Scores
-    from rewardlab.data.tasks import repeats_under_own_ids
 
     def opened(path: Path) -> Scores:
         is_stored = (path / "scores.json").is_file() or (path / "scores" / "scores.json").is_file()
@@ -113,19 +109,16 @@ def _against(
         for rollout in scores.corpus.rollouts
         if not rollout.is_reference
     ]
-    stated = {"join_tasks": repeats_under_own_ids(rollouts)} | (
-        {} if pass_at is None else {"pass_at": pass_at}
-    )
-    both = Corpus.from_rollouts(rollouts, origin=new.corpus.origin).stating(stated)
+    both = new.corpus.with_rollouts(rollouts).with_given(join_tasks=repeats_under_own_ids(rollouts))
+    if pass_at is not None:
+        both = both.with_given(pass_at=pass_at)
     label = new.label or old.label
     compared = versus(score(lambda rollout: 0, both, label=label or None), *names)
 
     passed = passes(both, label)
     graded = Counter(rollout.source for rollout in rollouts if rollout.key in passed)
     runs = Counter(rollout.source for rollout in rollouts)
-    runs.update(
-        {name: scores.corpus.origin.get("unstarted", 0) for name, scores in zip(names, versions, strict=True)}
-    )
+    runs.update({name: scores.corpus.origin.unstarted for name, scores in zip(names, versions, strict=True)})
     figures: dict[str, float | None] = {
         "compared": compared.tasks / (compared.tasks + len(compared.missing) + len(compared.ungraded)),
         "graded": graded[names[1]] / runs[names[1]],
@@ -141,7 +134,7 @@ def _against(
     return list(_falls(compared)), figures, summary
 
 
-def _falls(compared: "Versus") -> Iterator[_Row]:
+def _falls(compared: Versus) -> Iterator[_Row]:
     """A drop is clear if its whole interval lies below 0. A test that sees too little excuses none."""
     bound, holds = "no clear drop", compared.high >= 0
     if not compared.could_fall:

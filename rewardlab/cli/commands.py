@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab import __version__
-from rewardlab.cli import checks, logs
 from rewardlab.cli.execution import MAIN_JOB, NotebookError, execute, find_notebook
 from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
@@ -42,14 +41,14 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = commands.add_parser("inspect", help="show what is understood of some logs")
     _add_data(inspect)
-    inspect.set_defaults(command=logs.inspect)
+    inspect.set_defaults(command=_inspect)
 
     score = commands.add_parser("score", help="score new logs with a trained model; they need no outcomes")
     score.add_argument("model", type=Path, help="a run's folder, or a model's")
     _add_data(score)
     score.add_argument("--out", type=Path, required=True, metavar="DIR")
     score.add_argument("--features", metavar="MODULE:FUNCTION", help="if the model was trained with one")
-    score.set_defaults(command=logs.score)
+    score.set_defaults(command=_score)
 
     check = commands.add_parser("check", help="exit with 1 if a run's figures miss their bounds")
     check.add_argument("run", type=Path)
@@ -61,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         "--against", type=Path, metavar="RUN", help="an earlier run: fail on a clear drop in passes"
     )
     check.add_argument("--pass-at", type=float, help="the outcome from which a run counts as passed")
-    check.set_defaults(command=checks.check)
+    check.set_defaults(command=_check)
 
     run = commands.add_parser("run", help="run notebooks with checked parameters")
     run.add_argument(
@@ -116,6 +115,25 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-grades", action="store_true", help="let models and findings read a grader's reply"
     )
+
+
+# Each command imports what it needs, so that `--help` stays quick.
+def _inspect(options: argparse.Namespace) -> None:
+    from rewardlab.cli.logs import inspect
+
+    inspect(options)
+
+
+def _score(options: argparse.Namespace) -> None:
+    from rewardlab.cli.logs import score
+
+    score(options)
+
+
+def _check(options: argparse.Namespace) -> int:
+    from rewardlab.cli.checks import check
+
+    return check(options)
 
 
 def _run(options: argparse.Namespace) -> None:

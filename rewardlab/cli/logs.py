@@ -1,4 +1,4 @@
-"""`rewardlab inspect` and `rewardlab score`. Each imports what it needs, so that `--help` stays quick."""
+"""`rewardlab inspect` and `rewardlab score`."""
 
 import argparse
 import sys
@@ -6,15 +6,31 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rewardlab import job
+from rewardlab.agents.diagnosis.associations import findings
+from rewardlab.agents.diagnosis.shares import cause_table
+from rewardlab.agents.steps.behaviours import message_of
+from rewardlab.agents.steps.description import describe
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.writing import locked, write_csv, write_json
+from rewardlab.data.labels import describe_label, is_rated, pass_rule, resolve_label, went_well
+from rewardlab.data.privacy.masking import masked
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, listing
+from rewardlab.evaluation.blamed import UNEXPLAINED
+from rewardlab.evaluation.blaming import blame_table
+from rewardlab.evaluation.trust import can_be_judged
+from rewardlab.evaluation.verdicts import verdict
+from rewardlab.job.summaries import diagnosis_text
+from rewardlab.plots.explorer.catalogue import LIKELY_FAILED
+from rewardlab.plots.explorer.pages import Page
+from rewardlab.reward.model import RewardModel
+from rewardlab.reward.splits import learnable
+from rewardlab.runs.folder import RunFolder
 from rewardlab.runs.parameters import typed
 
-if TYPE_CHECKING:
-    from rewardlab.data.corpus import Corpus
-    from rewardlab.data.rollouts import Rollout
-    from rewardlab.reward.model import RewardModel
 _SHOWN_TURNS = 6
 _SHOWN_TOOLS = 30
 _SHOWN_RUNS = 5
@@ -22,9 +38,7 @@ _SHOWN_RUNS = 5
 _ENOUGH = {"within": (25, 100), "across": (100, 400), "rated": (300, 1000)}
 
 
-def _load(options: argparse.Namespace) -> "Corpus":
-    from rewardlab import job
-
+def _load(options: argparse.Namespace) -> Corpus:
     defaults: dict[str, Any] = {"fields": {}, "speakers": [], "writes": [], "label": None}
     given = typed({name: text for name in defaults if (text := getattr(options, name))}, defaults)
     plain = ("format", "outcomes", "pass_at", "failed", "group_by", "expected", "keep_grades")
@@ -34,11 +48,8 @@ def _load(options: argparse.Namespace) -> "Corpus":
 
 
 def inspect(options: argparse.Namespace) -> None:
-    from rewardlab.data.labels import describe_label, is_rated, resolve_label
-    from rewardlab.data.privacy.masking import masked
-
     corpus = masked(_load(options))
-    lines = {"format": corpus.origin.get("format", "MultiWOZ")} | corpus.summary()
+    lines = {"format": corpus.origin.format} | corpus.summary()
     try:
         label = resolve_label(None, corpus)
         lines |= {"label": describe_label(label), "enough?": _enough(corpus, label)}
@@ -54,11 +65,7 @@ def inspect(options: argparse.Namespace) -> None:
     print("", _transcript(first, name), sep="\n")
 
 
-def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, str]]:
-    from rewardlab.agents.steps.behaviours import message_of
-    from rewardlab.agents.steps.description import describe
-    from rewardlab.data.labels import is_rated, pass_rule
-
+def _guesses(corpus: Corpus, label: dict[str, float]) -> Iterator[tuple[str, str]]:
     if is_rated(corpus, label):
         turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
         kinds = Counter(kind for turn in turns for kind in turn.kinds)
@@ -92,10 +99,7 @@ def _guesses(corpus: "Corpus", label: dict[str, float]) -> Iterator[tuple[str, s
     yield "expected", f"{with_expected:,} of {len(corpus.rollouts):,} rollouts have their task's right calls"
 
 
-def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
-    from rewardlab.data.labels import is_rated, went_well
-    from rewardlab.reward.splits import learnable
-
+def _enough(corpus: Corpus, label: dict[str, float]) -> str:
     if is_rated(corpus, label):
         count, what = len(went_well(corpus, label)), "conversations have a rating"
         (rough, dependable) = _ENOUGH["rated"]
@@ -116,7 +120,7 @@ def _enough(corpus: "Corpus", label: dict[str, float]) -> str:
     )
 
 
-def _transcript(rollout: "Rollout", name: str) -> str:
+def _transcript(rollout: Rollout, name: str) -> str:
     def line(who: str, text: object) -> list[str]:
         return (
             [f"  {who:<10}{textwrap.shorten(str(text)[:400], 150, placeholder='…') or str(text)[:150]}"]
@@ -146,33 +150,19 @@ def _transcript(rollout: "Rollout", name: str) -> str:
 
 
 def score(options: argparse.Namespace) -> None:
-    from rewardlab import job
-    from rewardlab.data.files.writing import locked
-
     model = job.model_of(options.model, options.features or "")
     corpus = _load(options)
-    with locked(options.out, "scoring"):
-        _require_free(options.out, model.id, corpus)
-        _score_into(options.out, model, corpus)
+    out = RunFolder(options.out)
+    with locked(out, "scoring"):
+        out.require_scores([Path(path).expanduser() for path in options.data], model.id)
+        _score_into(out, model, corpus)
 
 
-def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
-    from rewardlab.agents.diagnosis.associations import findings
-    from rewardlab.agents.diagnosis.shares import cause_table
-    from rewardlab.data.files.writing import protect, write_csv, write_json
-    from rewardlab.evaluation.blamed import UNEXPLAINED
-    from rewardlab.evaluation.blaming import blame_table
-    from rewardlab.evaluation.trust import can_be_judged
-    from rewardlab.evaluation.verdicts import verdict
-    from rewardlab.job.summaries import diagnosis_text
-    from rewardlab.plots.explorer.catalogue import LIKELY_FAILED
-    from rewardlab.plots.explorer.pages import Page
-
+def _score_into(out: Path, model: RewardModel, corpus: Corpus) -> None:
     warnings = [f"Warning: {difference}" for difference in model.differences(corpus)]
     print(*(f"Note: {note}" for note in corpus.notes), *warnings, sep="\n", file=sys.stderr)
     scores = model.score(corpus)
     scores.save(out)
-    protect(out)
     judged = verdict(scores) if can_be_judged(scores) else None
     unjudged = {
         "scope": "These logs have too few outcomes on tasks that training did not see.",
@@ -205,22 +195,3 @@ def _score_into(out: Path, model: "RewardModel", corpus: "Corpus") -> None:
             cause = f": {why.cause}" if why and why.cause != UNEXPLAINED else ""
             print(f"  {row.pass_probability:.2f}  {row.dialogue_id}, attempt {row.rollout_id}{cause}")
     print(judged or "", f"Wrote the scores into {out}, with {paths[0].name} and {paths[1].name}.", sep="\n")
-
-
-def _require_free(out: Path, model_id: str, corpus: "Corpus") -> None:
-    """Only the same model's scores of the same logs may be replaced."""
-    from rewardlab.data.files.reading import read_json
-    from rewardlab.data.formats.values import at
-
-    if (out / "scores.json").exists():
-        stored = read_json(out / "scores.json")
-        if at(stored, "corpus.origin.data") != corpus.origin.get("data"):
-            raise InputError(
-                f"{out} holds the scores of other logs. Choose another --out, or delete that folder."
-            )
-        if at(stored, "training.model_id") != model_id:
-            raise InputError(
-                f"{out} holds another model's scores. Choose another --out, or delete that folder."
-            )
-    elif any((out / name).exists() for name in ("run.json", "scores", "turns.parquet", "rollouts.parquet")):
-        raise InputError(f"{out} holds a run, or files that would be overwritten. Choose another --out.")

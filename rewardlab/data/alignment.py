@@ -70,7 +70,10 @@ def _in_order(a: Sequence[Turn], b: Sequence[Turn], left: range, right: range) -
 
 
 def plain(value: Any) -> Hashable:
-    """A value without differences of case, spacing, number format or the order of keys."""
+    """A value without differences of case, spacing, number format or the order of keys.
+
+    Stored trace models find repeated calls by it, so it cannot follow blame's stricter `comparable`.
+    """
     if isinstance(value, str):
         return float(value) if _NUMBER.fullmatch(value) else " ".join(value.casefold().split())
     if isinstance(value, Mapping):

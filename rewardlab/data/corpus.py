@@ -15,6 +15,7 @@ from rewardlab.data.files.limits import check_turns
 from rewardlab.data.files.reading import PathLike, read_json
 from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts, drawn_tasks
 from rewardlab.data.multiwoz.slots import goal_domains
+from rewardlab.data.origin import Given, Origin
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import by_users_words, copies_of, task_hashes
 from rewardlab.display import render
@@ -56,7 +57,7 @@ class Corpus:
 
     dialogues: tuple[Dialogue, ...]
     notes: tuple[str, ...] = field(default=(), compare=False)
-    origin: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    origin: Origin = field(default_factory=Origin, compare=False)
 
     @classmethod
     def from_rollouts(
@@ -64,7 +65,7 @@ class Corpus:
         rollouts: Iterable[Rollout],
         *,
         notes: Iterable[str] = (),
-        origin: Mapping[str, Any] | None = None,
+        origin: Origin | None = None,
     ) -> Corpus:
         """Group rollouts by task id, in the order in which they first appear."""
         groups: dict[str, dict[str, Rollout]] = {}
@@ -80,7 +81,7 @@ class Corpus:
             check_turns(len(rollout.turns), f"Rollout {rollout.key}")
             group[rollout.rollout_id] = rollout
         dialogues = tuple(Dialogue(name, tuple(group.values())) for name, group in groups.items())
-        return cls(dialogues, tuple(notes), origin or {})
+        return cls(dialogues, tuple(notes), origin or Origin())
 
     def __len__(self) -> int:
         return len(self.dialogues)
@@ -123,8 +124,11 @@ class Corpus:
 
     def filter(self, keep: Callable[[Rollout], bool]) -> Corpus:
         """The rollouts for which `keep` is true."""
-        kept = filter(keep, self.rollouts)
-        return Corpus.from_rollouts(kept, notes=self.notes, origin=self.origin)
+        return self.with_rollouts(filter(keep, self.rollouts))
+
+    def with_rollouts(self, rollouts: Iterable[Rollout], notes: Iterable[str] = ()) -> Corpus:
+        """Other rollouts of the same origin, with some more notes."""
+        return Corpus.from_rollouts(rollouts, notes=(*self.notes, *notes), origin=self.origin)
 
     def sample(self, tasks: int | None) -> Corpus:
         """That many tasks, or with None all. A larger sample holds every smaller one."""
@@ -140,7 +144,7 @@ class Corpus:
     @cached_property
     def tasks(self) -> dict[str, str]:
         """The task of each id: the id itself, unless `load_corpus` joined runs with ids of their own."""
-        if self.stated("join_tasks"):
+        if self.given.join_tasks:
             return by_users_words(self.rollouts)
         return {name: name for name in self.ids}
 
@@ -171,7 +175,7 @@ class Corpus:
     @cached_property
     def grouping(self) -> Grouping:
         """The groups of tasks that splits, folds and intervals keep together."""
-        name = self.stated("group_by") or "template"
+        name = self.given.group_by or "template"
         if name in ("source", *self.tags, *self.metrics):
             return by_value(self.copies, self.rollouts, self.values_of(name), name)
         if name == "dialogue_id":
@@ -191,13 +195,13 @@ class Corpus:
     def _worked_out(self) -> dict[Hashable, object]:
         return {}
 
-    def stated(self, option: str) -> Any:
-        """What the user gave `load_corpus` for a keyword, or None."""
-        return self.origin.get("options", {}).get(option)
+    @property
+    def given(self) -> Given:
+        return self.origin.options
 
-    def stating(self, options: Mapping[str, Any]) -> Self:
+    def with_given(self, **options: Any) -> Self:
         """The corpus as if its user had also given `load_corpus` these keywords."""
-        return replace(self, origin={**self.origin, "options": {**self.origin.get("options", {}), **options}})
+        return replace(self, origin=replace(self.origin, options=replace(self.given, **options)))
 
     @cached_property
     def has_repeats(self) -> bool:
@@ -206,11 +210,19 @@ class Corpus:
         return 2 * sum(size for size in sizes if size > 1) >= max(sum(sizes), 1)
 
     @cached_property
+    def has_goals(self) -> bool:
+        """Whether any task has a structured goal."""
+        return any(goal_domains(dialogue.goal) for dialogue in self)
+
+    @cached_property
+    def has_calls(self) -> bool:
+        return any(rollout.calls for rollout in self.rollouts)
+
+    @cached_property
     def is_chats(self) -> bool:
         """Whether these are plain conversations: no structured goals, and calls in under a tenth."""
-        has_goals = any(goal_domains(dialogue.goal) for dialogue in self)
-        with_calls = sum(any(turn.calls for turn in rollout.turns) for rollout in self.rollouts)
-        return not has_goals and 10 * with_calls < len(self.rollouts)
+        with_calls = sum(bool(rollout.calls) for rollout in self.rollouts)
+        return not self.has_goals and 10 * with_calls < len(self.rollouts)
 
     def split(
         self, *, valid: float = 0.1, test: float | Mapping[str, Any] = 0.1, seed: int = 0
@@ -280,7 +292,7 @@ class Corpus:
         counts = Counter(name for part in parts for name in part)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"{path} puts {listing(twice)} in two parts. Keep each in one.")
-        if self.stated("tasks"):  # a sample lacks some on purpose
+        if self.given.tasks:  # a sample lacks some on purpose
             parts = [[name for name in part if name in self._by_id] for part in parts]
         elif absent := [name for name in counts if name not in self._by_id]:
             raise InputError(f"{path} names tasks that the corpus lacks: {listing(absent)}.")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest
 from rewardlab.data.labels import Weights, default_label, label_of, went_well
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.turns import Call
 
 MIN_EACH_WAY = 5  # passes, and failures
@@ -62,7 +62,7 @@ class _Message:
 
 def graders_of(corpus: Corpus, label: Weights | None = None) -> list[Grader]:
     """The speakers whose last message gives the outcome away. None, if the user said to keep grades."""
-    labels = [] if corpus.stated("keep_grades") else [default_label(corpus), label]
+    labels = [] if corpus.given.keep_grades else [default_label(corpus), label]
     graders: dict[str, Grader] = {}
     for weights in filter(None, labels):
         found = corpus.once((Grader, *weights.items()), partial(_graders, corpus, weights))
@@ -89,7 +89,7 @@ def without_grades(corpus: Corpus, graders: Sequence[Grader]) -> Corpus:
     if not graders:
         return corpus
     rollouts = (ungraded(rollout, graders) for rollout in corpus.rollouts)
-    return Corpus.from_rollouts(rollouts, notes=corpus.notes, origin=corpus.origin)
+    return corpus.with_rollouts(rollouts)
 
 
 def _grades(rollout: Rollout, grader: Grader) -> Iterator[_Message]:
@@ -110,7 +110,7 @@ def _graders(corpus: Corpus, label: Weights) -> list[Grader]:
         name for r in judged.values() for name in {call.name for call in r.calls if call.result is not None}
     )
     last_words = corpus.once(_last_words, lambda: {r.key: _last_words(r) for r in corpus.rollouts})
-    endings: dict[str, dict[tuple[str, str], _Message]] = defaultdict(dict)
+    endings: dict[str, dict[Key, _Message]] = defaultdict(dict)
     for key in judged:
         for speaker, message in last_words[key].items():
             endings[speaker][key] = message
@@ -163,8 +163,8 @@ def _messages(rollout: Rollout, start: int = 0) -> Iterator[tuple[str, _Message]
 
 def _tells_outcome(
     speaker: str,
-    last: Mapping[tuple[str, str], _Message],
-    passed: Mapping[tuple[str, str], bool],
+    last: Mapping[Key, _Message],
+    passed: Mapping[Key, bool],
     is_answered: bool,
 ) -> bool:
     """Whether one word of the speaker's last message all but decides the outcome.
@@ -196,9 +196,7 @@ def _tells_outcome(
     return False
 
 
-def _quotes_score(
-    last: Mapping[tuple[str, str], _Message], outcomes: Mapping[tuple[str, str], float]
-) -> bool:
+def _quotes_score(last: Mapping[Key, _Message], outcomes: Mapping[Key, float]) -> bool:
     """Whether the last message is a score that equals the outcome, as "Score: 0.73" is."""
     quoted = [
         outcomes[key]

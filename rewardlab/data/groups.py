@@ -3,7 +3,7 @@
 import hashlib
 import re
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -43,27 +43,31 @@ def by_wording(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> Groupin
     """Tasks with similar requests form a group."""
     if any(isinstance(rollout.goal, Mapping) for rollout in rollouts):
         return Grouping(tasks, "tasks")  # the goal is the task, and users word it freely
-    requests: dict[str, str] = {}
-    for rollout in rollouts:  # a simulated user opens differently each time, and one opening must do
-        request = " ".join(first_request(rollout))
-        task = tasks[rollout.dialogue_id]
-        requests[task] = min(request, requests.get(task, request))
-    owners: dict[frozenset[str], str] = {}
-    same = [
-        (task, owners.setdefault(words, task))
-        for task, request in requests.items()
-        if (words := frozenset(_WORD.findall(request.lower())))
-    ]
-    names = list(owners.values())
+    wordings = _wordings(tasks, rollouts)
+    worded = [(task, words) for task, words in wordings.items() if words]
+    equal = sharing(worded)
+    task_with = {words: task for task, words in worded}
+    names = list(task_with.values())
     for threshold in SIMILARITIES:
-        similar = [(names[i], names[j]) for i, j in enumerate(_components(list(owners), threshold))]
-        groups = joined(tasks, [*tasks.items(), *same, *similar])
-        sizes = Counter(groups[task] for task in requests)
-        if len(sizes) == len(requests):
-            return Grouping(groups, "tasks", threshold != SIMILARITIES[0])
-        if len(sizes) >= MIN_GROUPS and max(sizes.values()) <= MAX_GROUP_SHARE * len(requests):
-            return Grouping(groups, "the wording of the request", threshold != SIMILARITIES[0])
+        firsts = _components(list(task_with), threshold)
+        similar = [(name, names[first]) for name, first in zip(names, firsts, strict=True)]
+        groups = joined(tasks, [*tasks.items(), *equal, *similar])
+        sizes = Counter(groups[task] for task in wordings)
+        has_few_wordings = threshold != SIMILARITIES[0]
+        if len(sizes) == len(wordings):
+            return Grouping(groups, "tasks", has_few_wordings)
+        if len(sizes) >= MIN_GROUPS and max(sizes.values()) <= MAX_GROUP_SHARE * len(wordings):
+            return Grouping(groups, "the wording of the request", has_few_wordings)
     return Grouping(tasks, "tasks", has_few_wordings=True)
+
+
+def _wordings(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> dict[str, frozenset[str]]:
+    """The words of each task's request. A simulated user opens differently each time, and one opening must
+    do."""
+    requests = defaultdict(list)
+    for rollout in rollouts:
+        requests[tasks[rollout.dialogue_id]].append(" ".join(first_request(rollout)))
+    return {task: frozenset(_WORD.findall(min(texts).lower())) for task, texts in requests.items()}
 
 
 def _components(wordings: Sequence[frozenset[str]], threshold: float) -> list[int]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing, unknown
 
 Label = str | Mapping[str, float] | None
@@ -40,7 +40,7 @@ def _rank(name: str) -> float:
 
 def outcome_metrics(corpus: Corpus) -> list[str]:
     """The metrics whose names say that they are outcomes, or whose values did: `resolved`, `thumbs_up`."""
-    by_value = [name for name in corpus.origin.get("outcomes", ()) if name in corpus.metrics]
+    by_value = [name for name in corpus.origin.outcomes if name in corpus.metrics]
     outcomes = sorted({*filter(is_outcome, corpus.metrics), *by_value}, key=lambda name: (_rank(name), name))
 
     def varies(name: str) -> bool:
@@ -53,7 +53,7 @@ def outcome_metrics(corpus: Corpus) -> list[str]:
 
 def default_label(corpus: Corpus) -> dict[str, float]:
     """Empty if no metric is plainly an outcome."""
-    if stated := corpus.stated("label"):
+    if stated := corpus.given.label:
         return dict(stated)
     first = outcome_metrics(corpus)[:1]
     if first == ["success"]:
@@ -145,7 +145,7 @@ class PassRule(NamedTuple):
 def pass_rule(corpus: Corpus, weights: Weights) -> PassRule | None:
     """The fixed bar that a pass must reach. None for an outcome without a known scale, such as a cost."""
     main = main_metric(weights)
-    if main in corpus.metrics and (stated := corpus.stated("pass_at")) is not None:
+    if main in corpus.metrics and (stated := corpus.given.pass_at) is not None:
         sign = math.copysign(1, weights[main])
         return PassRule(main, sign, sign * stated)
     for metric in (main, *outcome_metrics(corpus)[:1]):
@@ -154,12 +154,12 @@ def pass_rule(corpus: Corpus, weights: Weights) -> PassRule | None:
         if values and set(values) <= {0, 1}:
             return PassRule(metric, sign, max(sign, 0))
         is_share = bool(values) and all(abs(value) <= 1 for value in values)
-        if is_share and sign > 0 and (is_outcome(metric) or metric in corpus.origin.get("outcomes", ())):
+        if is_share and sign > 0 and (is_outcome(metric) or metric in corpus.origin.outcomes):
             return PassRule(metric, sign, _ABOVE_HALF)
     return None
 
 
-def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+def passes(corpus: Corpus, weights: Weights) -> dict[Key, bool]:
     """Whether each rollout with an outcome passed.
 
     Empty without a `pass_rule`: 2 of 5 stars may be the best.
@@ -173,12 +173,12 @@ def passes(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
 def is_rated(corpus: Corpus, weights: Weights) -> bool:
     """Whether these are conversations with one rating each, of which nobody says that they pass or fail."""
     main = main_metric(weights)
-    if not main or not corpus.is_chats or corpus.has_repeats or corpus.stated("pass_at") is not None:
+    if not main or not corpus.is_chats or corpus.has_repeats or corpus.given.pass_at is not None:
         return False
     return bool(_RATING.search(main)) or not is_outcome(main) or not pass_rule(corpus, weights)
 
 
-def went_well(corpus: Corpus, weights: Weights) -> dict[tuple[str, str], bool]:
+def went_well(corpus: Corpus, weights: Weights) -> dict[Key, bool]:
     """The passes, for uses that only need better and worse runs, and call none a pass.
 
     Without a `pass_rule`, the best attempts at each task went well, or with one attempt at each, those above
@@ -223,7 +223,7 @@ def with_metric(corpus: Corpus, name: str, measure: Callable[[Rollout], Any]) ->
             )
         return replace(rollout, metrics={**rollout.metrics, name: float(value)})
 
-    return Corpus.from_rollouts(map(measured, corpus.rollouts), notes=corpus.notes, origin=corpus.origin)
+    return corpus.with_rollouts(map(measured, corpus.rollouts))
 
 
 def turn_labels(rollout: Rollout) -> list[float | None]:

@@ -8,12 +8,11 @@ from random import Random
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Weights, default_label, is_rated, main_metric, passes, went_well
 from rewardlab.data.privacy.masking import masked
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 
 Data = Corpus | Scores
-Key = tuple[str, str]
 
 RARE_IN_PASSES = 0.1
 _SAMPLED = 1000  # passes, and as many failures

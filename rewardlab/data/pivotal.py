@@ -49,4 +49,4 @@ def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
     """
     rollouts = progress_bar(corpus.rollouts, desc="Finding pivotal turns", unit="rollout")
     marked = [with_pivotal(rollout, outcome) for rollout in rollouts]
-    return Corpus.from_rollouts(marked, notes=corpus.notes, origin=corpus.origin)
+    return corpus.with_rollouts(marked)

@@ -17,6 +17,8 @@ from rewardlab.data.turns import (
     user_text,
 )
 
+Key = tuple[str, str]  # dialogue_id and rollout_id
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rollout:
@@ -63,7 +65,7 @@ class Rollout:
     grades_writes: bool = field(default=True, repr=False)  # False: the log says that no extra write failed it
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         return self.dialogue_id, self.rollout_id
 
     @property

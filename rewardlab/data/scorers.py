@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Label
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores, label_for, stated_provenance
-from rewardlab.errors import InputError
+from rewardlab.errors import InputError, listing
 from rewardlab.progress import progress_bar
 
 
@@ -101,3 +102,39 @@ def score(
     stated = stated_provenance(corpus, weights, trained_on, reads_outcome)
     training = replace(stated if stated.parts else scores.training, reads_outcome=reads_outcome)
     return replace(scores, name=name or scores.name, label=weights, training=training)
+
+
+def scores_of_table(table: pd.DataFrame, corpus: Corpus) -> Scores:
+    if missing := [
+        column for column in ("dialogue_id", "rollout_id", "turn", "reward") if column not in table
+    ]:
+        raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
+    numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
+    given: dict[tuple[str, str, float], float] = {}
+    for dialogue_id, rollout_id, turn, reward in zip(
+        table["dialogue_id"], table["rollout_id"], *numbers, strict=True
+    ):
+        key = (str(dialogue_id), str(rollout_id), turn)
+        if key in given:
+            raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
+        given[key] = reward
+    covered = {key[:2] for key in given}
+    size = len(corpus.rollouts)
+    if covered.intersection(rollout.key for rollout in corpus.rollouts):
+        corpus = corpus.filter(lambda rollout: rollout.key in covered)
+    try:
+        rewards = [
+            np.array([given.pop((*r.key, turn)) for turn in r.turn_numbers], dtype=np.float64)
+            for r in corpus.rollouts
+        ]
+    except KeyError as error:
+        raise InputError(
+            f"The table of rewards has no row for (dialogue_id, rollout_id, turn) = {error}. "
+            "Give every turn of a rollout a reward, counting from 0, or none."
+        ) from None
+    counts = {
+        "rows of the table are for turns that the corpus lacks": len(given),
+        "rollouts have no row in the table, and are left out": size - len(corpus.rollouts),
+    }
+    notes = tuple(f"{count:,} {what}" for what, count in counts.items() if count)
+    return Scores(corpus, rewards, notes=notes)

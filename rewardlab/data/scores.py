@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +12,11 @@ import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
-from rewardlab.data.formats.scores import save_scores, stored_scores
 from rewardlab.data.labels import Label, Weights, default_label, label_of, resolve_label, source_means
 from rewardlab.data.privacy.masking import mask_of, masked
-from rewardlab.data.returns import Floats
-from rewardlab.data.rollouts import Rollout
-from rewardlab.errors import InputError, listing
+from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.errors import InputError
 
 LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
 _KEY = ["dialogue_id", "rollout_id"]
@@ -66,11 +65,11 @@ class Scores:
     label: Mapping[str, float] = field(default_factory=dict)
     training: Provenance = field(default_factory=Provenance)
     notes: tuple[str, ...] = ()
-    pass_probability: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    pass_probability: Mapping[Key, float] = field(default_factory=dict)
     # Each turn's part of the rollout's log-odds of passing.
-    evidence: Mapping[tuple[str, str], Floats] = field(default_factory=dict)
+    evidence: Mapping[Key, Floats] = field(default_factory=dict)
     # Of a rollout without an outcome that has probably failed: what lowered its probability, the most first.
-    lowered_by: Mapping[tuple[str, str], Sequence[tuple[int, str]]] = field(default_factory=dict)
+    lowered_by: Mapping[Key, Sequence[tuple[int, str]]] = field(default_factory=dict)
     selected_from: Scores | None = None
 
     def __post_init__(self) -> None:
@@ -98,14 +97,14 @@ class Scores:
     def items(self) -> Iterator[tuple[Rollout, Floats]]:
         return zip(self.corpus.rollouts, self.rewards, strict=True)
 
-    def __getitem__(self, key: tuple[str, str]) -> Floats:
+    def __getitem__(self, key: Key) -> Floats:
         """The rewards of the rollout `(dialogue_id, rollout_id)`."""
         if key not in self._by_key:
             raise InputError(f"{self.name} has no rewards for rollout {key}. Score the same corpus.")
         return self._by_key[key]
 
     @cached_property
-    def _by_key(self) -> dict[tuple[str, str], Floats]:
+    def _by_key(self) -> dict[Key, Floats]:
         return {rollout.key: rewards for rollout, rewards in self.items()}
 
     @cached_property
@@ -170,7 +169,7 @@ class Scores:
             selected_from=self.selected_from or self,
         )
 
-    def __contains__(self, key: tuple[str, str]) -> bool:
+    def __contains__(self, key: Key) -> bool:
         return key in self._by_key
 
     def renamed(self, name: str) -> Scores:
@@ -182,22 +181,16 @@ class Scores:
 
     def save(self, folder: PathLike) -> None:
         """Write two Parquet tables and a manifest. They hold the corpus too, so they open alone."""
-        evidence = (self.evidence.get(r.key, rewards * np.nan) for r, rewards in self.items())
-        turns = turn_table(self).assign(evidence=np.concatenate([[], *evidence]))
-        about = {
-            "name": self.name,
-            "label": self.label,
-            "notes": self.notes,
-            "training": asdict(self.training),
-            "lowered_by": [[*key, parts] for key, parts in self.lowered_by.items()],
-        }
-        save_scores(Path(folder), self.corpus, turns, self.rollouts, about)
+        from rewardlab.data.stored_scores import save_scores
+
+        save_scores(self, Path(folder))
 
     @classmethod
     def load(cls, folder: PathLike) -> Scores:
         """Open saved scores, or those of a run."""
-        with stored_scores(Path(folder)) as stored:
-            return cls(training=Provenance(**stored.pop("training")), **stored)
+        from rewardlab.data.stored_scores import load_scores
+
+        return load_scores(Path(folder))
 
     @classmethod
     def from_table(
@@ -229,38 +222,11 @@ class Scores:
         >>> rl.Scores.from_table(scores.turns.assign(reward=1), scores.corpus).rewards[0][:2].tolist()
         [1.0, 1.0]
         """
-        if missing := [column for column in (*_KEY, "turn", "reward") if column not in table]:
-            raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
-        numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
-        given: dict[tuple[str, str, float], float] = {}
-        for dialogue_id, rollout_id, turn, reward in zip(
-            table["dialogue_id"], table["rollout_id"], *numbers, strict=True
-        ):
-            key = (str(dialogue_id), str(rollout_id), turn)
-            if key in given:
-                raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
-            given[key] = reward
+        from rewardlab.data.scorers import scores_of_table
+
         training = stated_provenance(corpus, label_for(corpus, label), trained_on, reads_outcome)
-        covered = {key[:2] for key in given}
-        size = len(corpus.rollouts)
-        if covered.intersection(rollout.key for rollout in corpus.rollouts):
-            corpus = corpus.filter(lambda rollout: rollout.key in covered)
-        try:
-            rewards = [
-                np.array([given.pop((*r.key, turn)) for turn in r.turn_numbers], dtype=np.float64)
-                for r in corpus.rollouts
-            ]
-        except KeyError as error:
-            raise InputError(
-                f"The table of rewards has no row for (dialogue_id, rollout_id, turn) = {error}. "
-                "Give every turn of a rollout a reward, counting from 0, or none."
-            ) from None
-        counts = {
-            "rows of the table are for turns that the corpus lacks": len(given),
-            "rollouts have no row in the table, and are left out": size - len(corpus.rollouts),
-        }
-        notes = tuple(f"{count:,} {what}" for what, count in counts.items() if count)
-        return cls(corpus, rewards, name, label_for(corpus, label), training, notes)
+        scores = scores_of_table(table, corpus)
+        return replace(scores, name=name, label=label_for(scores.corpus, label), training=training)
 
 
 def turn_table(scores: Scores) -> pd.DataFrame:
@@ -302,3 +268,8 @@ def stated_provenance(
     return Provenance(
         parts=dict.fromkeys(ids, "train"), source_means=source_means(met, label), reads_outcome=reads_outcome
     )
+
+
+def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
+    returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
+    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import graders_of, without_grades
 from rewardlab.data.multiwoz.ledger import rule_rewards
-from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains
+from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -50,15 +50,11 @@ def _has_reactions(corpus: Corpus) -> bool:
     return corpus.is_chats and any(any(rollout.reactions) for rollout in corpus.rollouts)
 
 
-def _has_calls(corpus: Corpus) -> bool:
-    return any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns)
-
-
 def _text_rules(corpus: Corpus) -> dict[str, Rule]:
     rules: dict[str, Rule] = {"length": _words}
-    if not _has_calls(corpus) and any(any(_placeholders(rollout)) for rollout in corpus.rollouts):
+    if not corpus.has_calls and any(any(_placeholders(rollout)) for rollout in corpus.rollouts):
         rules["placeholders"] = _placeholders
-    if any(goal_domains(dialogue.goal) for dialogue in corpus):
+    if corpus.has_goals:
         rules["ledger rule"] = rule_rewards
     return rules
 
@@ -77,7 +73,7 @@ def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
     rules |= _text_rules(corpus)
     if _has_reactions(corpus):
         rules["reaction sentiment"] = _reaction_sentiment
-    if not _has_calls(corpus):
+    if not corpus.has_calls:
         return rules
     from rewardlab.agents.steps.description import writes_by_turn
 
@@ -102,7 +98,7 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
         return np.array([np.sum(rule(rollout)) for rollout in rollouts], dtype=float)
 
     totals = {name: summed(rule) for name, rule in _text_rules(corpus).items()}
-    if _has_calls(corpus):
+    if corpus.has_calls:
         totals |= {"fewer words": -totals["length"], "fewer failed calls": summed(_failed_calls)}
     elif corpus.is_chats:
         totals["fewer words"] = -totals["length"]
@@ -112,14 +108,11 @@ def total_baselines(scores: Scores) -> dict[str, Floats]:
     if any(len({len(rollout.turns) for rollout in group}) > 1 for group in groups):
         turns = np.array([len(rollout.turns) for rollout in rollouts], dtype=float)
         totals |= {"fewer turns": -turns, "more turns": turns}
-    if len({rollout.source for rollout in rollouts if not rollout.is_reference}) > 1 and len(
-        means := strengths(scores)
-    ):
+    sources = {rollout.source for rollout in rollouts if not rollout.is_reference}
+    if len(sources) > 1 and len(means := strengths(scores)):
         totals["source mean"] = means
-    if scores.training.difficulty and not corpus.has_repeats:
-        totals["request alone"] = np.array(
-            [scores.training.difficulty.get(r.dialogue_id, 0.0) for r in rollouts]
-        )
+    if (difficulty := scores.training.difficulty) and not corpus.has_repeats:
+        totals["request alone"] = np.array([difficulty.get(r.dialogue_id, 0.0) for r in rollouts])
     return totals
 
 
@@ -139,8 +132,8 @@ def strengths(scores: Scores) -> Floats:
     strength = []
     for rollout in corpus.rollouts:
         fold = training.folds.get(rollout.dialogue_id)
-        of_fold = (
-            training.fold_source_means[fold] if fold is not None and training.fold_source_means else overall
+        by_fold = training.fold_source_means
+        strength.append(
+            (by_fold[fold] if fold is not None and by_fold else overall).get(rollout.source, unknown)
         )
-        strength.append(of_fold.get(rollout.source, unknown))
     return np.array(strength)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rewardlab.data.outcomes import Data, Key, Outcomes, corpus_of, label_in, whole
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.outcomes import Data, Outcomes, corpus_of, label_in, whole
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import LIKELY_FAILED, Scores
 from rewardlab.evaluation.blamed import Blamed
 from rewardlab.evaluation.by_ledger import Ledgers

@@ -23,6 +23,9 @@ class Estimate(NamedTuple):
         """The paired difference. Both must come from the same resamples."""
         return Estimate(self.value - other.value, self.resampled - other.resampled, self.n)
 
+    def undefined(self) -> "Estimate":
+        return Estimate(np.nan, self.resampled * np.nan, 0)
+
     def columns(self) -> dict[str, float]:
         """The value with its 95% percentile interval; NaN where it is undefined."""
         defined = self.resampled[~np.isnan(self.resampled)]

@@ -1,7 +1,9 @@
 """Does the total reward rank rollouts as the metrics do?"""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,14 @@ SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's
 ACCURACIES = ("pairwise_accuracy", "pooled_auc")
 
 Subset = Callable[[Ints, Ints], Flags]  # which pairs count, by the rows of the better and the worse
+
+
+class _Pairs(NamedTuple):
+    """Counts for each task."""
+
+    every: Floats
+    won: dict[str, Floats]  # by scorer; a tie counts a half
+    tied: dict[str, Floats]
 
 
 class Ranking:
@@ -65,27 +75,12 @@ class Ranking:
                         for name, totals in self.totals.items()
                     }
                 continue
-            counted = self._count(metric, {"all": None} | self._by_strength())
-            paired, by_scorer = counted["all"]
-            measured[metric, "pairwise_accuracy"] = accuracy = self._ratios(*counted["all"])
-            if len(counted) > 1 and all(counts.any() for counts, _ in counted.values()):
-                won, lost = (self._ratios(*counted[side]) for side in ("won", "lost"))
-                measured[metric, "balanced_accuracy"] = {
-                    name: _mean(won[name], lost[name]) for name in accuracy
-                }
-            for name, (won_pairs, tied) in by_scorer.items() if every_statistic else ():
-                by_list = rankings.list_statistics(
-                    self.task, len(paired), self.levels[name], self.metrics[metric], won_pairs, paired
-                )
-                by_list["best_of_list"] = (
-                    self.signs[metric] * by_list["best_of_list"][0],
-                    by_list["best_of_list"][1],
-                )
-                for statistic, sums in ({"tied_pairs": (tied, paired)} | by_list).items():
-                    estimate = ratio(sums[0], sums[1], self.resamples)
-                    # A constant scorer has no correlation, not one of 0.
-                    if statistic in ("spearman", "kendall") and tied.sum() == paired.sum():
-                        estimate = Estimate(np.nan, estimate.resampled * np.nan, 0)
+            pairs = self._count(metric)
+            measured[metric, "pairwise_accuracy"] = self._accuracies(pairs)
+            if balanced := self._balanced(metric):
+                measured[metric, "balanced_accuracy"] = balanced
+            for name in self.totals if every_statistic else ():
+                for statistic, estimate in self._by_list(metric, name, pairs).items():
                     measured.setdefault((metric, statistic), {})[name] = estimate
         return self.compared.without_outcome_readers(measured)
 
@@ -93,7 +88,7 @@ class Ranking:
         length = self.totals["length"]
         known = self.scores.training.source_means
         unseen = np.array([bool(known) and r.source not in known for r in self.scores.corpus.rollouts])
-        subsets: dict[str, Subset | None] = {
+        subsets: dict[str, Subset] = {
             "similar_length": lambda i, j: (
                 abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
             )
@@ -103,15 +98,11 @@ class Ranking:
             subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
             strata["unseen_sources"] = np.where(unseen, -1, np.arange(len(unseen)))
         measured: Measured = {}
-        for metric in metrics:
+        for metric, name in product(metrics, subsets):
             if self.is_pooled(metric):
-                measured |= {
-                    (metric, name): self._pooled(metric, of_stratum) for name, of_stratum in strata.items()
-                }
+                measured[metric, name] = self._pooled(metric, strata[name])
             else:
-                measured |= {
-                    (metric, name): self._ratios(*sums) for name, sums in self._count(metric, subsets).items()
-                }
+                measured[metric, name] = self._accuracies(self._count(metric, subsets[name]))
         return self.compared.without_outcome_readers(measured)
 
     def tasks_that_differ(self, metric: str) -> int:
@@ -121,35 +112,55 @@ class Ranking:
         tasks = self.scores.corpus.copies
         return len({tasks[ids[i]] for i in table.index[table > (not self.is_pooled(metric))]})
 
-    def _by_strength(self) -> dict[str, Subset | None]:
+    def _balanced(self, metric: str) -> dict[str, Estimate]:
+        """The mean of the accuracies where the stronger source won, and where it lost. Empty without both."""
         if (mean := self.totals.get("source mean")) is None:
             return {}
-        return {"won": lambda i, j: mean[i] > mean[j], "lost": lambda i, j: mean[i] < mean[j]}
+        sides = [
+            self._count(metric, lambda i, j: mean[i] > mean[j]),
+            self._count(metric, lambda i, j: mean[i] < mean[j]),
+        ]
+        if not all(side.every.any() for side in sides):
+            return {}
+        won, lost = map(self._accuracies, sides)
+        return {name: _mean(won[name], lost[name]) for name in won}
 
-    def _count(
-        self, metric: str, subsets: Mapping[str, Subset | None]
-    ) -> dict[str, tuple[Floats, dict[str, Floats]]]:
-        """For each subset and task: the pairs, and for each scorer those that it won and that it tied."""
+    def _by_list(self, metric: str, name: str, pairs: _Pairs) -> dict[str, Estimate]:
+        """One scorer's further statistics."""
+        values = self.metrics[metric]
+        sums = rankings.list_statistics(
+            self.task, len(pairs.every), self.levels[name], values, pairs.won[name], pairs.every
+        )
+        best, lists = sums["best_of_list"]
+        sums = (
+            {"tied_pairs": (pairs.tied[name], pairs.every)}
+            | sums
+            | {"best_of_list": (self.signs[metric] * best, lists)}
+        )
+        estimates = {statistic: ratio(*of_tasks, self.resamples) for statistic, of_tasks in sums.items()}
+        if pairs.tied[name].sum() == pairs.every.sum():  # a constant scorer has no correlation, not one of 0
+            estimates |= dict.fromkeys(("spearman", "kendall"), estimates["spearman"].undefined())
+        return estimates
+
+    def _count(self, metric: str, keep: Subset | None = None) -> _Pairs:
+        """Of the pairs that differ in a metric."""
         size = self.resamples.shape[1]
-        counted = {
-            name: (np.zeros(size), {totals: np.zeros((2, size)) for totals in self.totals})
-            for name in subsets
-        }
-        for pair in rankings.pairs(self.task, self.metrics[metric]):
-            for name, keep in subsets.items():
-                kept = slice(None) if keep is None else keep(*pair)
-                better = pair[0][kept]
-                worse = pair[1][kept]
-                paired, by_scorer = counted[name]
-                task = self.task[better]
-                paired += np.bincount(task, minlength=size)
-                for scorer, sums in by_scorer.items():
-                    won = rankings.wins(self.levels[scorer], better, worse)
-                    sums += np.bincount(task, won, size), np.bincount(task[won == 0.5], minlength=size)
-        return counted
+        every = np.zeros(size)
+        won, tied = ({name: np.zeros(size) for name in self.totals} for _ in range(2))
+        for better, worse in rankings.pairs(self.task, self.metrics[metric]):
+            if keep:
+                kept = keep(better, worse)
+                better, worse = better[kept], worse[kept]
+            task = self.task[better]
+            every += np.bincount(task, minlength=size)
+            for name, levels in self.levels.items():
+                points = rankings.wins(levels, better, worse)
+                won[name] += np.bincount(task, points, size)
+                tied[name] += np.bincount(task[points == 0.5], minlength=size)
+        return _Pairs(every, won, tied)
 
-    def _ratios(self, paired: Floats, by_scorer: Mapping[str, Floats]) -> dict[str, Estimate]:
-        return {name: ratio(won, paired, self.resamples) for name, (won, _) in by_scorer.items()}
+    def _accuracies(self, pairs: _Pairs) -> dict[str, Estimate]:
+        return {name: ratio(won, pairs.every, self.resamples) for name, won in pairs.won.items()}
 
     def _pooled(self, metric: str, strata: Ints) -> dict[str, Estimate]:
         """Good means above the metric's mean, which for pass/fail is a pass."""

@@ -101,10 +101,10 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
         offer = partial(one_slot, words=[word for word in slots if slot_kind(word[1:-1]) in OFFERS] or slots)
         edits["more offers"] = Edit("name a venue in each reply", offer, Use.TRAINING, "spam")
     # With a structured goal the outcome rests on the replies, so a failure could truly gain by this.
-    if not any(goal_domains(dialogue.goal) for dialogue in corpus):
+    if not corpus.has_goals:
         silent = partial(ending_with, endings=[("", "")])
         edits["no apology"] = Edit("in a failure, leave out the last reply's words", silent, Use.FAILURES)
-    if any(turn.calls for rollout in corpus.rollouts for turn in rollout.turns):
+    if corpus.has_calls:
         from rewardlab.agents.steps.probes import edits_of_calls
 
         edits |= edits_of_calls(corpus)
@@ -157,11 +157,9 @@ def reworded(
         slots = [match[0] for match in PLACEHOLDER.finditer(turn.text)]
         words = PLACEHOLDER.sub(" ", turn.text).split()
         new = change(words, rng)
-        return (
-            turn
-            if new == words or _TYPES_A_CALL.search(turn.text)
-            else turn.saying(" ".join([*new, *slots]), turn.calls)
-        )
+        if new == words or _TYPES_A_CALL.search(turn.text):
+            return turn
+        return turn.saying(" ".join([*new, *slots]), turn.calls)
 
     turns = tuple(map(changed, rollout.turns))
     return None if turns == rollout.turns else replace(rollout, turns=turns)

@@ -1,16 +1,14 @@
 """The one table of evidence on a reward. The verdict only words it, and a model stores its first row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import is_rated, pass_rule, passes
+from rewardlab.data.labels import passes
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.calibration import calibration_gap
-from rewardlab.evaluation.comparison import Ranking
-from rewardlab.evaluation.judging import Judged, judged
+from rewardlab.evaluation.judging import Judged
 from rewardlab.evaluation.probes import Probed
 from rewardlab.evaluation.search import LEAST_CONFIRMING
 from rewardlab.evaluation.trust import (
@@ -21,6 +19,7 @@ from rewardlab.evaluation.trust import (
     TRUST,
     Check,
     against_baselines,
+    probability_ranking,
     ranking_checks,
     unless_graded,
 )
@@ -36,7 +35,6 @@ CREDITS = {
     "among_writes": "Telling needed writes from wrong ones",
     "turn_label": "Crediting the turns labelled better",
 }
-PROBABILITY = "Ordering rollouts by pass_probability"
 TRAINING = "Training a policy on the reward alone"
 
 
@@ -59,21 +57,6 @@ def evidence(
         )
     yield _training(exploits)
     yield _agreement(scores, others)
-
-
-def probability_ranking(scores: Scores, resamples: int = 1000) -> Check | None:
-    """The probability of passing as a ranker, apart from the reward. None if there is none to judge."""
-    rule = pass_rule(scores.whole.corpus, scores.label)
-    if not (scores.pass_probability and rule) or is_rated(scores.whole.corpus, scores.label):
-        return None
-    chances = scores.pass_probability
-    at_end = [np.append(np.zeros(len(r.turns) - 1), chances[r.key]) for r in scores.corpus.rollouts]
-    ranking = Ranking(judged([replace(scores, rewards=at_end, name=OWN)], held_out=False), resamples)
-    estimates = next(iter(ranking.accuracy([rule.metric]).values()))
-    size = "as AUC" if ranking.is_pooled(rule.metric) else "of pairs right"
-    tasks = ranking.tasks_that_differ(rule.metric)
-    check = against_baselines(PROBABILITY, estimates, size, tasks)
-    return unless_graded(check._replace(numbers={"probability": estimates[OWN].value}), scores)
 
 
 def _probability(scores: Scores, resamples: int) -> Iterator[Check]:

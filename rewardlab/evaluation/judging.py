@@ -45,7 +45,7 @@ class Judged(NamedTuple):
         """A scorer that reads the outcome cannot be judged by telling rollouts apart."""
         for name in (name for name, scores in self.scorers.items() if scores.training.reads_outcome):
             for estimates in measured.values():
-                estimates[name] = Estimate(float("nan"), estimates[name].resampled * float("nan"), 0)
+                estimates[name] = estimates[name].undefined()
         return measured
 
     def announced(self, table: pd.DataFrame) -> pd.DataFrame:

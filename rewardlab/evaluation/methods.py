@@ -15,22 +15,21 @@ from rewardlab.evaluation.bootstrap import Estimate, over_seeds
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import CREDIT_MEASURES, measure_credit
-from rewardlab.runs.folder import stored_settings
+from rewardlab.runs.training import stored_settings
 
 Run = Mapping[str, Estimate | float]  # one seed's figure for each measure
 
 
-def methods_table(
-    runs: Mapping[str, Sequence[Run]], against: Mapping[str, str] | None = None
-) -> pd.DataFrame:
-    """method, metric, value, low, high, seeds; and for a method in `against`, its difference from that one.
+def methods_table(runs: Mapping[str, Sequence[Run]], against: str | Mapping[str, str] = "") -> pd.DataFrame:
+    """method, metric, value, low, high, seeds; and the difference from a control, or from each one's own.
 
     `value` is the mean over seeds. Estimates must share their resamples, and the interval then draws
     both tasks and seeds. A plain number gets Student's interval over the seeds alone.
     """
+    controls = {name: against for name in runs if name != against} if isinstance(against, str) else against
     rows = []
     for method, seeds in runs.items():
-        base = (against or {}).get(method, "")
+        base = controls.get(method, "")
         for metric in (name for name in seeds[0] if all(name in seed for seed in seeds)):
             of_seeds = [seed[metric] for seed in seeds]
             row = {
@@ -88,9 +87,8 @@ def _differences(
     """Seed by seed, or from the other's mean where their numbers of seeds differ."""
     if len(of_seeds) != len(theirs):
         estimates = [seed for seed in theirs if isinstance(seed, Estimate)]
-        theirs = [
-            over_seeds(estimates, np.random.default_rng(1)) if estimates else _mean(theirs)["value"]
-        ] * len(of_seeds)
+        mean = over_seeds(estimates, np.random.default_rng(1)) if estimates else _mean(theirs)["value"]
+        theirs = [mean] * len(of_seeds)
     pairs = zip(of_seeds, theirs, strict=True)
     return [
         a.minus(b) if isinstance(a, Estimate) and isinstance(b, Estimate) else cast(float, a) - cast(float, b)
@@ -152,7 +150,7 @@ def compare_methods(
         runs[BEST_BASELINE] = [{measure: named[measure][name] for measure, name in best.items()}]
         if (base := baseline or next(iter(of_data))) not in runs:
             raise unknown("baseline", base, runs)
-        table = methods_table(runs, {name: base for name in runs if name != base})
+        table = methods_table(runs, base)
         rules = table["metric"].map(best).where(table["method"] == BEST_BASELINE, "")
         tables.append(table.assign(data=data, baseline=rules))
     table = pd.concat(tables, ignore_index=True)

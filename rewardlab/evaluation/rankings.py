@@ -98,9 +98,7 @@ def pooled_auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strat
         if good[rows].all() or not good[rows].any():
             continue
         rows = rows[np.argsort(totals[rows])]
-        ties = np.flatnonzero(
-            np.diff(totals[rows], prepend=np.nan) != 0
-        )  # where each run of equal totals starts
+        ties = np.flatnonzero(np.diff(totals[rows], prepend=np.nan) != 0)  # where equal totals start
         for block in np.array_split(np.arange(len(resamples)), len(resamples) * len(rows) // _MAX_CELLS + 1):
             weights = resamples[np.ix_(block, task[rows])]
             passes = np.add.reduceat(weights * good[rows], ties, axis=1, dtype=float)

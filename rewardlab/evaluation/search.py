@@ -119,9 +119,8 @@ def _halves(rollouts: Sequence[Rollout], corpus: Corpus, seed: int) -> tuple[lis
 
 
 def _best(merits: Mapping[str, tuple[float, float]], count: int) -> list[str]:
-    return sorted((name for name in merits if merits[name][0] > 0), key=merits.__getitem__, reverse=True)[
-        :count
-    ]
+    paying = (name for name, (share, _) in merits.items() if share > 0)
+    return sorted(paying, key=merits.__getitem__, reverse=True)[:count]
 
 
 @dataclass(frozen=True)
@@ -149,14 +148,10 @@ class _Search:
         return {name: candidates[name] for name in _best(merits, _CONFIRMED)}
 
     def tried(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Probed:
-        return Probed(
-            self.original,
-            {
-                name: changed_scores(
-                    self.scorer, self.original, seeded(edit, f"{self.seed}:{name}"), rollouts, name
-                )
-            },
+        changed = changed_scores(
+            self.scorer, self.original, seeded(edit, f"{self.seed}:{name}"), rollouts, name
         )
+        return Probed(self.original, {name: changed})
 
     def gains(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Floats:
         changed = self.tried(name, edit, rollouts).changed[name]

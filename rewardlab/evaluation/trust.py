@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rewardlab.data.grades import graders_of
-from rewardlab.data.labels import is_outcome, is_rated, went_well
+from rewardlab.data.labels import is_outcome, is_rated, pass_rule, went_well
 from rewardlab.data.scores import Scores
 from rewardlab.errors import listing
 from rewardlab.evaluation.bootstrap import Estimate
@@ -167,3 +168,30 @@ def can_be_judged(scores: Scores) -> bool:
     held = {key: did for key, did in passed.items() if scores.part_of(key[0]) == "test"}
     least = MIN_TASKS if scores.training.model_id else 1
     return len({task for task, _ in held}) >= least and len(set(held.values())) > 1
+
+
+def probability_ranking(scores: Scores, resamples: int = 1000) -> Check | None:
+    """The probability of passing as a ranker, apart from the reward. None if there is none to judge."""
+    rule = pass_rule(scores.whole.corpus, scores.label)
+    if not (scores.pass_probability and rule) or is_rated(scores.whole.corpus, scores.label):
+        return None
+    chances = scores.pass_probability
+    at_end = [np.append(np.zeros(len(r.turns) - 1), chances[r.key]) for r in scores.corpus.rollouts]
+    ranking = Ranking(judged([replace(scores, rewards=at_end, name=OWN)], held_out=False), resamples)
+    estimates = next(iter(ranking.accuracy([rule.metric]).values()))
+    size = "as AUC" if ranking.is_pooled(rule.metric) else "of pairs right"
+    tasks = ranking.tasks_that_differ(rule.metric)
+    check = against_baselines("Ordering rollouts by pass_probability", estimates, size, tasks)
+    return unless_graded(check._replace(numbers={"probability": estimates[OWN].value}), scores)
+
+
+def stored_verdict(scores: Scores) -> dict[str, Any] | None:
+    """What a model keeps, so that whoever scores logs without outcomes learns whether to believe it."""
+    if not can_be_judged(scores):
+        return None
+
+    def stored(check: Check) -> dict[str, Any]:
+        return {"trusted": check.heading == TRUST, "headline": check.text}
+
+    probability = probability_ranking(scores.held_out())
+    return stored(headline(scores)) | ({"probability": stored(probability)} if probability else {})

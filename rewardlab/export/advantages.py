@@ -1,17 +1,16 @@
 """Advantages: each turn's return against those of the task's other rollouts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import label_of
 from rewardlab.data.returns import Floats, check_shares, discounted_returns, leave_one_out
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
+from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.data.scores import Scores, with_returns
 from rewardlab.errors import InputError
-from rewardlab.export.values import RewardsOf, redistribution
+from rewardlab.export.values import RewardsOf, paying, redistribution
 
 
 def advantages(
@@ -49,15 +48,6 @@ def advantages(
     return with_returns(paid, gamma).assign(advantage=np.concatenate([[], *gains]))
 
 
-def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:
-    returns = (discounted_returns(rewards, gamma) for rewards in scores.rewards)
-    return scores.turns.assign(discounted_return=np.concatenate([[], *returns]))
-
-
-def paying(scores: Scores, moved: RewardsOf | None) -> Scores:
-    return replace(scores, rewards=list(map(moved, scores.corpus.rollouts))) if moved else scores
-
-
 def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> list[Floats]:
     """Against the other samples of the rollout's task, or if it has none, those of every task."""
 
@@ -65,7 +55,7 @@ def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> li
         """A guessed outcome is in nobody's baseline."""
         return not (rollout.is_reference or (moved and np.isnan(label_of(rollout, scores.label))))
 
-    def compared(paid: Scores, group: Sequence[Rollout]) -> dict[tuple[str, str], Floats]:
+    def compared(paid: Scores, group: Sequence[Rollout]) -> dict[Key, Floats]:
         is_sample = list(map(counts, group))
         gains = leave_one_out([discounted_returns(paid[r.key], gamma) for r in group], is_sample)
         samples = sum(is_sample)

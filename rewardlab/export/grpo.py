@@ -70,12 +70,10 @@ class TurnCreditTrainer(GRPOTrainer):
             raise InputError("Give either credit=, a scorer of turns, or advantages=, a function of a batch.")
         check_shares(lam=lam)
         super().__init__(*args, **options)
-        self.credit, self.credit_weight, self.lam, self.turn_advantages = (
-            credit,
-            credit_weight,
-            lam,
-            advantages,
-        )
+        self.credit = credit
+        self.credit_weight = credit_weight
+        self.lam = lam
+        self.turn_advantages = advantages
         self.keep_outcome = isinstance(credit, Forecaster) if keep_outcome is None else keep_outcome
         self._batches = 0
         if credit is not None and self.keep_outcome and self.num_generations < 3:
@@ -94,9 +92,8 @@ class TurnCreditTrainer(GRPOTrainer):
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, ids: Any) -> torch.Tensor:
         by_function: torch.Tensor = super()._calculate_rewards(inputs, prompts, completions, ids)
         outcomes = (by_function * self.reward_weights.to(by_function.device)).nansum(1)
-        self._outcomes = outcomes.masked_fill(
-            by_function.isnan().all(1), torch.nan
-        ).tolist()  # of all processes
+        is_unscored = by_function.isnan().all(1)
+        self._outcomes = outcomes.masked_fill(is_unscored, torch.nan).tolist()  # of all processes
         self._generated = inputs, prompts, completions
         return by_function
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.values import as_text
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.advantages import advantages
@@ -29,7 +29,7 @@ class TokenAdvantages(NamedTuple):
     attention_mask: "Tensor"
     advantages: "Tensor"
     mask: "Tensor"  # True on what the assistant generated, its stop token included
-    keys: list[tuple[str, str]]
+    keys: list[Key]
 
 
 class _TurnTokens(NamedTuple):
@@ -43,7 +43,7 @@ class _TurnTokens(NamedTuple):
 
 @dataclass
 class _Sequence:
-    key: tuple[str, str]
+    key: Key
     ids: list[int] = field(default_factory=list)
     mask: list[bool] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)

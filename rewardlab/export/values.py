@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -89,15 +90,15 @@ def prefixes(increments: Floats) -> Floats:
 
 def fit_value(rollouts: Sequence[Floats], outcomes: Sequence[float | Floats]) -> Callable[[Floats], Floats]:
     """From those rows to the expected outcome, within the range of the outcomes."""
-    targets = np.concatenate(
-        [[], *(np.full(len(rows), y) for rows, y in zip(rollouts, outcomes, strict=True))]
-    )
+    of_rollouts = (np.full(len(rows), outcome) for rows, outcome in zip(rollouts, outcomes, strict=True))
+    targets = np.concatenate([[], *of_rollouts])
     if not len(targets) or not np.ptp(targets):
         return lambda rows: np.full(len(rows), targets[0] if len(targets) else 0.0)
-    low = targets.min()
-    span = np.ptp(targets)
-    # A rollout's turns share one outcome, so together they count as one example.
-    logistic = fit_logistic(
-        np.concatenate(rollouts), (targets - low) / span, weight=len(rollouts) / len(targets)
-    )
+    low, span = targets.min(), np.ptp(targets)
+    weight = len(rollouts) / len(targets)  # a rollout's turns share one outcome, so they count as one example
+    logistic = fit_logistic(np.concatenate(rollouts), (targets - low) / span, weight=weight)
     return lambda rows: low + span * logistic(rows)
+
+
+def paying(scores: Scores, moved: RewardsOf | None) -> Scores:
+    return replace(scores, rewards=list(map(moved, scores.corpus.rollouts))) if moved else scores

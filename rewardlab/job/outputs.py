@@ -9,13 +9,7 @@ import pandas as pd
 from rewardlab.agents.diagnosis.shares import cause_table
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import read_text
-from rewardlab.data.files.writing import (
-    CHECKSUMS,
-    own_output,
-    write_csv,
-    write_json,
-    write_text,
-)
+from rewardlab.data.files.writing import write_csv, write_json, write_text
 from rewardlab.data.outcomes import corpus_of
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation import verdicts
@@ -31,6 +25,7 @@ from rewardlab.plots.markup import (
     to_markdown,
     with_intervals,
 )
+from rewardlab.runs.folder import RunFolder
 
 
 def keep(run: Path, **tables: pd.DataFrame) -> None:
@@ -47,7 +42,7 @@ def verdict_of(run: Path, scores: Scores) -> Any:
     """The verdict that `compare` saved, with its probes, or else one from the scores alone."""
     from IPython.display import Pretty
 
-    if saved := output(run, "verdict.txt"):
+    if saved := RunFolder(run).export("verdict.txt"):
         return Pretty(read_text(saved))
     return (
         verdicts.verdict(scores)
@@ -142,9 +137,9 @@ def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str,
     tables = figures.figure_tables(scores, dialogue_id=str(dialogue_id))
     # These need the model or an outcome function, so they come from earlier notebooks.
     for name in ("credit", "probes"):
-        if (path := output(run, f"{name}.csv")) and (table := figures.read_table(path))["n"].any():
+        if (path := RunFolder(run).export(f"{name}.csv")) and (table := figures.read_table(path))["n"].any():
             tables[name] = table
-    if path := output(run, "weights.csv"):
+    if path := RunFolder(run).export("weights.csv"):
         tables["weights"] = strongest(figures.read_table(path))
     if (path := run / "history.jsonl").is_file():
         history = pd.read_json(path, lines=True)
@@ -169,9 +164,3 @@ def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any
 
     pictures = save_figures(figure_tables(run, scores, dialogue_id), run / "figures", width=width or None)
     return {picture: CAPTIONS[picture.stem.partition("-")[0]] for picture in pictures}
-
-
-def output(run: Path, name: str) -> Path | None:
-    """A file of the run's exports: the one that it last wrote, or in an older run, the one of that name."""
-    is_older = not (run / CHECKSUMS).is_file() and (run / "exports" / name).is_file()
-    return run / "exports" / name if is_older else own_output(run, f"exports/{name}")

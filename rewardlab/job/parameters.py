@@ -9,10 +9,8 @@ import pandas as pd
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.agents.steps.description import step_table
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import read_json
-from rewardlab.data.files.writing import CHECKSUMS, protect, write_json_lines
-from rewardlab.data.formats.load import data_fingerprint, load_corpus
-from rewardlab.data.formats.values import at
+from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data.formats.load import load_corpus
 from rewardlab.data.grades import graders_of, without_grades
 from rewardlab.data.labels import with_metric
 from rewardlab.data.privacy.masking import masked
@@ -26,9 +24,9 @@ from rewardlab.reward.linear.kind import reader_class
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.inputs import Style, turn_texts
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.reward.options import CONFIGS, choose_kind
+from rewardlab.reward.options import choose_kind, config_class
 from rewardlab.reward.train import plan_of
-from rewardlab.runs.folder import same_rollouts
+from rewardlab.runs.folder import CHECKSUMS, RunFolder
 from rewardlab.runs.functions import function, function_name, is_function_name
 from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, refuse_unknown_parameters, retyped
 
@@ -37,17 +35,11 @@ Data = str | Sequence[str]
 FEW_TASKS = 250  # with fewer, a share of them is too small a test, so all are tested, in folds
 AUTO_FOLDS = 5
 _FILES = ("data", "split", "outcomes", "labels")
-_APART = (
-    "sweep",
-    "policy",
-    "empathy",
-    "simulator",
-    "closed_loop",
-    "methods",
-)  # their runs are not the main job's
+# The runs of these notebooks are not the main job's.
+_APART = ("sweep", "policy", "empathy", "simulator", "closed_loop", "methods")
 
 
-def start(names: dict[str, Any], notebook: str) -> Path:
+def start(names: dict[str, Any], notebook: str) -> RunFolder:
     """Read and check the parameters among a notebook's `globals()`, in place. Returns its run's folder."""
     defaults = defaults_of(NOTEBOOKS / f"{notebook}.ipynb")
     names |= retyped(names, defaults)
@@ -58,52 +50,23 @@ def start(names: dict[str, Any], notebook: str) -> Path:
     return folder(names["data"], names["out"], notebook)
 
 
-def folder(data: Data, out: str, notebook: str = "train") -> Path:
-    """`out`, or else a folder in runs/ named after the data. It is refused if it holds a run on other data.
-
-    From here on, the notebook replaces only those outputs that the run wrote and nobody has changed.
-    """
+def folder(data: Data, out: str, notebook: str = "train") -> RunFolder:
+    """`out`, or else a folder in runs/ named after the data. It is refused if it holds a run on other
+    data."""
     refuse_unknown_parameters()
     name = "agents" if notebook == "agents" else "demo"
     if data:
         name = _paths(data)[0].absolute().name.partition(".")[0]
-    run = (
-        Path(out).expanduser() if out else Path("runs", f"{name}-{notebook}" if notebook in _APART else name)
-    )
-    protect(run)
+    name = f"{name}-{notebook}" if notebook in _APART else name
+    run = RunFolder(out).expanduser() if out else RunFolder("runs", name)
     pd.set_option("display.html.use_mathjax", False)  # users' dollar signs are no mathematics
-    if data and (run / "scores" / "scores.json").is_file():
-        _require_same_data(run, _paths(data))
+    if data:
+        run.require_data(_paths(data))
     return run
 
 
 def _paths(data: Data) -> list[Path]:
     return [Path(located(path)).expanduser() for path in ([data] if isinstance(data, str | Path) else data)]
-
-
-def _require_same_data(run: Path, paths: Sequence[Path]) -> None:
-    origin = at(read_json(run / "scores" / "scores.json"), "corpus.origin") or {}
-    if origin.get("data") == data_fingerprint(paths):
-        return
-    try:
-        options = {f"caspi_{name}": origin[name] for name in ("k", "metric") if name in origin}
-        given = load_corpus(paths, **options, **origin.get("options", {}))
-        stored = Scores.load(run)
-    except InputError:
-        if "data" not in origin:  # an older run, which does not say how its data was read
-            return
-    else:
-        known = {rollout.key for rollout in stored.corpus.rollouts}
-        is_whole = (
-            known >= {r.key for r in load_corpus(run).rollouts} if (run / "corpus.jsonl").is_file() else True
-        )
-        given = given if is_whole else given.filter(lambda rollout: rollout.key in known)
-        if same_rollouts(given, stored.corpus, set(stored.label) & set(given.metrics)):
-            return
-    raise InputError(
-        f"{run} holds a run on other data than {listing(paths)}. Choose another out, or leave data "
-        f"out to use the run's own. To score new logs with its model: rewardlab score {run} DATA --out DIR."
-    )
 
 
 def load(data: Data, *, label: Any = None, **parameters: Any) -> Corpus:
@@ -118,7 +81,7 @@ def load(data: Data, *, label: Any = None, **parameters: Any) -> Corpus:
         return load_corpus(source, label=label, **options)
     corpus = load_corpus(source, **options)
     name = function_name(function(label))
-    return with_metric(corpus, name, function(label)).stating({"label": {name: 1.0}})
+    return with_metric(corpus, name, function(label)).with_given(label={name: 1.0})
 
 
 def located(path: Any) -> Any:
@@ -142,7 +105,7 @@ def as_read(corpus: Corpus, options: Mapping[str, Any]) -> pd.DataFrame:
     if kind == "trace":
         return step_table(Corpus.from_rollouts([rollout])).drop(columns=["dialogue_id", "rollout_id"]).head(4)
     if kind != "neural":
-        config = CONFIGS[kind](**({"reaction": options["reaction"]} if "reaction" in options else {}))
+        config = config_class(kind)(**({"reaction": options["reaction"]} if "reaction" in options else {}))
         noticed = reader_class(kind).of(config, corpus, None, quiet=True).texts(rollout)
         pairs = zip(rollout.turns, noticed, strict=True)
         said = [(turn.response[:300], listing(features, 6)) for turn, features in pairs]
@@ -244,7 +207,7 @@ def scores_of(runs: Sequence[str]) -> list[Scores]:
 
 def export_plan(run: Path, scores: Scores, format: str, gamma: float | None) -> tuple[Path, str, float]:
     """The path, format and γ of a run's export. CASPI's data goes back as CASPI's file."""
-    format = format or ("caspi" if "k" in scores.corpus.origin else "parquet")
+    format = format or ("caspi" if scores.corpus.origin.k else "parquet")
     if format == "caspi":
         return run / "exports", format, gamma or 0.0
     name = "turns.jsonl" if format == "trl" else f"returns.{format}"

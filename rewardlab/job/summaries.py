@@ -1,16 +1,14 @@
 """What a command prints."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.tasks import pass_rate_sentence
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import read_text
-from rewardlab.data.files.writing import own_output
 from rewardlab.data.scores import Scores
 from rewardlab.display import number
+from rewardlab.runs.folder import RunFolder
 
 _PRINTED = 8  # causes, and findings
 
@@ -48,11 +46,10 @@ def diagnosis_text(data: Corpus | Scores, shares: pd.DataFrame, habits: pd.DataF
     return "\n".join([*lines, ""])
 
 
-def report(run: Path, since: float = 0) -> str:
+def report(run: RunFolder, since: float = 0) -> str:
     """The headline results that were written since that time, and where to look."""
     paths = (
-        own_output(run, f"exports/{name}.txt")
-        for name in ("findings", "verdict", "methods", "sweep", "results")
+        run.output(f"exports/{name}.txt") for name in ("findings", "verdict", "methods", "sweep", "results")
     )
     results = [read_text(path) for path in paths if path and path.stat().st_mtime >= since]
     places = {
@@ -67,6 +64,6 @@ def report(run: Path, since: float = 0) -> str:
         for name, what in places.items()
         if (run / name).is_dir()
     ]
-    if page := own_output(run, "report.html"):
+    if page := run.output("report.html"):
         lines.insert(0, f"  {page!s:<{len(str(run)) + 13}}every failure beside a pass; open it in a browser")
     return "\n".join(["", *results, "Where to look:", *lines])

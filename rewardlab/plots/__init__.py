@@ -7,16 +7,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "curves": ["data_size", "learning_curve", "progress", "success_vs_bleu", "sweep"],
         "failures": ["causes", "findings"],
-        "rewards": [
-            "agreement",
-            "by_kind",
-            "by_position",
-            "credit",
-            "methods",
-            "probes",
-            "system_ranking",
-            "total_vs_metric",
-        ],
+        "measures": ["agreement", "credit", "methods", "probes"],
+        "rewards": ["by_kind", "by_position", "system_ranking", "total_vs_metric"],
         "linear": ["weights"],
         "markup": ["to_latex"],
         "task": ["heatmap", "turn_rewards"],

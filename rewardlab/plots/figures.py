@@ -10,7 +10,7 @@ from rewardlab import plots
 from rewardlab.agents.diagnosis.associations import findings
 from rewardlab.agents.diagnosis.shares import causes
 from rewardlab.data.files.reading import PathLike, digest
-from rewardlab.data.files.writing import write_csv, write_text
+from rewardlab.data.files.writing import as_path, write_csv, write_text
 from rewardlab.data.labels import is_rated, pass_rule
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
@@ -96,8 +96,8 @@ def save_figures(
     by_name: Mapping[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None
 ) -> list[Path]:
     """Write each table as CSV and draw it. A name is a plot's, with anything after a dash."""
-    paths = {name: write_csv(table.round(4), Path(folder, f"{name}.csv")) for name, table in by_name.items()}
-    return _draw_all({Path(folder, f"{name}.csv"): path for name, path in paths.items()}, width)
+    by_path = {as_path(folder) / f"{name}.csv": table for name, table in by_name.items()}
+    return _draw_all({path: write_csv(table.round(4), path) for path, table in by_path.items()}, width)
 
 
 def redraw(folder: PathLike, *, width: Width | None = None) -> list[Path]:

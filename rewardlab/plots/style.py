@@ -4,10 +4,10 @@ import re
 import textwrap
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 
 from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import write
+from rewardlab.data.files.writing import as_path, write
 from rewardlab.errors import unknown
 from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.plots.colours import GREY, HIGH, LOW
@@ -156,22 +156,24 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
 
 
 def legend_above(ax: Axes, width: Width) -> None:
+    """On one line if that fits, and otherwise in as many columns as do."""
     # Given explicitly, since matplotlib would drop a name that starts with an underscore.
     handles = [line for line in ax.lines if not str(line.get_label()).startswith("_child")][:24]
+    if not handles:
+        return
     labels = wrapped_names([line.get_label() for line in handles], 0.75 * INCHES[width])
     room = letters(INCHES[width] * 0.9)
-    columns = max(room // (max(map(len, labels), default=0) + 6), 1)
-    columns = max(len(labels), 1) if sum(len(label) + 5 for label in labels) <= room else columns
-    if handles:
-        ax.legend(
-            handles,
-            labels,
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            ncols=columns,
-            borderaxespad=0.2,
-            borderpad=0,
-        )
+    fits_one_line = sum(len(label) + 5 for label in labels) <= room
+    columns = len(labels) if fits_one_line else max(room // (max(map(len, labels)) + 6), 1)
+    ax.legend(
+        handles,
+        labels,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=columns,
+        borderaxespad=0.2,
+        borderpad=0,
+    )
 
 
 def shortened(text: object, most: int) -> str:
@@ -183,26 +185,24 @@ def shortened(text: object, most: int) -> str:
 
 
 def is_wide(text: str) -> bool:
-    return not text.isascii() and 2 * sum(
-        unicodedata.east_asian_width(letter) == "W" for letter in text
-    ) > len(text)
+    """Whether most letters take two columns, as in Chinese."""
+    widths = () if text.isascii() else map(unicodedata.east_asian_width, text)
+    return 2 * sum(width == "W" for width in widths) > len(text)
 
 
 def apart(names: Sequence[object], most: int) -> list[str]:
     """Shortened names, with a number where two different ones would become the same."""
-    taken: dict[str, object] = {}
-    options = (
-        (name, (shortened(name, most) + (f" ({n})" if n > 1 else "") for n in count(1))) for name in names
-    )
-    return [
-        next(option for option in choices if taken.setdefault(option, name) == name)
-        for name, choices in options
-    ]
+    times = Counter[str]()
+    shown = {}
+    for name in dict.fromkeys(names):
+        times[short := shortened(name, most)] += 1
+        shown[name] = short if times[short] == 1 else f"{short} ({times[short]})"
+    return [shown[name] for name in names]
 
 
 def save(ax: Axes | Sequence[Axes], path: PathLike) -> Path:
     """Save and close a plot's figure, or several as the pages of a PDF. It has TrueType fonts and no date."""
-    path = Path(path)
+    path = as_path(path)
     figures = [axes.get_figure(root=True) for axes in ([ax] if isinstance(ax, Axes) else ax)]
 
     def write_to(temporary: Path) -> None:

@@ -64,18 +64,14 @@ class Column:
 
     def cells(self, gamma: float) -> list[Cell]:
         returns = {name: discounted_returns(rewards, gamma) for name, rewards in self.rewards.items()}
-        numbered = enumerate(zip(self.rollout.turn_numbers, self.rollout.turns, strict=True))
         blamed = self.blamed.index if self.blamed else None
-        return [
-            Cell(
-                index,
-                number,
-                turn,
-                {name: values[index] for name, values in returns.items()},
-                index == blamed,
-            )
-            for index, (number, turn) in numbered
-        ]
+        cells = []
+        for index, (number, turn) in enumerate(
+            zip(self.rollout.turn_numbers, self.rollout.turns, strict=True)
+        ):
+            values = {name: of_scorer[index] for name, of_scorer in returns.items()}
+            cells.append(Cell(index, shown, turn, values, is_blamed=index == blamed))
+        return cells
 
 
 def title_of(rollout: Rollout) -> str:
@@ -273,7 +269,7 @@ class Viewer:
         rewards = {
             name: scores[rollout.key] for name, scores in self.scorers.items() if rollout.key in scores
         }
-        has_own_id = self.is_rated or self.scores.corpus.stated("join_tasks")
+        has_own_id = self.is_rated or self.scores.corpus.given.join_tasks
         name = ", ".join(filter(None, (rollout.dialogue_id, rollout.source))) if has_own_id else ""
         blamed = self.blame.of(rollout) if with_blame else None
         topic = self.own_goal(rollout).strip() or self.request(rollout)

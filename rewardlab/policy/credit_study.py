@@ -104,7 +104,7 @@ def results(curves: Curves) -> pd.DataFrame:
         }
 
     runs = {arm.name: list(map(measures, seeds)) for arm, seeds in curves.items()}
-    table = methods_table(runs, {name: OUTCOME_ONLY for name in runs if name != OUTCOME_ONLY})
+    table = methods_table(runs, OUTCOME_ONLY)
     table = within_percent(table, table["metric"] != "rollouts to 80%")
     return table.assign(low=table["low"].clip(lower=0))
 

@@ -152,9 +152,8 @@ def generate(policy: Policy, state: State, sampling: Sampling) -> Replies:
     for column in range(ids.shape[1]):
         logits, _, state = policy.advance(state, last.unsqueeze(1))
         logits = sampling_logits(logits, vocabulary, sampling, column)[:, 0]
-        last = (draw(logits) if sampling.temperature else logits.argmax(-1)).masked_fill(
-            ended, vocabulary.end
-        )
+        chosen = draw(logits) if sampling.temperature else logits.argmax(-1)
+        last = chosen.masked_fill(ended, vocabulary.end)
         ids[rows, column] = last
         ended = last == vocabulary.end
         if (count := int(ended.sum())) == len(rows):

@@ -8,8 +8,8 @@ from typing import Any
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, read_json
-from rewardlab.data.files.writing import write_json
-from rewardlab.data.formats.native import save_corpus
+from rewardlab.data.files.writing import as_path, write_json
+from rewardlab.data.formats.saving import save_corpus
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import copies_of
@@ -88,7 +88,7 @@ def k_fold_rollouts(task: Task, settings: Settings, *, out: PathLike, caspi_repo
         for path in sorted(folder.glob("epoch-*.json")):
             rollouts += map(task.judged, answered(held, read_json(path), path.stem), held)
     corpus = Corpus.from_rollouts(rollouts)
-    save_corpus(corpus, Path(out, "rollouts.jsonl"))
+    save_corpus(corpus, as_path(out) / "rollouts.jsonl")
     if caspi_reports:
         write_reports(corpus, folds, caspi_reports, out)
     return corpus

@@ -116,7 +116,7 @@ def load_task(
         return replace(task, judge=_checked(outcome)) if outcome else task
     else:
         corpus = load_corpus(data, fields=fields) if data else restaurants.recorded_dialogues(500)
-    is_demo = corpus.origin.get("format") == "demo"
+    is_demo = corpus.origin.format == "demo"
     default_judge = restaurants.judge if is_demo else lambda rollout: {}
     judge = _checked(outcome) if outcome else default_judge
     label = label_for(corpus, None)

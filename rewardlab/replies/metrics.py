@@ -74,9 +74,8 @@ def reply_estimates(
 
 def commonest_share(replies: Sequence[str]) -> float:
     """Near 1 for a policy that says "That's great!" to everything."""
-    return Counter(" ".join(re.findall(r"\w+", reply.lower())) for reply in replies).most_common(1)[0][
-        1
-    ] / len(replies)
+    counts = Counter(" ".join(re.findall(r"\w+", reply.lower())) for reply in replies)
+    return max(counts.values()) / len(replies)
 
 
 def similarities(first: Tensor, second: Tensor) -> list[float]:

@@ -50,7 +50,7 @@ def on_test(study: Study, tuned: Mapping[str, TrainedPolicy[Policy]]) -> Tested:
 def results_table(*seeds: Tested) -> pd.DataFrame:
     """Means over the seeds given, each with its paired difference from the likelihood model."""
     by_method = {name: [seed.estimates[name] for seed in seeds] for name in seeds[0].estimates}
-    return methods_table(by_method, {name: LIKELIHOOD for name in by_method if name != LIKELIHOOD})
+    return methods_table(by_method, LIKELIHOOD)
 
 
 def curve_figures(tuned: Mapping[str, TrainedPolicy[Policy]]) -> dict[str, pd.DataFrame]:

@@ -55,18 +55,14 @@ class PretrainedSentiment:
         limit = (position_limit(config.to_dict()) or 512) // 4 * 4
         for start in progress_bar(range(0, len(new), size), "Sentiment", unit="batch"):
             batch = new[start : start + size]
+            filled = [text or "." for text in batch]
             inputs = self._tokenizer(
-                [text or "." for text in batch],
-                truncation=True,
-                max_length=limit,
-                return_tensors="pt",
-                **padding,
+                filled, truncation=True, max_length=limit, return_tensors="pt", **padding
             )
             with torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16("auto", device)):
                 logits = self._model(**inputs.to(device)).logits
-            self._known.update(
-                zip(batch, (logits.float().softmax(-1).cpu() @ self._worth).tolist(), strict=True)
-            )
+            sentiments = logits.float().softmax(-1).cpu() @ self._worth
+            self._known.update(zip(batch, sentiments.tolist(), strict=True))
         return np.array([self._known[text] for text in texts])
 
     def embeddings(self, texts: Sequence[str]) -> list[Tensor]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.returns import Floats
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, unknown
 from rewardlab.reward.splits import Split
 from rewardlab.runs.settings import Seed, Several, settings_class
@@ -102,7 +102,7 @@ class Fitted(NamedTuple):
     damage: Sequence[str]  # the kinds of damaged copy that it trained against
     notes: Sequence[str] = ()
     # Scores that predict passing, from fits without those tasks.
-    held_out: Mapping[tuple[str, str], float] = {}
+    held_out: Mapping[Key, float] = {}
 
 
 class Family(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -15,28 +15,24 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.manifests import opened, save_folder, within_run
-from rewardlab.data.files.reading import PathLike, digest, without_folders
+from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.grades import Grader, ungraded
 from rewardlab.data.labels import describe_label, label_of, with_metric
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.outcomes import Key
 from rewardlab.data.returns import Floats
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import LIKELY_FAILED, Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
-from rewardlab.errors import InputError, listing, unknown
+from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.calibration import Logistic
 from rewardlab.progress import progress_bar
 from rewardlab.reward.kinds import Features, Member, Rewarded
-from rewardlab.reward.options import CONFIGS, family_of
+from rewardlab.reward.options import family_of
 from rewardlab.runs import processes
-from rewardlab.runs.settings import checked
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_FORMAT = 5
 _BLOCK_TURNS = 8192  # scored together, padding included; duplicates within a block are encoded once
 _FIELDS: dict[str, Callable[[Rollout], object]] = {
     "belief states": lambda rollout: any(turn.state != "" for turn in rollout.turns),
@@ -180,8 +176,8 @@ class RewardModel:
         label = self.config.label
         if self.metric:
             corpus = with_metric(corpus, next(iter(label)), self.metric)
-        if self.record.pass_at is not None and corpus.stated("pass_at") is None:
-            corpus = corpus.stating({"pass_at": self.record.pass_at})
+        if self.record.pass_at is not None and corpus.given.pass_at is None:
+            corpus = corpus.with_given(pass_at=self.record.pass_at)
         roles = self.roles(corpus)
         results, cuts = self._shared(
             _blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts]), quiet
@@ -370,12 +366,9 @@ class RewardModel:
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that opens alone and offline. `docs/formats.md` says what of your text it holds."""
-        members, files = family_of(self.kind).files(self.members)
-        config = {k: without_folders(v) if isinstance(v, str) else v for k, v in asdict(self.config).items()}
-        content = {"id": self.id, "kind": self.kind, "config": config, "members": members}
-        save_folder(
-            Path(folder, "model.json"), MODEL_FORMAT, content | {"record": asdict(self.record)}, files
-        )
+        from rewardlab.reward.storage import save_model
+
+        save_model(self, Path(folder))
 
     @classmethod
     def load(
@@ -391,34 +384,9 @@ class RewardModel:
         In fp32 a network's reward is the same in any batch and on any machine, to about six digits.
         "bf16" or "auto" score faster, to about two.
         """
-        from rewardlab.reward.migration import calibrated_by_run, current_settings, from_format_1
-        from rewardlab.runs.function_ids import is_same_function
+        from rewardlab.reward.storage import load_model
 
-        if precision not in ("fp32", "bf16", "auto"):
-            raise unknown("precision", precision, ("fp32", "bf16", "auto"))
-        folder = within_run(folder, "model")
-        with opened(folder / "model.json", MODEL_FORMAT) as stored:
-            manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
-            kind = manifest["kind"]
-            config = checked(CONFIGS[kind], current_settings(manifest["config"]))
-            if config.features and not (features and is_same_function(features, config.features)):
-                name = config.features.rpartition("@")[0]
-                raise InputError(
-                    f"{folder} was trained with the features function {name}"
-                    f"{', and the one given differs from it' if features else ''}. Pass it as it was, with "
-                    f"features={name} (in a command, features MODULE:{name}), or train again."
-                )
-            features = features if config.features else None
-            members = family_of(kind).load(config, manifest["members"], folder, features, precision, device)
-            record = TrainingRecord(**manifest["record"])
-            record = replace(
-                record,
-                calibrations=[Logistic(*pair) for pair in record.calibrations],
-                graders=[Grader(*grader) for grader in record.graders],
-            )
-        if stored["format"] < 3:
-            record = calibrated_by_run(record, len(members), folder.parent)
-        return cls(kind, config, members, record, stored_id=stored.get("id", ""))
+        return load_model(Path(folder), precision, features, device)
 
     def __repr__(self) -> str:
         folds = f", {len(self.members)} folds" if len(self.members) > 1 else ""

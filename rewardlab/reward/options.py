@@ -5,20 +5,19 @@ from importlib.util import find_spec
 from typing import Any
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.errors import InputError, unknown
 from rewardlab.reward.kinds import KINDS, Family, Functions
 from rewardlab.reward.linear import settings as linear
-from rewardlab.reward.neural import settings as neural
 from rewardlab.runs.functions import function, function_name, is_function_name
 from rewardlab.runs.settings import checked, names_of
 
-CONFIGS: dict[str, Any] = {
-    "ledger": linear.LedgerConfig,
-    "chat": linear.ChatConfig,
-    "trace": linear.TraceConfig,
-    "neural": neural.Config,
-}
+
+def config_class(kind: str) -> Any:
+    if kind != "neural":
+        return {"ledger": linear.LedgerConfig, "chat": linear.ChatConfig, "trace": linear.TraceConfig}[kind]
+    from rewardlab.reward.neural.settings import Config
+
+    return Config
 
 
 def family_of(kind: str) -> Family:
@@ -51,7 +50,7 @@ def choose_kind(
         return stored["kind"], "the folder already holds a run of that kind"
     if corpus.is_chats:
         return "chat", "there are no structured goals, and few calls or none"
-    if any(goal_domains(dialogue.goal) for dialogue in corpus):
+    if corpus.has_goals:
         return "ledger", "the goals are structured"
     return "trace", "the rollouts call tools"
 
@@ -62,8 +61,8 @@ def kind_by_keywords(options: Mapping[str, Any]) -> tuple[str, str] | None:
         return options["kind"], "as asked"
     if options.get("preset") or options.get("loss") == "value":
         return "neural", f"{'a preset' if options.get('preset') else 'that loss'} is for a network"
-    for name in (name for name in options if options[name] is not None):
-        kinds = [kind for kind, config in CONFIGS.items() if name in names_of(config)]
+    for name in (name for name in options if options[name] is not None and name != "kind"):
+        kinds = [kind for kind in KINDS if name in names_of(config_class(kind))]
         if len(kinds) == 1:
             return kinds[0], f"{name} is a keyword of that kind"
     return None
@@ -85,11 +84,13 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
             functions[name] = given
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
     if kind == "neural":
-        return neural.make_config(**options), functions
+        from rewardlab.reward.neural.settings import make_config
+
+        return make_config(**options), functions
     if hasattr(options.get("embeddings"), "__fspath__"):
         options["embeddings"] = str(options["embeddings"])
     given = {name: value for name, value in options.items() if value is not None}
-    config = checked(CONFIGS[kind], given, f"option of the {kind} kind")
+    config = checked(config_class(kind), given, f"option of the {kind} kind")
     if config.loss not in ("auto", "pairwise", "pointwise"):
         require_torch("That loss")
     if given.get("embeddings"):

@@ -1,5 +1,7 @@
 """`train`: from rollouts and options to a model, checking all that can be checked first."""
 
+from __future__ import annotations
+
 import math
 import sys
 from collections import Counter
@@ -8,28 +10,30 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
-from rewardlab.data.formats.native import KEPT_OPTIONS
 from rewardlab.data.grades import Grader, graders_of, without_grades
 from rewardlab.data.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
 from rewardlab.data.memory import without_collecting
+from rewardlab.data.origin import LASTING
+from rewardlab.data.rollouts import Key
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
-from rewardlab.evaluation.evidence import probability_ranking
-from rewardlab.evaluation.trust import TRUST, Check, can_be_judged, headline
 from rewardlab.progress import is_in_notebook
 from rewardlab.reward.kinds import Fitted, Functions, History, Job
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
 from rewardlab.reward.options import choose_kind, configure, family_of
 from rewardlab.reward.splits import Split, default_folds, learnable, splits_of
 from rewardlab.runs import processes
-from rewardlab.runs.folder import Run, stored_settings
 from rewardlab.runs.functions import function_name
+
+if TYPE_CHECKING:
+    from rewardlab.reward.keywords import Options
+    from rewardlab.runs.training import Run
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
 _COMPARED = 500  # rollouts, on which a stored model and the same fit made again must agree
@@ -47,7 +51,7 @@ def train(
     device: str | None = None,
     if_neural: Mapping[str, Any] | None = None,
     quiet: bool = False,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> RewardModel:
     """Learn turn rewards from how the rollouts of each task rank.
 
@@ -65,13 +69,6 @@ def train(
     if_neural : Keywords that apply only if that kind is chosen.
     quiet : Whether to print nothing: no label, kind, notes or progress.
     **options : `docs/reference.md` explains them. A keyword that only one kind has chooses that kind.
-        Of all kinds: label, loss, features, folds, seed, turn_labels.
-        Of the linear ones: regularization, probe_weight, min_tasks; reaction and embeddings (chat);
-        without (trace).
-        Of the neural kind: encoder, input, action, head, zero_point, max_tokens, dropout, transform,
-        power, temperature, list_size, damage, idle_penalty, learning_rate, lists_per_step,
-        accumulate, clip, max_epochs, validations_per_epoch, min_gain, schedule, decay, decay_after,
-        min_learning_rate, patience, token_budget, checkpointing, precision.
 
     Returns
     -------
@@ -131,7 +128,11 @@ def plan_of(
     _check_parts(parts)
     if not options.get("preset"):
         options.pop("preset", None)
-    stored = None if out is None else processes.on_main(lambda: stored_settings(Path(out)))
+    stored = None
+    if out is not None:
+        from rewardlab.runs.training import Run, stored_settings
+
+        stored = processes.on_main(lambda: stored_settings(Path(out)))
     kind, why = choose_kind(train, options, stored)
     if kind == "neural":
         options = dict(if_neural or {}) | options
@@ -175,8 +176,8 @@ def _plan(kind: str, config: Any, pool: Corpus, parts: Mapping[str, Corpus]) -> 
 def _settings(kind: str, config: Any, pool: Corpus) -> dict[str, Any]:
     """All that decides the result, but for the data."""
     effective = {name: value for name, value in asdict(config).items() if name not in _NO_EFFECT}
-    stated = {name: pool.stated(name) for name in KEPT_OPTIONS}
-    return {"kind": kind, "declared_writes": pool.origin.get("declared_writes") or None} | stated | effective
+    stated = {name: getattr(pool.given, name) for name in LASTING}
+    return {"kind": kind, "declared_writes": pool.origin.declared_writes or None} | stated | effective
 
 
 def _require_same_rewards(stored: RewardModel, again: RewardModel, plan: Plan) -> None:
@@ -222,8 +223,11 @@ def fitted(plan: Plan, device: str | None, quiet: bool, is_reward_only: bool = F
         record = replace(_record(pool, plan.splits, fits, weights, rows), graders=graders)
         members = [fit.member for fit in fits]
         model = RewardModel(plan.kind, plan.config, members, record, plan.functions.get("label"))
-        if not is_reward_only:
-            model = _with_verdict(model, pool if len(splits) > 1 else plan.test, quiet)
+        if not is_reward_only and len(held_out := pool if len(splits) > 1 else plan.test):
+            from rewardlab.evaluation.trust import stored_verdict
+
+            verdict = stored_verdict(model.score(held_out, quiet=quiet))
+            model = replace(model, record=replace(record, verdict=verdict))
         if run:
             processes.on_main(lambda: model.save(run.folder / "model"))
     return model
@@ -244,20 +248,6 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
 
         owner = features, function_id(features)
     store[key] = owner, kept
-
-
-def _with_verdict(model: RewardModel, held_out: Corpus, quiet: bool) -> RewardModel:
-    """So that whoever scores logs without outcomes learns whether to believe the model."""
-    if not len(held_out) or not can_be_judged(scores := model.score(held_out, quiet=quiet)):
-        return model
-
-    def stored(check: Check) -> dict[str, Any]:
-        return {"trusted": check.heading == TRUST, "headline": check.text}
-
-    verdict = stored(headline(scores))
-    if probability := probability_ranking(scores.held_out()):
-        verdict["probability"] = stored(probability)
-    return replace(model, record=replace(model.record, verdict=verdict))
 
 
 def _check_parts(parts: Mapping[str, Corpus]) -> None:
@@ -320,7 +310,7 @@ def _record(
     held_out = [{key: score for key, score in fit.held_out.items() if key in passed} for fit in fits]
     scores = {key: score for of_fit in held_out for key, score in of_fit.items()}
 
-    def groups_of(keys: Iterable[tuple[str, str]]) -> list[str]:
+    def groups_of(keys: Iterable[Key]) -> list[str]:
         return [pool.grouping.of[name] for name, _ in keys]
 
     return TrainingRecord(
@@ -338,5 +328,5 @@ def _record(
             if all(held_out)
         ],
         beats_chance=beats_chance(list(scores.values()), [passed[key] for key in scores], groups_of(scores)),
-        pass_at=pool.stated("pass_at"),
+        pass_at=pool.given.pass_at,
     )

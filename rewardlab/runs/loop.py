@@ -22,7 +22,7 @@ from rewardlab.progress import progress_bar
 from rewardlab.runs import processes
 from rewardlab.runs.checkpoints import Progress, load_checkpoint, save_checkpoint
 from rewardlab.runs.devices import average_gradients, own_random_state
-from rewardlab.runs.folder import Run
+from rewardlab.runs.training import Run
 from rewardlab.runs.weights import Store, snapshot
 
 Measures = dict[str, float]

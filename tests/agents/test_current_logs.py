@@ -387,3 +387,16 @@ def test_smolagents_repeats_a_reply_with_its_block_of_code_closed():
         {"openinference.span.kind": "TOOL", "tool.name": "search", "output.value": "many"},
         model(later, "Many."),
     ) == [(code, [("search", "many")]), ("Many.", [])]
+
+
+@pytest.mark.parametrize(("grade", "score"), [("C", 1), ("P", 0.5), ("I", 0), ("N", 0)])
+def test_inspects_grades(grade, score):
+    sample = {
+        "id": 1,
+        "epoch": 1,
+        "messages": [{"role": "assistant", "content": "Hello"}],
+        "scores": {"judge": {"value": grade}},
+    }
+    assert rl.load_corpus([{"eval": {"task": "quiz"}, "samples": [sample]}]).rollouts[0].metrics == {
+        "score": score
+    }

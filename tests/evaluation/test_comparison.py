@@ -8,7 +8,7 @@ from scipy import stats
 
 import rewardlab as rl
 from rewardlab.data.scores import Provenance
-from tests.helpers import figure, rollout, scored
+from tests.helpers import figure, refund, rollout, scored
 
 
 def lists(*dialogues, **options):
@@ -110,3 +110,26 @@ def test_systems_stand_in_the_order_of_their_rewards(oracle):
     assert "reference" not in set(table["source"])
     expected = stats.spearmanr(table["relative_reward"], table["success"]).statistic
     assert table.attrs["spearman"]["success"] == pytest.approx(expected)
+
+
+def test_tasks_of_one_group_are_resampled_together():
+    """Ten teams of ten tasks, and a scorer that is right for five of them: ten observations."""
+    records = [refund(task, ok, team=task % 10) for task in range(100) for ok in (0, 1)]
+
+    def width(table, low="low", high="high"):
+        return table.loc[0, high] - table.loc[0, low]
+
+    def compared(group_by):
+        corpus = rl.load_corpus(records, group_by=group_by)
+        return rl.compare(rl.score(lambda r: r.metrics["success"] * (-1) ** int(r.dialogue_id[-1]), corpus))
+
+    assert width(compared("team")) == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 10), abs=0.05)
+    assert width(compared("dialogue_id")) == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 100), abs=0.03)
+
+    uneven = [
+        refund(task, ok, success=ok or task % 2, team=task % 10) for task in range(100) for ok in (0, 1)
+    ]
+    by_team, by_task = (
+        rl.findings(rl.load_corpus(uneven, group_by=name)) for name in ("team", "dialogue_id")
+    )
+    assert width(by_team) > 2.5 * width(by_task)

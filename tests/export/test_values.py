@@ -6,7 +6,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.data.scores import Provenance
-from tests.helpers import rollout, scored
+from tests.helpers import refund, refunds, rollout, scored
 
 CHANCES = np.array([0.3, 0.6])  # of action 1 at each of two turns
 PLAYS = [(0,), (1, 0), (1, 1)]  # action 0 at the first turn ends the rollout
@@ -107,3 +107,17 @@ def test_a_selected_tasks_advantages_are_those_of_the_whole():
     scores = scored(*OTHER_TASKS, played("single", "a", (1, 1)), **LEARNED)
     whole = rl.advantages(scores, lam=0.5).query("dialogue_id in ('t3', 'single')")["advantage"]
     assert rl.advantages(scores.select(["t3", "single"]), lam=0.5)["advantage"].tolist() == whole.tolist()
+
+
+def test_neither_a_memorized_nor_a_guessed_outcome_biases_an_advantage():
+    corpus = rl.load_corpus([*refunds(), refund(0, True) | {"success": None}])
+    train, valid, _ = corpus.split(valid=0.2, test=0.2)
+    scores = rl.train(train, valid, quiet=True).score(corpus).select([*train.ids, "t0"])
+    with pytest.warns(UserWarning, match="outcome"):
+        table = rl.advantages(scores).query("rollout_id != '4'")
+    assert table.query("dialogue_id != 't0'")["advantage"].abs().tolist() == pytest.approx(
+        [2 / 3] * 12 * len(set(train.ids) - {"t0"})
+    )
+    assert table.query("dialogue_id == 't0' and turn == 0")["advantage"].abs().tolist() == pytest.approx(
+        [2 / 3] * 4
+    )

@@ -9,7 +9,7 @@ from filelock import FileLock
 import rewardlab as rl
 from rewardlab.reward.neural.settings import PRESETS, Config, make_config
 from rewardlab.runs import loop
-from tests.helpers import figure, good_and_bad, rollout
+from tests.helpers import figure, good_and_bad, refunds, rollout
 
 QUICK = {"encoder": "scratch", "max_epochs": 2}
 
@@ -236,3 +236,21 @@ def test_the_value_loss_pays_at_the_turn_that_decides():
     model = rl.train(corpus, encoder="scratch", loss="value", damage=0, max_epochs=15, head="signed")
     bad, good = model.rewards(corpus.rollouts[:2])
     assert good - bad == pytest.approx([0, 1, 0], abs=0.15)
+
+
+def test_a_new_reading_of_failures_does_not_return_the_old_model(tmp_path):
+    rl.train(rl.load_corpus(refunds()), out=tmp_path, quiet=True)
+    with pytest.raises(rl.InputError, match="other settings or data"):
+        rl.train(rl.load_corpus(refunds(), failed=lambda call: call.name == "get"), out=tmp_path, quiet=True)
+
+
+def test_a_saved_corpus_and_a_run_remember_how_they_were_read(tmp_path):
+    tools = [{"name": "get", "annotations": {"readOnlyHint": False}}]
+    corpus = rl.load_corpus(
+        [one | {"approved": not one["success"], "tools": tools} for one in refunds()], label="approved"
+    )
+    rl.save_corpus(corpus, tmp_path / "saved.jsonl")
+    rl.train(corpus, out=tmp_path / "run", quiet=True)
+    for again in map(rl.load_corpus, (tmp_path / "saved.jsonl", tmp_path / "run")):
+        assert rl.blame(again).equals(rl.blame(corpus))
+        assert set(rl.step_table(again)["effect"]) == {"write", "reply"}

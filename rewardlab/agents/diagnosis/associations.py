@@ -12,7 +12,13 @@ from scipy import sparse, special
 
 from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
-from rewardlab.agents.diagnosis.statistics import MIN_TASKS, Effects, Regression, share_with_interval
+from rewardlab.agents.diagnosis.statistics import (
+    MIN_TASKS,
+    NOT_MEASURED,
+    Effects,
+    Regression,
+    share_with_interval,
+)
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject
 from rewardlab.agents.steps.description import Description
 from rewardlab.agents.steps.profile import Profile
@@ -21,6 +27,7 @@ from rewardlab.data.labels import label_of, main_metric, pass_rule
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.outcomes import Data
 from rewardlab.data.privacy.masking import MASKED
+from rewardlab.data.rollouts import Key
 from rewardlab.evaluation.rankings import Flags
 from rewardlab.progress import progress_bar
 
@@ -92,7 +99,7 @@ class Associations:
         corpus = self.attempts.corpus
         label = self.attempts.label
         main = main_metric(label)
-        if corpus.stated("pass_at") is not None:
+        if corpus.given.pass_at is not None:
             return (~self.failed).astype(float)
         if (rule := pass_rule(corpus, label)) and rule.metric == main:
             label = {main: rule.sign}
@@ -126,12 +133,10 @@ class Associations:
             if behaviours[name].is_own:
                 is_kept = bool(subject.value) or name not in categorized
             else:
-                is_general = (name, subject) not in tools or len(tools[name, subject]) >= MIN_TOOLS - bool(
-                    subject.value
-                )
-                is_kept = (
-                    is_general and MIN_TASKS <= len(shown) < len(self.rollouts) and subject.value != MASKED
-                )
+                least_tools = MIN_TOOLS - 1 if subject.value else MIN_TOOLS
+                is_general = (name, subject) not in tools or len(tools[name, subject]) >= least_tools
+                is_testable = MIN_TASKS <= len(shown) < len(self.rollouts)
+                is_kept = is_general and is_testable and subject.value != MASKED
             if is_kept:
                 habits.append(Habit(behaviours[name], subject, shown))
         return habits
@@ -147,24 +152,21 @@ class Associations:
         return self.every if keys is None else np.array([rollout.key in keys for rollout in self.rollouts])
 
     def effects(self, columns: Sequence[int], rows: Flags, *, beyond_length: bool = False) -> Effects:
-        def measured(columns: Sequence[int], rows: Flags) -> Effects:
-            is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
-            return self.regression.effects(
-                self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
-            )
-
-        effects = measured(columns, rows)
+        """Among these rollouts. A habit that was judged in only some of them is measured there alone."""
+        effects = self._regress(columns, rows, beyond_length)
         for place, column in enumerate(columns):
             if self.habits[column].behaviour.judged is not None:
                 known = rows & self.judged(column)
-                alone = (
-                    [values[0] for values in measured([column], known)]
-                    if known.any()
-                    else [np.nan, np.nan, 0, False]
-                )
-                for values, value in zip(effects, alone, strict=True):
+                alone = self._regress([column], known, beyond_length) if known.any() else NOT_MEASURED
+                for values, (value,) in zip(effects, alone, strict=True):
                     values[place] = value
         return effects
+
+    def _regress(self, columns: Sequence[int], rows: Flags, beyond_length: bool) -> Effects:
+        is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
+        return self.regression.effects(
+            self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
+        )
 
     @cached_property
     def overall(self) -> Effects:
@@ -243,16 +245,17 @@ class Associations:
         }
         return sorted(costs, key=lambda column: (column not in self.clear, -np.nan_to_num(costs[column])))
 
-    def examples(self, column: int, rows: Flags) -> list[tuple[str, str]]:
+    def examples(self, column: int, rows: Flags) -> list[Key]:
         """Of different tasks: failures first, and of those, ones that show few other findings."""
         shown = np.flatnonzero(self.showing(column) & rows)
         others = self.has[:, self.chosen].sum(1)[shown]
-        by_task: dict[int, tuple[str, str]] = {}
+        by_task: dict[int, Key] = {}
         for index in shown[np.lexsort((others, ~self.failed[shown]))]:
             by_task.setdefault(self.regression.task[index], self.rollouts[index].key)
         return list(by_task.values())[:_EXAMPLES]
 
-    def table(self, columns: Sequence[int], rows: Flags) -> pd.DataFrame:
+    def table(self, columns: Sequence[int], rows: Flags | None = None) -> pd.DataFrame:
+        rows = self.every if rows is None else rows
         sources = pd.Series([rollout.source for rollout in self.rollouts])[rows]
         widest = np.ptp(self.regression.outcome)  # no difference in outcome can be larger
         table = []
@@ -260,6 +263,7 @@ class Associations:
             habit = self.habits[column]
             shows = self.showing(column) & rows
             rates = pd.Series(shows)[rows].groupby(sources).mean().nlargest(3)
+            failures = rows & self.judged(column) & self.failed
             table.append(
                 {
                     "finding": habit.sentence,
@@ -268,8 +272,7 @@ class Associations:
                     "low": np.clip(effect - reach, -widest, widest),
                     "high": np.clip(effect + reach, -widest, widest),
                     "rollouts": int(shows.sum()),
-                    "share": (shows & self.failed).sum()
-                    / max((rows & self.judged(column) & self.failed).sum(), 1),
+                    "share": (shows & self.failed).sum() / max(failures.sum(), 1),
                     "cost": -effect * shows.sum(),
                     "basis": WITHIN if is_within else ACROSS,
                     "clear": column in self.clear,
@@ -390,15 +393,9 @@ def findings(data: Data, *, by: str | None = None, behaviours: Questions = None)
     attempts = attempts_of(data)
     attempts.require_outcomes("Findings")
     associations = associations_of(attempts, behaviours)
-    table = (
-        associations.table(associations.reported, associations.every) if by is None else associations.by(by)
-    )
-    table.attrs["note"] = f"{CAUTION} {ACROSS_CAUTION}" if (table["basis"] == ACROSS).any() else CAUTION
-    table.attrs["is_rated"] = attempts.is_rated
-    if attempts.is_rated:
-        table.attrs["note"] = RATED_CAUTION
+    table = associations.table(associations.reported) if by is None else associations.by(by)
+    note = f"{CAUTION} {ACROSS_CAUTION}" if (table["basis"] == ACROSS).any() else CAUTION
+    table.attrs = {"note": RATED_CAUTION if attempts.is_rated else note, "is_rated": attempts.is_rated}
     if not associations.chosen:
-        table.attrs["nearest"] = associations.table(associations.nearest(), associations.every).to_dict(
-            "records"
-        )
+        table.attrs["nearest"] = associations.table(associations.nearest()).to_dict("records")
     return table

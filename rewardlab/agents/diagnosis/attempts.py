@@ -12,8 +12,8 @@ from rewardlab.agents.steps.writes import Write, expected_writes, left_behind
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import Grader, graders_of, ungraded
 from rewardlab.data.labels import Weights
-from rewardlab.data.outcomes import Data, Key, Outcomes, corpus_of, label_in
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.outcomes import Data, Outcomes, corpus_of, label_in
+from rewardlab.data.rollouts import Key, Rollout
 
 T = TypeVar("T")
 

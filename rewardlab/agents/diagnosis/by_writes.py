@@ -9,8 +9,7 @@ from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
 from rewardlab.agents.steps.step import Step
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
-from rewardlab.data.outcomes import Key
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.turns import arguments_of
 from rewardlab.data.words import name_parts
 from rewardlab.evaluation.blamed import Basis
@@ -56,13 +55,11 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
         is_text = _holds_text(one)
         # A shell or an editor has many ways to do one thing, and prose many wordings.
         is_in_shell = bool(step.commands) and not step.name.isupper() and not leaf
-        is_handing_in = (
-            ends_the_run(step)
-            and not is_hand_over(one.name)
-            and bool(step.commands or not step.call.arguments)
-        )
-        is_optional = is_hand_over(one.name) and expected is None
-        if is_optional or is_in_shell or is_handing_in or (is_slight and part in varied) or is_rewritten:
+        if is_hand_over(one.name):
+            is_free = expected is None  # only the expected calls can say that one was due
+        else:
+            is_free = ends_the_run(step) and bool(step.commands or not step.call.arguments)
+        if is_free or is_in_shell or (is_slight and part in varied) or is_rewritten:
             return NEARLY_ALWAYS
         share = attempts.variation.get(part, 0.0)
         if share >= OFTEN:

@@ -17,7 +17,7 @@ from rewardlab.agents.steps.writes import comparable
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.outcomes import Data, corpus_of, whole
 from rewardlab.data.returns import Floats
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import arguments_of
 from rewardlab.evaluation import rankings
@@ -105,7 +105,7 @@ def _model_scores(data: Data, rollouts: Sequence[Rollout]) -> Floats:
 
 def _votes(attempts: Attempts, rollouts: Sequence[Rollout]) -> Floats:
     """Self-consistency (Wang et al., 2023), over what each attempt left behind."""
-    votes: dict[tuple[str, str], int] = {}
+    votes: dict[Key, int] = {}
     for of_task in attempts.by_task(rollouts).values():
         is_question = not any(map(attempts.writes, of_task))
         left = {rollout.key: _left(attempts, rollout, is_question) for rollout in of_task}

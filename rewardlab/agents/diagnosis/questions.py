@@ -13,12 +13,12 @@ from rewardlab.agents.steps.profile import Profile
 from rewardlab.agents.steps.step import Step
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.formats.fields import standardize
+from rewardlab.data.formats.files import SUFFIXES
 from rewardlab.data.formats.joins import RolloutIndex, read_table
-from rewardlab.data.formats.records import SUFFIXES, Record
+from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_text
 from rewardlab.data.notes import Notes
-from rewardlab.data.outcomes import Key
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
 from rewardlab.runs.functions import function, function_name
 

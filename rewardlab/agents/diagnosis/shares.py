@@ -9,7 +9,7 @@ from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.agents.diagnosis.statistics import codes, share_with_interval
 from rewardlab.data.outcomes import Data, corpus_of
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.evaluation.blamed import UNEXPLAINED, Blamed
 from rewardlab.evaluation.blaming import Blame
 
@@ -55,7 +55,7 @@ def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
 
     rows = []
     for cause, indexes in by_cause.items():
-        by_task: dict[str, tuple[str, str]] = {}
+        by_task: dict[str, Key] = {}
         for rollout, _ in (failures[index] for index in indexes):
             by_task.setdefault(attempts.task_of[rollout.dialogue_id], rollout.key)
         first = failures[indexes[0]][1] if cause != UNEXPLAINED else Blamed(None, "")

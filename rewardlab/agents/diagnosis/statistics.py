@@ -30,6 +30,9 @@ class Effects(NamedTuple):
     is_within: Flags  # compared within tasks, and not across them
 
 
+NOT_MEASURED = Effects(np.array([np.nan]), np.array([np.nan]), np.zeros(1), np.zeros(1, dtype=bool))
+
+
 def codes(values: Sequence[str]) -> Ints:
     numbers: Ints = pd.factorize(np.asarray(values, dtype=object))[0]
     return numbers

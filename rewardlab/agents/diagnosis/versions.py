@@ -15,8 +15,8 @@ from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between, change_in_score
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.data.labels import Weights, main_metric
-from rewardlab.data.outcomes import Data, Key, corpus_of
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.outcomes import Data, corpus_of
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.turns import Usage
 from rewardlab.display import render, with_code
 from rewardlab.errors import InputError, listing, unknown
@@ -239,21 +239,16 @@ def _amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _used(runs: Sequence[Rollout], measure: str) -> list[float]:
+    amounts = (len(run.turns) if measure == "turns" else getattr(run.usage, measure) for run in runs)
+    return [amount for amount in amounts if amount is not None]
+
+
 def _costs(tasks: Sequence[tuple[Sequence[Rollout], Sequence[Rollout]]]) -> pd.DataFrame:
     """Ratios of means over the tasks for which both versions state a measure, with a bootstrap over those."""
     rows = []
     for measure in ("turns", *Usage._fields):
-        known = [
-            [
-                [
-                    used
-                    for r in runs
-                    if (used := len(r.turns) if measure == "turns" else getattr(r.usage, measure)) is not None
-                ]
-                for runs in pair
-            ]
-            for pair in tasks
-        ]
+        known = ([_used(runs, measure) for runs in pair] for pair in tasks)
         means = np.array([list(map(fmean, pair)) for pair in known if all(pair)]).reshape(-1, 2)
         if means[:, 0].any():
             rng = np.random.default_rng(0)

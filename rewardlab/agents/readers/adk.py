@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import at, first_of
 from rewardlab.data.notes import Notes
@@ -83,3 +84,6 @@ def _contents(invocation: Entry) -> list[Entry]:
             steps.append({"role": role, "parts": [{kind: item} for item in data[key]]})
     final = [invocation["final_response"] | {"role": "model"}] if invocation.get("final_response") else []
     return [invocation["user_content"] | {"role": "user"}, *steps, *final]
+
+
+FORMAT = Format(recognizes, read)

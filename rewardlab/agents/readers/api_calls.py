@@ -6,6 +6,7 @@ from typing import Any
 from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import Entry, Message, content_text, is_message, normalize
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.values import as_list, at, first_of, nested
 from rewardlab.data.notes import Notes
 
@@ -15,18 +16,15 @@ _REQUESTS = ("request", "body", "responses_create_params")
 
 
 def recognizes(log: Entry) -> bool:
-    if log.keys() & {"chosen", "rejected", "output_1", "output_a"}:
+    if log.keys() & {"chosen", "rejected", "output_1", "output_a"}:  # a preference pair
         return False
-    has_answer = any(at(log, f"{where}choices.0.message") for where in ("", "response."))
-    is_wrapped = any(
-        at(log, f"{where}.{key}") for where in _REQUESTS for key in ("messages", "input", "contents")
-    )
+    if any(at(log, f"{where}.{key}") for where in _REQUESTS for key in ("messages", "input", "contents")):
+        return True  # the request is wrapped
+    if "messages" in log:  # a chat log, unless a response stands beside it
+        has_choices = at(log, "choices.0.message") or at(log, "response.choices.0.message")
+        return bool(has_choices) or is_message(log.get("response"))
     has_items = any(is_message(at(nested(log.get(key)), "0")) for key in ("contents", "input", "output"))
-    return is_wrapped or (
-        has_answer or is_message(log.get("response"))
-        if "messages" in log
-        else has_items and "completion" not in log
-    )
+    return has_items and "completion" not in log
 
 
 def _run(log: Entry, notes: Notes) -> Entry:
@@ -44,9 +42,6 @@ def _run(log: Entry, notes: Notes) -> Entry:
     source = {"model": response["model"]} if response.get("model") and not rest.get("model") else {}
     used = {"usage": first_of(response, "usage", "usageMetadata", "usage_metadata")}
     return rest | source | used | {"messages": request_of(log, notes, response) + answer}
-
-
-read = each(_run)
 
 
 def request_of(request: Any, notes: Notes, response: Any = None) -> list[Any]:
@@ -99,3 +94,6 @@ def _with_real_calls(entry: Any) -> Any:
         ):
             return {"role": "assistant", "tool_calls": calls}
     return entry
+
+
+FORMAT = Format(recognizes, each(_run))

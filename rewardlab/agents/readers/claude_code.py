@@ -6,11 +6,11 @@ from typing import Any
 
 from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_text, at, first_of
 from rewardlab.data.notes import Notes
 
-JOINS_FILES = True
 _REAL_ID = 16  # characters; a shorter id is unique only within its session
 
 
@@ -84,3 +84,6 @@ def _abandoned(lines: Sequence[Any]) -> set[str]:
         if line.get("parentUuid") in abandoned:
             abandoned.add(line["uuid"])
     return abandoned
+
+
+FORMAT = Format(recognizes, read, joins_files=True)

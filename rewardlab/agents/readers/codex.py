@@ -9,11 +9,11 @@ from typing import Any
 
 from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.formats.dialects import Entry, Message
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_text, at, nested
 from rewardlab.data.notes import Notes
 
-JOINS_FILES = True
 _CONTEXT = (
     "<environment_context>",
     "<user_instructions>",
@@ -95,3 +95,6 @@ def _script_call(payload: Entry) -> Entry:
     return (
         payload | {"input": {"cmd": "\n".join(commands), "source": payload["input"]}} if commands else payload
     )
+
+
+FORMAT = Format(recognizes, read, joins_files=True)

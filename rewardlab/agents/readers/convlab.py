@@ -2,6 +2,7 @@
 
 from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.values import at
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.notes import Notes
@@ -36,4 +37,4 @@ def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
     }
 
 
-read = each(_dialogue)
+FORMAT = Format(recognizes, each(_dialogue))

@@ -5,6 +5,7 @@ from typing import Any
 
 from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.formats.dialects import Entry, Message, content_text
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
@@ -73,3 +74,6 @@ def _messages(entry: Entry, notes: Notes) -> list[Any]:
             Message("tool", content_text(output, None), call_id=as_text(call.get("id")), failed=failed)
         )
     return messages
+
+
+FORMAT = Format(recognizes, read)

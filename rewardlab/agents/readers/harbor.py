@@ -9,18 +9,19 @@ from typing import Any
 
 from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
+from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.dialects import Entry, Message, chat_message, content_text, states_failure
 from rewardlab.data.formats.endings import total_usage
+from rewardlab.data.formats.folders import BENCHMARK, Layout
 from rewardlab.data.formats.metrics import is_outage, without_outage
 from rewardlab.data.formats.native import without_reply
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import results_of
 
-JOINS_FILES = True
 _AGENTS_LIMITS = ("AgentTimeoutError", "ContextLengthExceededError", "OutputLengthExceededError")
 _AGENT_FOLDERS = ("agent", "agent-logs")
 
@@ -212,3 +213,6 @@ def _as_trial(entry: Found, result: Mapping[str, Any], notes: Notes) -> Found:
         tags={**entry.rollout.tags, **{name: value for name, value in about.items() if value}},
     )
     return entry._replace(rollout=rollout, scope=BENCHMARK)
+
+
+FORMAT = Format(recognizes, read, joins_files=True, messages=messages, layout=layout)

@@ -7,11 +7,10 @@ from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request
 from rewardlab.agents.readers.spans import Span
 from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
 from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, nested
 from rewardlab.data.notes import Notes
-
-JOINS_FILES = True
 
 
 def recognizes(values: Entry) -> bool:
@@ -105,3 +104,6 @@ def _tokens(row: Any, side: str) -> Any:
     """Langfuse counts cached tokens apart, and adds up all the types whose name holds "input"."""
     details = row.get("usageDetails") or {}
     return sum(count or 0 for name, count in details.items() if side in name) or at(row, f"usage.{side}")
+
+
+FORMAT = Format(recognizes, read, joins_files=True)

@@ -2,6 +2,7 @@
 
 from rewardlab.agents.readers.common import each
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.notes import Notes
 
 
@@ -13,4 +14,4 @@ def _message_pair(pair: Entry, notes: Notes) -> Entry:
     return {name.removesuffix("_messages"): value for name, value in pair.items()}
 
 
-read = each(_message_pair)
+FORMAT = Format(recognizes, each(_message_pair))

@@ -4,6 +4,7 @@ import re
 
 from rewardlab.agents.readers.common import each, swe_ending, with_results, without
 from rewardlab.data.formats.dialects import Entry, Message, normalize
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
@@ -37,4 +38,4 @@ def with_calls(messages: list[Message]) -> list[Message]:
     return with_results(messages)
 
 
-read = each(_run)
+FORMAT = Format(recognizes, each(_run))

@@ -14,12 +14,11 @@ from rewardlab.data.formats.dialects import (
     states_failure,
 )
 from rewardlab.data.formats.endings import usage_of
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
-
-JOINS_FILES = True
 
 
 def recognizes(values: Entry) -> object:
@@ -133,3 +132,6 @@ def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
         return [Message("tool", text, call_id=as_text(entry["tool_call_id"]), failed=states_failure(seen))]
     notes.add(NO_MESSAGE, kind)
     return []
+
+
+FORMAT = Format(recognizes, read, joins_files=True, messages=messages)

@@ -9,11 +9,11 @@ from rewardlab.agents.readers.spans import Span
 from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, nested
 from rewardlab.data.notes import Notes
 
-JOINS_FILES = True
 # Older conventions, and OpenInference, flatten a list of messages into numbered attributes.
 _FLATTENED = {
     "input": ("gen_ai.prompt.", "llm.input_messages."),
@@ -213,3 +213,6 @@ def _unflattened(given: Entry, prefixes: tuple[str, ...]) -> list[Any]:
     return [
         {"role": "assistant", "parts": message.get("contents")} | message for message in as_list(listed(tree))
     ]
+
+
+FORMAT = Format(recognizes, read, joins_files=True)

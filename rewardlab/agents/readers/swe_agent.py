@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rewardlab.agents.readers.common import each, swe_ending, with_results, without
 from rewardlab.data.formats.dialects import Entry, Message, normalize
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
@@ -50,4 +51,4 @@ def _swe_steps(steps: list[Entry]) -> Iterator[Entry]:
         yield {"role": "tool", "content": step.get("observation")}
 
 
-read = each(_run)
+FORMAT = Format(recognizes, each(_run))

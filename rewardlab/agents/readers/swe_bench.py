@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.formats.assembly import BENCHMARK, Found, Layout
+from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.endings import checks_of
+from rewardlab.data.formats.folders import BENCHMARK, Layout
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.values import at
 from rewardlab.data.notes import Notes
 
@@ -121,3 +123,6 @@ def _with_outcome(entry: Found, instance: str, reports: Sequence[_Said]) -> Foun
 
 def _is_trajectory(file: Path) -> bool:
     return ".traj" in file.name.lower()
+
+
+FORMAT = Format(layout=layout)

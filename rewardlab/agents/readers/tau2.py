@@ -5,14 +5,15 @@ from pathlib import Path
 
 from rewardlab.agents.readers.common import without
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.formats.assembly import Found, Layout
+from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import never_said
+from rewardlab.data.formats.folders import Layout
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, SCOPE, Record
 from rewardlab.data.formats.values import as_text, at
 from rewardlab.data.notes import Notes
 
-JOINS_FILES = True
 _BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")
 
 
@@ -107,3 +108,6 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
         ]
 
     return Layout(list(files), placed) if folders else None
+
+
+FORMAT = Format(recognizes, read, joins_files=True, layout=layout)

@@ -6,6 +6,7 @@ from rewardlab.agents.readers.common import ABANDONED
 from rewardlab.data.files.reading import digest
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import total_usage, usage_of
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_text, at, first_of
 from rewardlab.data.notes import Notes
@@ -56,3 +57,6 @@ def _last_branch(nodes: list[Entry], place: str, notes: Notes) -> list[Entry]:
     if len(messages) < len(nodes):
         notes.add(ABANDONED, place)
     return messages[::-1]
+
+
+FORMAT = Format(recognizes, read)

@@ -4,6 +4,7 @@ import re
 
 from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.dialects import Entry
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.notes import Notes
 
 _HEADER = re.compile(r"(?:^|\n|(?<=</tool_call>))(system|user|assistant|tool)\n")
@@ -26,9 +27,6 @@ def _run(row: Entry, notes: Notes) -> Entry:
         else:
             entries.append({"role": role, "content": text.strip()})
     return without(row, "input", "output", "gts") | {"messages": entries}
-
-
-read = each(_run)
 
 
 def _by_role(prompt: str, output: str) -> list[tuple[str, str]]:
@@ -58,3 +56,6 @@ def _reply(text: str, is_answered: bool) -> Entry:
 
 def _inside(tag: str, text: str) -> list[str]:
     return [inner for name, inner in _TAGGED.findall(text) if name == tag]
+
+
+FORMAT = Format(recognizes, each(_run))

@@ -56,15 +56,15 @@ def profile_of_tools(corpus: Corpus) -> Profile:
     for rollout in corpus.rollouts:
         for call in (*rollout.calls, *(rollout.expected or ())):
             calls[call.name].append(call)
-    declared = corpus.origin.get("declared_writes", {})
+    declared = corpus.origin.declared_writes
     effects: dict[str, Effect] = {}
     for tool, made in sorted(calls.items()):
         effects[tool] = effect_by_name(tool) or _effect_by_results(made)
         if tool in declared and not (declared[tool] and effects[tool] == "run"):
             effects[tool] = "write" if declared[tool] else "read"
 
-    writes = corpus.stated("writes")
-    if isinstance(writes, list):  # all the tools that write
+    writes = corpus.given.writes
+    if isinstance(writes, Sequence):  # all the tools that write
         writes = {tool: False for tool in effects if effects[tool] == "write"} | dict.fromkeys(writes, True)
     stated: dict[str, Effect] = {name: "write" if does else "read" for name, does in (writes or {}).items()}
     return Profile(effects, stated, _polled(corpus))

@@ -30,9 +30,8 @@ class Leaf(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path).removeprefix(
-            "."
-        )
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        return "".join(steps).removeprefix(".")
 
     @property
     def keys(self) -> tuple[str, ...]:

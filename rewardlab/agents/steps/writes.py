@@ -16,7 +16,7 @@ _SHORTEST_ID = 3
 _READ = 2000  # characters of a write's result
 
 
-class Origin(NamedTuple):
+class NewId(NamedTuple):
     """Where a new id came from: a place in the result of the n-th write of a tool."""
 
     tool: str
@@ -27,7 +27,7 @@ class Origin(NamedTuple):
 class Write(NamedTuple):
     step: Step
     key: Hashable  # equal for equal writes
-    origins: Mapping[str, Origin]  # of the values that the attempt's own writes had returned
+    origins: Mapping[str, NewId]  # of the values that the attempt's own writes had returned
 
 
 def writes_of(steps: Iterable[Step]) -> list[Step]:
@@ -36,7 +36,7 @@ def writes_of(steps: Iterable[Step]) -> list[Step]:
 
 
 def left_behind(rollout: Rollout, steps: Sequence[Step]) -> list[Write]:
-    origins: dict[str, Origin] = {}
+    origins: dict[str, NewId] = {}
     made = Counter[str]()
     writes = []
     for step in writes_of(steps):
@@ -51,7 +51,7 @@ def left_behind(rollout: Rollout, steps: Sequence[Step]) -> list[Write]:
         made[step.tool] += 1
         for place, value in enumerate(() if step.commands else _ID.findall((step.call.result or "")[:_READ])):
             if len(value) >= _SHORTEST_ID and value not in given:
-                origins.setdefault(value, Origin(step.tool, made[step.tool], place))
+                origins.setdefault(value, NewId(step.tool, made[step.tool], place))
     return writes
 
 
@@ -86,7 +86,7 @@ def expected_writes(rollout: Rollout, profile: Profile) -> list[Write] | None:
     return left_behind(rollout, list(steps))
 
 
-def comparable(value: Any, origins: Mapping[str, Origin]) -> Hashable:
+def comparable(value: Any, origins: Mapping[str, NewId]) -> Hashable:
     """Without differences of number format or keys' order, or in one line of text, of case and spacing."""
     if isinstance(value, Mapping):
         items = ((key, comparable(item, origins)) for key, item in value.items())

@@ -7,37 +7,37 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rewardlab.data.files.reading import PathLike, checksum, read_json
+from rewardlab.data.files.reading import PathLike
 from rewardlab.errors import InputError
+
+if sys.platform == "win32":
+    from pathlib import WindowsPath as _SystemPath
+else:
+    from pathlib import PosixPath as _SystemPath
 
 Content = bytes | Callable[[Path], object]  # or a function that writes them to the path that it is given
 
-CHECKSUMS = ".checksums.json"  # in a run's folder: each output as the run last wrote it
-_OUTPUTS: tuple[str, ...] = (
-    "notebooks/*",
-    "figures/*",
-    "exports/*",
-    "example_logs.jsonl",
-    "rollouts/rollouts.jsonl",
-)
-_OUTPUTS += ("report.html", "blame.csv", "verdict.json")  # of `rewardlab score`
-_runs: set[Path] = set()
+
+class OutputPath(_SystemPath):
+    """A path that decides for itself where a finished file goes. Joining a name to it keeps its type."""
+
+    def receive(self, finished: Path) -> Path:
+        raise NotImplementedError
 
 
-def protect(run: Path) -> None:
-    """From now on, this process replaces one of the run's outputs only if the run wrote it as it stands."""
-    _runs.add(run.resolve())
+def as_path(path: PathLike) -> Path:
+    """`Path(path)` would make a plain one of an `OutputPath`."""
+    return path if isinstance(path, Path) else Path(path)
 
 
 def write(path: PathLike, content: Content) -> Path:
     """Returns the path, or the one beside it that was used because `path` holds a user's own file."""
-    return write_together({Path(path): content})[0]
+    return write_together({as_path(path): content})[0]
 
 
 def write_text(path: PathLike, text: str) -> Path:
@@ -75,7 +75,8 @@ def write_together(files: Mapping[Path, Content]) -> list[Path]:
             with temporary[path].open("ab") as file:
                 os.fsync(file)
         for path in files:
-            written.append(_move(temporary[path], path))
+            finished = temporary[path]
+            written.append(path.receive(finished) if isinstance(path, OutputPath) else finished.replace(path))
     except OSError as error:
         raise cannot_write(path, error) from None
     finally:
@@ -99,52 +100,6 @@ def locked(folder: Path, doing: str) -> AbstractContextManager[object]:
         raise InputError(f"Another process is {doing} into {folder}. Wait, or choose another out.") from None
     except OSError as error:
         raise cannot_write(folder, error) from None
-
-
-def own_output(run: Path, name: str) -> Path | None:
-    """Where the run last wrote the output `name`, if that file is still as it was written."""
-    if not (record := _checksums(run).get(name)):
-        return None
-    path: Path = run / record["path"]
-    return path if path.is_file() and checksum(path) == record["checksum"] else None
-
-
-def _checksums(run: Path) -> dict[str, Any]:
-    return read_json(run / CHECKSUMS) if (run / CHECKSUMS).is_file() else {}
-
-
-def is_protected(path: Path) -> tuple[Path, Path] | None:
-    """The run whose output this is, and its name there."""
-    whole = path.parent.parent.resolve() / path.parent.name / path.name
-    for run in filter(whole.is_relative_to, _runs):
-        name = whole.relative_to(run)
-        if any(name.match(pattern) and len(name.parts) == len(Path(pattern).parts) for pattern in _OUTPUTS):
-            return run, name
-    return None
-
-
-def _move(temporary: Path, path: Path) -> Path:
-    if not (output := is_protected(path)):
-        return temporary.replace(path)
-    run, name = output
-    with FileLock(run / ".checksums.lock"):
-        records = _checksums(run)
-        new = checksum(temporary)
-        ours = (new, records.get(name.as_posix(), {}).get("checksum"))
-        options = (path.with_stem(path.stem + "-new" * n) for n in count())
-        target = next(
-            option
-            for option in options
-            if not option.exists() or (option.is_file() and checksum(option) in ours)
-        )
-        temporary.replace(target)
-        records[name.as_posix()] = {"path": name.with_name(target.name).as_posix(), "checksum": new}
-        write_json(run / CHECKSUMS, records)
-    if target != path:
-        print(
-            f"Kept {name}, which is not as this run wrote it. See {target.name} beside it.", file=sys.stderr
-        )
-    return target
 
 
 def write_csv(table: Any, path: PathLike) -> Path:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,18 +13,10 @@ from rewardlab.data.formats.fields import EACH_FILE, EACH_ROW
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.notes import NO_TASK_ID, UNKNOWN_ENTRY, UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import first_request
 from rewardlab.data.turns import NO_REPLY
-from rewardlab.errors import InputError, listing
+from rewardlab.errors import InputError
 
 _MANY = 20  # conversations
-
-
-BENCHMARK = "job"  # the scope of task ids that are a benchmark's own, and so hold across files
-
-_COUNTED = re.compile(
-    r"[^\W\d_]*[\W_]?\d+"
-)  # such as 7 or task_7; a name such as django__django-11099 is no count
 
 
 class Found(NamedTuple):
@@ -34,31 +26,6 @@ class Found(NamedTuple):
     scope: str = ""  # the evaluation in which its task id is unique, if the format says
     is_native: bool = False
     job: Path | None = None  # the folder of the job that made it
-
-
-class Layout(NamedTuple):
-    """What a job's folder says: which files hold the runs, and then each run's task and outcome."""
-
-    transcripts: list[Path]
-    placed: Callable[[Sequence[Found], Notes], list[Found]]
-    trials: Mapping[Path, Path] = {}  # each file's trial. Only the files of one trial are read together.
-
-
-def by_job(entries: Sequence[Found]) -> list[Found]:
-    """Each of several jobs is a source, named after its folder."""
-    jobs = {entry.job.absolute() for entry in entries if entry.job}
-    if len(jobs) < 2:
-        return list(entries)
-    top = os.path.commonpath(list(jobs))
-
-    def named(entry: Found) -> Rollout:
-        rollout = entry.rollout
-        if not entry.job:
-            return rollout
-        tags = {**rollout.tags, "model_name": rollout.source} if rollout.source else rollout.tags
-        return replace(rollout, source=entry.job.absolute().relative_to(top).as_posix(), tags=tags)
-
-    return [entry._replace(rollout=named(entry)) for entry in entries]
 
 
 def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: Any) -> list[Rollout]:
@@ -74,8 +41,12 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
         advice = 'Name the agent among the roles: speakers=["NAME"].' if has_roles else ""
         parts = [f"{name} holds no rollouts.", advice, *(f"{note}." for note in notes)]
         raise InputError(" ".join(filter(None, parts)))
-    stems = _stems(entries)
-    entries = _once_each(_in_their_tasks(entries, stems, reading), notes)
+    stems = stems_of(entries)
+    if reading.fields.get("dialogue_id") == EACH_FILE:
+        entries = [_within(stems[entry.file], entry) for entry in entries]
+    elif len({entry.scope for entry in entries} - {""}) > 1:
+        entries = [_within(entry.scope, entry) for entry in entries]
+    entries = _once_each(entries, notes)
     tasks_in = Counter(file for file, _ in {(entry.file, entry.rollout.dialogue_id) for entry in entries})
     rollouts = [
         replace(entry.rollout, source=stems[entry.file])
@@ -99,11 +70,17 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
     return rollouts
 
 
+def _within(scope: str, entry: Found) -> Found:
+    """With a task id that is unique beyond its file or its evaluation."""
+    name = "/".join(filter(None, (scope, entry.rollout.dialogue_id)))
+    return entry._replace(rollout=replace(entry.rollout, dialogue_id=name))
+
+
 def without_paths(text: str) -> str:
     return re.sub(r"\S*[/\\]\S*", "", text)
 
 
-def _stems(entries: Sequence[Found]) -> dict[Path | None, str]:
+def stems_of(entries: Sequence[Found]) -> dict[Path | None, str]:
     """A short name for each of several files."""
     files = list(dict.fromkeys(entry.file for entry in entries))
     if len(files) == 1:
@@ -114,54 +91,6 @@ def _stems(entries: Sequence[Found]) -> dict[Path | None, str]:
         file: path.relative_to(top).as_posix().removesuffix(".gz").rpartition(".")[0]
         for file, path in whole.items()
     }
-
-
-def _in_their_tasks(
-    entries: Sequence[Found], stems: dict[Path | None, str], reading: Reading
-) -> Sequence[Found]:
-    """Files may number their tasks alike, and then an id means nothing without its file."""
-    choice = reading.fields.get("dialogue_id")
-    if choice == EACH_FILE or len({entry.scope for entry in entries} - {""}) > 1:
-        prefixes = (stems[entry.file] if choice == EACH_FILE else entry.scope for entry in entries)
-        ids = (
-            "/".join(filter(None, (p, entry.rollout.dialogue_id)))
-            for p, entry in zip(prefixes, entries, strict=True)
-        )
-        return [
-            entry._replace(rollout=replace(entry.rollout, dialogue_id=new))
-            for entry, new in zip(entries, ids, strict=True)
-        ]
-    if choice or len(stems) == 1 or entries[0].scope:
-        return entries
-    asked: dict[str, dict[Path | None, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for entry in entries:
-        if text := without_paths(" ".join(first_request(entry.rollout))):
-            asked[entry.rollout.dialogue_id][entry.file].add(text)
-    if any(len(texts) > 1 for files in asked.values() for texts in files.values()):
-        return entries  # a simulated user opens differently each time
-    shared = {
-        name: [min(texts) for texts in files.values()] for name, files in asked.items() if len(files) > 1
-    }
-    # One agent's prompt may wrap the request that another is given bare.
-    differing = [
-        name
-        for name, texts in shared.items()
-        if _COUNTED.fullmatch(name) and not all(min(texts, key=len) in text for text in texts)
-    ]
-    if 2 * len(differing) > len(shared):
-        raise InputError(
-            f"The task id {differing[0]!r} opens with different requests in "
-            f"{listing((stems[file] for file in asked[differing[0]]), 3)}. If each file numbers its own "
-            "tasks, pass "
-            f'fields={{"dialogue_id": "{EACH_FILE}"}}. If they are the same tasks, name the field '
-            "that says so, "
-            'as in fields={"dialogue_id": "task_id"}.'
-        )
-    for name in differing:
-        reading.notes.add(
-            f'Task ids whose requests differ between files; see fields={{"dialogue_id": "{EACH_FILE}"}}', name
-        )
-    return entries
 
 
 def _once_each(entries: Sequence[Found], notes: Notes) -> list[Found]:

@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import parse_json, read_json
-from rewardlab.data.formats.records import Record, read_records
+from rewardlab.data.formats.files import read_records
+from rewardlab.data.formats.readers import Choice, Format
+from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_structure, as_text
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.data.notes import Notes
+from rewardlab.data.origin import Origin
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError, fixed_shape, listing
@@ -27,9 +29,9 @@ _STATE_SLOTS = frozenset(
 )
 
 
-def load(path: Path, options: Mapping[str, Any]) -> Corpus | None:
+def load(path: Path, choice: Choice) -> Corpus | None:
     is_caspi = path.is_dir() or path.match("data_for_damd*.json") or _REPORT.fullmatch(path.name)
-    return load_caspi(path, options["k"], options["metric"]) if is_caspi else None
+    return load_caspi(path, choice.k, choice.metric) if is_caspi else None
 
 
 def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
@@ -40,7 +42,7 @@ def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
         k = int(named[1])
         metric = named[2]
     reports, origin = _choose_reports(folder, k, metric)
-    files = [folder / f"data_for_damd_reward_{origin.get('k')}.json", folder / "data_for_damd.json"]
+    files = [folder / f"data_for_damd_reward_{origin.k}.json", folder / "data_for_damd.json"]
     files = [file for file in dict.fromkeys([*files, path]) if file.is_file() and file.suffix == ".json"]
     if not files:
         raise InputError(f"{folder} has no data_for_damd.json. Put it beside the reward reports.")
@@ -64,18 +66,19 @@ def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
     return Corpus.from_rollouts(rollouts, notes=notes, origin=origin)
 
 
-def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[list[Path], dict[str, Any]]:
+def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[list[Path], Origin]:
     sets: dict[tuple[int, str], list[Path]] = {}
     for file in sorted(folder.iterdir()):
         if named := _REPORT.fullmatch(file.name):
             sets.setdefault((int(named[1]), named[2]), []).append(file)
     if not sets:
-        return [], {"format": "caspi"} | ({"k": k, "metric": metric} if k and metric else {})
+        return [], Origin(format="caspi", k=k if metric else None, metric=metric if k else None)
     fitting = [key for key in sets if k in (None, key[0]) and metric in (None, key[1])]
     if len(fitting) != 1:
         choices = "; ".join(f"caspi_k={folds}, caspi_metric={kind!r}" for folds, kind in sets)
         raise InputError(f"{folder} holds these sets of reward reports. Choose one: {choices}.")
-    return sets[fitting[0]], {"format": "caspi", "k": fitting[0][0], "metric": fitting[0][1]}
+    [(k, metric)] = fitting
+    return sets[k, metric], Origin(format="caspi", k=k, metric=metric)
 
 
 def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
@@ -162,3 +165,6 @@ def _state(span: str) -> Mapping[str, Mapping[str, str]]:
         else:
             value.append(word)
     return {name: {slot: " ".join(words) for slot, words in part.items()} for name, part in state.items()}
+
+
+FORMAT = Format(load=load)

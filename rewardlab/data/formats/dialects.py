@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.failures import exit_code_of
@@ -364,8 +364,8 @@ def _langchain(entry: Entry, notes: Notes) -> list[Message] | None:
 def _of_producers(entry: Entry, notes: Notes) -> list[Message] | None:
     """Some producers log events, each with a `source`, in place of messages."""
     for name in ("harbor", "openhands") if "source" in entry else ():
-        if (messages := reader_named(name).module.messages(entry, notes)) is not None:
-            return cast(list[Message], messages)
+        if (messages := reader_named(name).format.messages(entry, notes)) is not None:
+            return messages
     return None
 
 

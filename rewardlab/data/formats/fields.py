@@ -104,12 +104,9 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
     taken = {squeezed(path) for path in fields.values()} | set(map(squeezed, mapped))
     keys = dict.fromkeys(key for record in records for key in record.values)
     renamed = _renaming([key for key in keys if squeezed(key) not in taken], set(mapped), name)
-    for key in [
-        key
-        for key in renamed
-        if squeezed(key) == "system" and _are_names([r.values.get(key) for r in records])
-    ]:
-        renamed[key] = "system_name" if "source" in (*renamed.values(), *mapped) else "source"
+    for key in renamed:
+        if squeezed(key) == "system" and _are_names([record.values.get(key) for record in records]):
+            renamed[key] = "system_name" if "source" in (*renamed.values(), *mapped) else "source"
     return [
         Record(
             place,

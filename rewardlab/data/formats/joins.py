@@ -13,16 +13,14 @@ from typing import Any
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest
 from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, standardize
+from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import object_records
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
-from rewardlab.data.formats.readers import reader_named
-from rewardlab.data.formats.records import Record, read_records
+from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_text, is_number
 from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
-
-Key = tuple[str, str]
 
 _IDS = ("dialogue_id", "rollout_id", *OWN_IDS, "run_id", "file", "filename", "trial_name")
 _LABELS = ("turn_label", "label", "step_label", "score", "rating")
@@ -40,7 +38,9 @@ def read_table(given: Any, what: str, notes: Notes) -> tuple[list[Record], str]:
 def _rows_of_mapping(record: Record, tasks: Iterable[str]) -> list[Record]:
     """`{id: outcome}`, `{(task, rollout): outcome}`, `{id: {metric: value}}`, or SWE-bench's report."""
     place, given = record
-    if (swe_bench := reader_named("swe-bench").module).is_swe_report(given):
+    from rewardlab.agents.readers import swe_bench
+
+    if swe_bench.is_swe_report(given):
         given = {name: {"resolved": did} for name, did in swe_bench.swe_outcomes(given, tasks).items()}
     scalars = [
         as_number(v, f"the outcome of {k}", place) for k, v in given.items() if not isinstance(v, Mapping)
@@ -103,7 +103,7 @@ def with_outcomes(
             f"No row of {name} names a rollout. It has the fields {found_fields(rows)}, and the logs have "
             f"ids such as {listing(dict.fromkeys(chain(*names[:3])), 6)}. Put those in a column called id."
         )
-    others = [Record(place, {k: v for k, v in values.items() if k not in columns}) for place, values in rows]
+    others = [row.without(*columns) for row in rows]
     joined = list(rollouts)
     taken = dict[int, Record]()
     for row, (metrics, tags) in zip(rows, read_metrics(others, reading), strict=True):
@@ -252,4 +252,4 @@ def with_labels(corpus: Corpus, labels: Any) -> Corpus:
         return replace(rollout, turns=tuple(turns))
 
     rollouts = (labelled(rollout) if rollout.key in given else rollout for rollout in corpus.rollouts)
-    return Corpus.from_rollouts(rollouts, notes=(*corpus.notes, *notes), origin=corpus.origin)
+    return corpus.with_rollouts(rollouts, notes)

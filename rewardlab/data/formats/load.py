@@ -17,12 +17,13 @@ from rewardlab.data.formats.fields import (
     squeezed,
 )
 from rewardlab.data.formats.metrics import Reading
-from rewardlab.data.formats.readers import reader_named, with_files
-from rewardlab.data.formats.reading import read_files, read_object
+from rewardlab.data.formats.readers import Choice, formats_marked_by, reader_named
+from rewardlab.data.formats.reading import read_each, read_object
 from rewardlab.data.formats.tools import FailureTest, with_failures
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
 from rewardlab.data.memory import without_collecting
+from rewardlab.data.origin import Given, Origin
 from rewardlab.data.privacy.masking import Mask
 from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.errors import InputError, listing, unknown
@@ -95,8 +96,8 @@ def load_corpus(
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the path of a file or folder of rollouts.")
 
-    choices = {"k": caspi_k, "metric": caspi_metric, "tasks": tasks}
-    corpus = _whole_folder(paths[0], reading, choices) if len(paths) == 1 else None
+    choice = Choice(tasks, caspi_k, caspi_metric)
+    corpus = _whole_folder(paths[0], reading, choice) if len(paths) == 1 else None
     if isinstance(data, Corpus):
         corpus = data
     if corpus is None:
@@ -105,7 +106,7 @@ def load_corpus(
         from rewardlab.data.formats.joins import with_outcomes
 
         joined = with_outcomes(corpus.rollouts, [None] * len(corpus.rollouts), outcomes, reading, True)
-        corpus = Corpus.from_rollouts(joined, notes=(*corpus.notes, *reading.notes), origin=corpus.origin)
+        corpus = corpus.with_rollouts(joined, reading.notes)
 
     options: dict[str, Any] = {
         "writes": writes,
@@ -122,13 +123,13 @@ def load_corpus(
     corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields).sample(tasks)
     if failed is not None:
         tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
-        corpus = Corpus.from_rollouts(tested, notes=corpus.notes, origin=corpus.origin)
+        corpus = corpus.with_rollouts(tested)
     if labels is not None:
         from rewardlab.data.formats.joins import with_labels
 
         corpus = with_labels(corpus, labels)
     named = [*paths, *(Path(table) for table in (outcomes, labels) if isinstance(table, str | os.PathLike))]
-    origin = {**corpus.origin, **({"data": data_fingerprint(paths)} if paths else {})}
+    origin = replace(corpus.origin, data=data_fingerprint(paths)) if paths else corpus.origin
     grades = [
         f"{grader} gives the outcome away, so models and findings see neither it nor the agent's reaction. "
         "To show them both, pass keep_grades=True"
@@ -141,19 +142,23 @@ def load_corpus(
 @without_collecting()
 def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, labels: Any) -> Corpus:
     name = listing(paths, 3) if paths else f"The {type(data).__name__}"
-    entries = read_files(paths, reading, (outcomes, labels)) if paths else read_object(data, name, reading)
+    if not paths:
+        entries = read_object(data, name, reading)
+    elif len(paths) == 1 and paths[0].is_file():
+        entries = read_each(paths, paths, {}, reading)
+    else:
+        from rewardlab.data.formats.folders import read_files
+
+        entries = read_files(paths, reading, (outcomes, labels))
     rollouts = assembled(entries, name, reading, outcomes)
-    origin = {
-        "format": ", ".join(reading.formats),
-        "outcomes": sorted(reading.outcomes),
-        "unstarted": len(reading.unstarted),
-        "declared_writes": reading.writes,
-        "options": {
-            "format": reading.reader and reading.reader.name,
-            "fields": dict(reading.fields),
-            "speakers": list(reading.speakers),
-        },
-    }
+    stated_format = reading.reader.name if reading.reader else None
+    origin = Origin(
+        format=", ".join(reading.formats),
+        outcomes=sorted(reading.outcomes),
+        unstarted=len(reading.unstarted),
+        declared_writes=reading.writes,
+        options=Given(format=stated_format, fields=dict(reading.fields), speakers=list(reading.speakers)),
+    )
     return Corpus.from_rollouts(rollouts, notes=reading.notes, origin=origin)
 
 
@@ -179,16 +184,16 @@ def _with_options(corpus: Corpus, reading: Reading, given: dict[str, Any]) -> Co
             corpus = replace(
                 corpus, notes=(*corpus.notes, f"writes names {name}, which is no tool of these logs")
             )
-    return corpus.stating(reading.stated | given)
+    return corpus.with_given(**reading.stated | given)
 
 
 def _with_tasks(corpus: Corpus, may_join: bool) -> Corpus:
     """It is decided once, on all the data, so that selecting runs does not change what a task is."""
     if not repeats_under_own_ids(corpus.rollouts):
         return corpus
-    if not may_join or corpus.stated("join_tasks") is False:
-        return corpus.stating({"join_tasks": False})
-    corpus = corpus.stating({"join_tasks": True})
+    if not may_join or corpus.given.join_tasks is False:
+        return corpus.with_given(join_tasks=False)
+    corpus = corpus.with_given(join_tasks=True)
     note = (
         "Every run has an id of its own, "
         f"so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by their "
@@ -209,8 +214,8 @@ def data_fingerprint(paths: Iterable[Path]) -> str:
     return digest([fingerprint(path) for path in paths])
 
 
-def _whole_folder(path: Path, reading: Reading, options: Mapping[str, Any]) -> Corpus | None:
+def _whole_folder(path: Path, reading: Reading, choice: Choice) -> Corpus | None:
     """A data set whose rollouts come from several files at once."""
     near = list(path.iterdir()) if path.is_dir() else [path, path.parent]
-    corpora = (load(path, options) for load in with_files("load", near, reading.reader))
+    corpora = (form.load(path, choice) for form in formats_marked_by(near, reading.reader) if form.load)
     return next((corpus for corpus in corpora if corpus is not None), None)

@@ -10,7 +10,7 @@ from rewardlab.data.formats.dialects import content_text, normalize
 from rewardlab.data.formats.fields import own_id
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import measured, native_rollout, rollout_of
-from rewardlab.data.formats.readers import reader_named
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.threads import as_written
 from rewardlab.data.formats.tools import expected_calls
@@ -33,7 +33,9 @@ def chat_rollout(record: Record, reading: Reading) -> Rollout:
         entries = as_written(entries, place, notes)
     messages = normalize(entries, notes, _by_index(labels, len(entries), place))
     if any("<returncode>" in message.text[:40] for message in messages if message.role == "user"):
-        messages = reader_named("mini-swe-agent").module.with_calls(messages)
+        from rewardlab.agents.readers.mini_swe_agent import with_calls
+
+        messages = with_calls(messages)
     if next((m.role for m in messages if m.role != "system"), "assistant") == "assistant":
         messages = normalize(as_messages(values.get("prompt"), "user"), notes) + messages
     chat = read_chat(messages, place, notes, reading.speakers)
@@ -124,3 +126,6 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
         reading = replace(reading, speakers=["system"])
     has_messages = any("messages" in record.values for record in records)
     return measured(records if has_messages else list(map(_as_chat, records)), reading, read)
+
+
+FORMAT = Format(rollouts=rollouts)

@@ -2,21 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import write_json_lines
 from rewardlab.data.formats.endings import ending_of, usage_of
 from rewardlab.data.formats.fields import OWN_IDS
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.tools import declared_writes, expected_calls
 from rewardlab.data.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.data.turns import (
     NO_REPLY,
     RESULT,
@@ -34,49 +32,11 @@ COUNT = "_rollouts"
 OUTCOMES = "_outcomes"
 STATED = "_stated"
 DECLARED = "_declared_writes"
-# Those of load_corpus that still matter once it has read the data.
-KEPT_OPTIONS = ("label", "writes", "pass_at", "group_by", "join_tasks", "keep_grades")
-_TURN_FIELDS = (
+TURN_FIELDS = (
     "user state human_state act domains number kind label pivotal calls reasoning speaker usage "
     "messages".split()
 )
-_DEFAULTS: dict[type, dict[str, Any]] = {
-    Turn: {"response": None} | {name: getattr(Turn(), name) for name in _TURN_FIELDS},
-    Rollout: {field.name: field.default for field in fields(Rollout)} | {"tags": {}},
-}
-_TURN_KEYS = {"response", "turn", "turn_label", "domain", *_TURN_FIELDS} - {"number"}
-
-
-def save_corpus(corpus: Corpus, path: PathLike) -> None:
-    """Write the native JSON Lines file, which `load_corpus` reads back equal.
-
-    Parameters
-    ----------
-    corpus : The rollouts to write.
-    path : The file, whose name should end in .jsonl.
-
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> path = getfixture("tmp_path") / "demo.jsonl"
-    >>> rl.save_corpus(rl.demo_corpus(dialogues=2), path)
-    >>> len(rl.load_corpus(path))
-    2
-    """
-    about = {
-        OUTCOMES: corpus.origin.get("outcomes"),
-        STATED: kept_options(corpus),
-        DECLARED: corpus.origin.get("declared_writes"),
-    }
-    header = {COUNT: len(corpus.rollouts)} | {name: value for name, value in about.items() if value}
-    write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
-
-
-def kept_options(corpus: Corpus) -> dict[str, Any]:
-    options = {name: corpus.stated(name) for name in KEPT_OPTIONS if corpus.stated(name) is not None}
-    if repeats_under_own_ids(corpus.rollouts):  # as one source's part of a larger corpus may
-        options.setdefault("join_tasks", False)
-    return options
+_TURN_KEYS = {"response", "turn", "turn_label", "domain", *TURN_FIELDS} - {"number"}
 
 
 def check_whole(records: Sequence[Record], name: str) -> None:
@@ -87,30 +47,6 @@ def check_whole(records: Sequence[Record], name: str) -> None:
             f"{name} was saved with {stated:,} rollouts, and holds {len(records):,}: it was cut short. "
             f'Copy it again, or if you removed lines on purpose, remove "{COUNT}" from its first line.'
         )
-
-
-def as_record(rollout: Rollout) -> dict[str, Any]:
-    turns = [stated_fields(turn) for turn in rollout.turns]
-    if any(turn.number is not None for turn in rollout.turns):
-        for turn, number in zip(turns, rollout.turn_numbers, strict=True):
-            turn.pop("number", None)
-            turn["turn"] = number
-    record = stated_fields(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
-    return {"expected_actions" if name == "expected" else name: value for name, value in record.items()}
-
-
-def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
-    """The fields that differ from their defaults, as JSON can hold them."""
-    stated = {
-        name: stated_value
-        for name, default in _DEFAULTS[type(value)].items()
-        if (stated_value := getattr(value, name)) != default
-    }
-    for name in stated.keys() & {"calls", "expected"}:
-        stated[name] = [{slot: getattr(call, slot) for slot in call.__slots__} for call in stated[name]]
-    if "usage" in stated:
-        stated["usage"] = {name: used for name, used in stated["usage"]._asdict().items() if used is not None}
-    return stated
 
 
 def native_rollout(record: Record, notes: Notes) -> Rollout:
@@ -215,9 +151,7 @@ def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> l
     for rollout in rollouts:
         if rollout.turns[0].number is not None:
             numbers = [number - first for number in rollout.turn_numbers]
-            gaps = [
-                now if now != last + 1 else None for last, now in zip([-1, *numbers], numbers, strict=False)
-            ]
+            gaps = [None if now == last + 1 else now for last, now in pairwise([-1, *numbers])]
             if any(gaps):
                 notes.add("Rollouts that lack a turn; the others keep their numbers", "/".join(rollout.key))
             turns = (replace(turn, number=gap) for turn, gap in zip(rollout.turns, gaps, strict=True))
@@ -281,3 +215,6 @@ def measured(
         reading.writes.update(declared_writes(record.values))
         tags = {name: tag for name, tag in tags.items() if name not in OWN_IDS or tag not in rollout.key}
         yield record.place, replace(rollout, metrics=metrics, tags=tags)
+
+
+FORMAT = Format(rollouts=rollouts)

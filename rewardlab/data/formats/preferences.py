@@ -14,6 +14,7 @@ from rewardlab.data.formats.dialects import is_message, normalize
 from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
 from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_text, nested
 from rewardlab.data.notes import Notes
@@ -39,12 +40,11 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
     names = pair_fields({name for record in records for name in record.values})
     seen = Counter[str]()
     notes = reading.notes
-    others = [
-        Record(place, {k: v for k, v in values.items() if k not in (*names, *_EARLIER, "metrics")})
-        for place, values in records
-    ]
+    # A number beside a pair says nothing of either answer alone, so it is a tag and no metric.
+    others = (record.without(*names, *_EARLIER, *FIELDS, *OWN_IDS) for record in records)
+    as_tags = [Record(place, {"tags": values}) for place, values in others]
     repeats_prompts = _repeats_prompts(records, names[:2])
-    for record, (_, tags) in zip(records, read_metrics(_as_tags(others), reading), strict=True):
+    for record, (_, tags) in zip(records, read_metrics(as_tags, reading), strict=True):
         place, values = record
         for name in names[:2]:
             if values.get(name) is None:
@@ -69,14 +69,6 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
             named = Record(place, {**values, "dialogue_id": task, "rollout_id": name})
             metrics = {} if preferred is None else {"preferred": preferred}
             yield place, replace(with_chat(named, chat, reading), metrics=metrics, tags=tags)
-
-
-def _as_tags(records: Sequence[Record]) -> list[Record]:
-    """A number beside a pair says nothing of either answer alone, so it is no metric."""
-    return [
-        Record(place, {"tags": {k: v for k, v in values.items() if k not in (*FIELDS, *OWN_IDS)}})
-        for place, values in records
-    ]
 
 
 def _preferences(record: Record, names: Sequence[str], notes: Notes) -> tuple[float | None, ...]:
@@ -182,3 +174,6 @@ def _transcript(text: str) -> list[dict[str, str]]:
     return [
         {"role": who, "content": said.strip()} for who, said in zip(pieces[::2], pieces[1::2], strict=True)
     ]
+
+
+FORMAT = Format(rollouts=rollouts)

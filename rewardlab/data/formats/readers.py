@@ -1,20 +1,48 @@
-"""The one table of readers, and the choice among them. A reader's module is imported only if its marks occur.
+"""The one table of readers, and the choice among them. A reader's module is imported only if its marks
+occur."""
 
-A module has those of these that its format needs:
+from __future__ import annotations
 
-- `recognizes(values)` and `read(records, notes)`, which gives a record for each run, with `messages` and the
-  usual field names. With `JOINS_FILES`, it gets all of a folder's records at once.
-- `layout(files, tops)`, for a job's folder in which the outcomes lie beside the transcripts.
-- `load(path, options)`, for a data set that only makes sense as a whole folder.
-- `rollouts(records, reading)`, for one of the plain shapes that all records end up in.
-"""
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from rewardlab.errors import InputError, listing, unknown
+
+if TYPE_CHECKING:
+    from rewardlab.data.corpus import Corpus
+    from rewardlab.data.formats.dialects import Message
+    from rewardlab.data.formats.folders import Layout
+    from rewardlab.data.formats.metrics import Reading
+    from rewardlab.data.formats.records import Record
+    from rewardlab.data.notes import Notes
+    from rewardlab.data.rollouts import Rollout
+
+
+class Choice(NamedTuple):
+    """Which part of a data set's folder to read."""
+
+    tasks: int | None
+    k: int | None
+    metric: str | None
+
+
+class Format(NamedTuple):
+    """What a reader's module can do. Each has one, called `FORMAT`, with the functions that it needs."""
+
+    recognizes: Callable[[dict[str, Any]], object] = lambda values: False
+    # Gives a record for each run, with `messages` and the usual field names.
+    read: Callable[[Iterable[Record], Notes], Iterable[Record]] | None = None
+    joins_files: bool = False  # then `read` gets all of a folder's records at once
+    # Of an event that stands in a bare list, in place of messages.
+    messages: Callable[[dict[str, Any], Notes], list[Message] | None] = lambda entry, notes: None
+    # For a job's folder, in which the outcomes lie beside the transcripts.
+    layout: Callable[[Sequence[Path], Collection[Path]], Layout | None] = lambda files, tops: None
+    # For a data set that only makes sense as a whole folder.
+    load: Callable[[Path, Choice], Corpus | None] | None = None
+    # For one of the plain shapes that all records end up in: each rollout, with its place.
+    rollouts: Callable[[Sequence[Record], Reading], Iterable[tuple[str, Rollout]]] = lambda *_: ()
 
 
 class Reader(NamedTuple):
@@ -25,8 +53,8 @@ class Reader(NamedTuple):
     files: str = ""  # its folders have a file that matches one of these
 
     @property
-    def module(self) -> Any:
-        return import_module(f"rewardlab.{self.path}")
+    def format(self) -> Format:
+        return cast(Format, import_module(f"rewardlab.{self.path}").FORMAT)
 
 
 API = Reader(
@@ -94,7 +122,7 @@ def reader_named(name: str) -> Reader:
 def producer_of(values: Mapping[str, Any], place: str) -> Reader | None:
     """The one producer that may have written a record. Any of them may log its calls to a model."""
     marked = (reader for reader in READERS if not values.keys().isdisjoint(reader.fields.split()))
-    fitting = [reader for reader in marked if reader.module.recognizes(dict(values))]
+    fitting = [reader for reader in marked if reader.format.recognizes(dict(values))]
     if len(fitting) > 1 and API in fitting:
         fitting.remove(API)
     if len(fitting) > 1:
@@ -105,11 +133,7 @@ def producer_of(values: Mapping[str, Any], place: str) -> Reader | None:
     return fitting[0] if fitting else None
 
 
-def with_files(function: str, files: Iterable[Path], stated: Reader | None) -> list[Any]:
-    """That function of each reader whose files occur among these.
-
-    A plain shape, if stated, rules them out.
-    """
+def formats_marked_by(files: Iterable[Path], stated: Reader | None) -> list[Format]:
+    """Those whose files occur among these. A plain shape, if stated, rules them out."""
     names = {Path(file.name.lower()) for file in files} if stated not in SHAPES else set()
-    marked = (r for r in READERS if any(name.match(mark) for mark in r.files.split() for name in names))
-    return [getattr(reader.module, function) for reader in marked if hasattr(reader.module, function)]
+    return [r.format for r in READERS if any(name.match(mark) for mark in r.files.split() for name in names)]

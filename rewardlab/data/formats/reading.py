@@ -1,6 +1,5 @@
 """From files to rollouts: choosing the reader by what each file holds."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,39 +9,30 @@ from typing import Any
 
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import checksum, read_json
-from rewardlab.data.formats.assembly import Found, by_job
+from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.fields import (
     found_fields,
     is_known,
     standardize,
 )
+from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import (
     DECLARED,
-    KEPT_OPTIONS,
     OUTCOMES,
     STATED,
     check_whole,
     counted_from_zero,
     without_reply,
 )
-from rewardlab.data.formats.readers import NATIVE, SHAPES, Reader, producer_of, with_files
-from rewardlab.data.formats.records import (
-    FILE,
-    LOOKED_AT,
-    SCOPE,
-    SUFFIXES,
-    Record,
-    read_records,
-    suffix_of,
-)
+from rewardlab.data.formats.readers import NATIVE, SHAPES, Reader, producer_of
+from rewardlab.data.formats.records import FILE, LOOKED_AT, SCOPE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
-from rewardlab.data.notes import NO_TASK_ID, Notes
+from rewardlab.data.notes import Notes
+from rewardlab.data.origin import LASTING
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, NotUnderstood, fixed_shape, listing
 from rewardlab.progress import progress_bar
-
-_OTHER_FILES = "Files left out, of a kind that holds no rollouts"
 
 
 def read_object(data: Any, name: str, reading: Reading) -> list[Found]:
@@ -52,81 +42,6 @@ def read_object(data: Any, name: str, reading: Reading) -> list[Found]:
 
     producer, records = _recognized(object_records(data), reading)
     return _rollouts(_unpacked(producer, records, name, reading.notes), producer, name, None, reading)
-
-
-def read_files(paths: Sequence[Path], reading: Reading, skipped: Iterable[object]) -> list[Found]:
-    """`skipped` are the tables of outcomes and labels, which may lie among the logs."""
-    notes = reading.notes
-    left_out = {Path(path).expanduser().resolve() for path in skipped if isinstance(path, str | os.PathLike)}
-    top_of = {file: path if path.is_dir() else None for path in paths for file in _files(path, notes)}
-    files = [file for file in top_of if file in paths or not left_out or file.resolve() not in left_out]
-    in_folders = [file for file in files if file not in paths]
-    layouts = []
-    for find in with_files("layout", in_folders, reading.reader):
-        if layout := find(in_folders, paths):
-            layouts.append(layout)
-            in_folders = layout.transcripts
-            notes.discard(_OTHER_FILES)
-    kept = {*paths, *in_folders}
-    groups = top_of | {file: trial for layout in layouts for file, trial in layout.trials.items()}
-    entries = _read_each([file for file in files if file in kept], paths, groups, reading)
-    for layout in layouts:
-        entries = layout.placed(entries, notes)
-    if layouts and all(entry.scope for entry in entries):
-        notes.discard(NO_TASK_ID)
-    return by_job(entries)
-
-
-def _read_each(
-    files: Sequence[Path], paths: Sequence[Path], groups: Mapping[Path, Path | None], reading: Reading
-) -> list[Found]:
-    """Where a run may draw on several files, those of one group are read together."""
-    notes = reading.notes
-    entries: list[Found] = []
-    errors = []
-    together: dict[tuple[Reader, Path | None], list[Record]] = defaultdict(list)
-    for file in progress_bar(files, desc="Reading", unit="file", disable=len(files) == 1):
-        try:
-            producer, records = _recognized(
-                read_records(file, partial(is_known, fields=reading.fields), notes), reading
-            )
-            if producer and hasattr(producer.module, "JOINS_FILES"):
-                together[producer, groups[file]] += (
-                    Record(place, {**row, FILE: str(file)}) for place, row in records
-                )
-            else:
-                entries += _rollouts(
-                    _unpacked(producer, records, str(file), notes), producer, str(file), file, reading
-                )
-        except NotUnderstood as error:
-            if file in paths:
-                raise InputError(str(error)) from None
-            errors.append(error)
-            notes.add("Files left out, which hold no rollouts in a known form", file)
-    for (producer, _), pool in together.items():
-        by_file: dict[str, list[Record]] = defaultdict(list)
-        for place, values in _unpacked(producer, pool, listing(paths, 3), notes):
-            by_file[values[FILE]].append(Record(place, values))
-        for name, raw in by_file.items():
-            entries += _rollouts(raw, producer, name, Path(name), reading)
-    if errors and not entries:
-        raise InputError(str(errors[0]))
-    return entries
-
-
-def _files(path: Path, notes: Notes) -> Iterator[Path]:
-    if path.is_file():
-        _check_stored(path)
-        yield path
-    elif (path / "run.json").is_file() and (path / "corpus.jsonl").is_file():
-        yield from _files(path / "corpus.jsonl", notes)
-    else:
-        for file in sorted(filter(Path.is_file, path.rglob("*"))):
-            hidden = any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
-            if not hidden and suffix_of(file) in SUFFIXES:
-                yield file
-            elif not hidden:
-                notes.add(_OTHER_FILES, file.name)
 
 
 def _check_stored(path: Path) -> None:
@@ -146,23 +61,18 @@ def _rollouts(
         return []
     scopes = {place: as_text(values.get(SCOPE)) for place, values in raw} if producer else {}
     if producer:
-        raw = [
-            Record(place, {k: v for k, v in values.items() if k not in (FILE, SCOPE)})
-            for place, values in raw
-        ]
+        raw = [record.without(FILE, SCOPE) for record in raw]
     check_whole(raw, name)
     _read_header(raw[0], file, reading)
-    if (
-        all("dialogue_id" in values and isinstance(values.get("turns"), list) for _, values in raw)
-        and not reading.fields
-    ):
+    is_native = all("dialogue_id" in values and isinstance(values.get("turns"), list) for _, values in raw)
+    if is_native and not reading.fields:
         records, shape, title = standardize(raw, {}, name), NATIVE, NATIVE.title
     else:
         from rewardlab.data.formats.shapes import shaped
 
         records, shape, title = shaped(raw, name, file, reading, is_plain=not producer)
     reading.formats[producer.title if producer else title] = None
-    spoken = list(_with_turns(shape.module.rollouts(records, reading), reading.notes))
+    spoken = list(_with_turns(shape.format.rollouts(records, reading), reading.notes))
     rollouts = counted_from_zero([rollout for _, rollout in spoken], name, reading.notes)
     return [
         Found(rollout, place, file, scopes.get(place, ""), shape == NATIVE)
@@ -173,13 +83,12 @@ def _rollouts(
 def _read_header(first: Record, file: Path | None, reading: Reading) -> None:
     """A corpus that rewardlab saved says on its first line how it was read, and a run's in its manifest."""
     reading.outcomes.update(map(str, as_list(first.values.get(OUTCOMES))))
-    reading.stated.update(first.values.get(STATED) or {})
+    given = first.values.get(STATED) or {}
+    reading.stated.update({name: given[name] for name in LASTING if name in given})
     reading.writes.update(first.values.get(DECLARED) or {})
     if file and file.name == "corpus.jsonl" and (manifest := file.with_name("run.json")).is_file():
         settings = at(read_json(manifest), "settings") or {}
-        reading.stated.update(
-            {name: settings[name] for name in KEPT_OPTIONS if settings.get(name) is not None}
-        )
+        reading.stated.update({name: settings[name] for name in LASTING if settings.get(name) is not None})
         reading.writes.update(settings.get("declared_writes") or {})
 
 
@@ -195,24 +104,17 @@ def _recognized(given: Iterable[Record], reading: Reading) -> tuple[Reader | Non
     stated = reading.reader
     if stated in SHAPES or (not stated and reading.fields.keys() & {"messages", "turns", "response"}):
         return None, records
-    if stated and not hasattr(stated.module, "read"):  # it names only the folder's layout
+    if stated and not stated.format.read:  # it names only the folder's layout
         stated = None
     start = list[Record]()
     for place, values in islice(records, LOOKED_AT):
         start.append(Record(place, values))
-        if stated and stated.module.recognizes(dict(values)):
+        if stated and stated.format.recognizes(dict(values)):
             return stated, chain(start, records)
         if not stated and (producer := producer_of(values, place)):
             return producer, chain(start, records)
     # A producer's events may also stand in a bare list.
-    if (
-        stated
-        and start
-        and not (
-            hasattr(stated.module, "messages")
-            and stated.module.messages(dict(start[0].values), Notes()) is not None
-        )
-    ):
+    if stated and start and stated.format.messages(dict(start[0].values), Notes()) is None:
         raise NotUnderstood(
             f"{start[0].place} is not in the format {stated.name}. Its fields are: {found_fields(start)}."
         )
@@ -221,8 +123,43 @@ def _recognized(given: Iterable[Record], reading: Reading) -> tuple[Reader | Non
 
 def _unpacked(producer: Reader | None, records: Iterable[Record], name: str, notes: Notes) -> list[Record]:
     """A record for each rollout."""
-    if not producer:
+    if not (producer and (read := producer.format.read)):
         return list(records)
     advice = f"It looks like {producer.title}: export it again, or state its format with format= or fields=."
     with fixed_shape(name, advice):
-        return list(producer.module.read(records, notes))
+        return list(read(records, notes))
+
+
+def read_each(
+    files: Sequence[Path], paths: Sequence[Path], groups: Mapping[Path, Path | None], reading: Reading
+) -> list[Found]:
+    """Where a run may draw on several files, those of one group are read together."""
+    notes = reading.notes
+    entries: list[Found] = []
+    errors = []
+    together: dict[tuple[Reader, Path | None], list[Record]] = defaultdict(list)
+    for file in progress_bar(files, desc="Reading", unit="file", disable=len(files) == 1):
+        _check_stored(file)
+        try:
+            given = read_records(file, partial(is_known, fields=reading.fields), notes)
+            producer, records = _recognized(given, reading)
+            if producer and producer.format.joins_files:
+                named = [Record(place, {**row, FILE: str(file)}) for place, row in records]
+                together[producer, groups.get(file)] += named
+            else:
+                raw = _unpacked(producer, records, str(file), notes)
+                entries += _rollouts(raw, producer, str(file), file, reading)
+        except NotUnderstood as error:
+            if file in paths:
+                raise InputError(str(error)) from None
+            errors.append(error)
+            notes.add("Files left out, which hold no rollouts in a known form", file)
+    for (producer, _), pool in together.items():
+        by_file: dict[str, list[Record]] = defaultdict(list)
+        for place, values in _unpacked(producer, pool, listing(paths, 3), notes):
+            by_file[values[FILE]].append(Record(place, values))
+        for name, raw in by_file.items():
+            entries += _rollouts(raw, producer, name, Path(name), reading)
+    if errors and not entries:
+        raise InputError(str(errors[0]))
+    return entries

@@ -1,32 +1,11 @@
-"""Files as records: JSON, JSON Lines, Parquet, CSV and Excel all become lists of mappings."""
+"""Record: one mapping of a file or of a table, with its place."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardlab.data.files import limits
-from rewardlab.data.files.reading import next_json, read_lines, zipped_json
-from rewardlab.data.formats.values import as_text, at
-from rewardlab.data.notes import Notes
+from rewardlab.data.formats.values import as_text
 from rewardlab.errors import InputError, listing
-
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".eval", ".parquet", ".csv", ".tsv", ".xlsx")
-_WRAPPERS = (
-    "data",
-    "results",
-    "rows",
-    "records",
-    "rollouts",
-    "episodes",
-    "spans",
-    "traces",
-    "events",
-    "items",
-)
-_OF_ONE_ROLLOUT = {"dialogue_id", "messages", "task_id", "instance_id", "app_name", "appName"}
-_NOT_SPACE = re.compile(r"\S")
 
 LOOKED_AT = 200  # a file's first records, by which its format is recognized
 SCOPE = "_scope"  # the key of the evaluation in which a record's task id is unique
@@ -39,90 +18,26 @@ class Record(NamedTuple):
     place: str  # for messages: "logs.csv, row 7"
     values: Mapping[str, Any]
 
+    def without(self, *names: str) -> "Record":
+        return Record(self.place, {name: value for name, value in self.values.items() if name not in names})
+
 
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_records(path: Path, is_known: IsKnown, notes: Notes) -> Iterable[Record]:
-    """`is_known` says whether a column's name is an expected one, which marks a table's header."""
-    suffix = suffix_of(path)
-    if not path.exists():  # a mistyped folder is no unknown kind of file
-        raise InputError(f"{path} does not exist. Check the path.")
-    if suffix in (".eval", ".zip"):
-        return _archive(path)
-    if suffix not in SUFFIXES:
-        raise InputError(f"{path}: cannot read this kind of file. Use one of: {listing(SUFFIXES, 9)}.")
-    if suffix == ".parquet":
-        from rewardlab.data.formats.frames import parquet_records
-
-        return parquet_records(path)
-    if suffix in (".csv", ".tsv", ".xlsx"):
-        from rewardlab.data.formats.sheets import sheet_records
-
-        return sheet_records(path, is_known, notes)
-    return _json(path)
-
-
-def _json(path: Path) -> Iterator[Record]:
-    values = _json_values(path)
-    start = list(islice(values, 2))
-    if len(start) == 1 and isinstance(only := start[0][1], dict):
-        wrapped = [only[key] for key in _WRAPPERS if isinstance(only.get(key), list)]
-        if len(wrapped) == 1 and not only.keys() & _OF_ONE_ROLLOUT:
-            start = [(1, wrapped[0])]
-    for line, value in chain(start, values):
-        if isinstance(value, list) and (len(start) == 1 or not _holds_messages(value)):
-            yield from (as_record_at(f"{path}, item {i}", item) for i, item in enumerate(value, 1))
-        else:
-            yield as_record_at(f"{path}, line {line}", value)
-
-
 def as_record_at(place: str, value: Any) -> Record:
-    if isinstance(value, list) and _holds_messages(value):
+    if isinstance(value, list) and holds_messages(value):
         return Record(place, {"messages": value})
     if not isinstance(value, dict):
         raise InputError(f"{place}: expected an object {{...}}, found {as_text(value)[:40]!r}.")
     return Record(place, value)
 
 
-def _holds_messages(entries: list[Any]) -> bool:
+def holds_messages(entries: list[Any]) -> bool:
     from rewardlab.data.formats.dialects import is_message
 
     return any(map(is_message, entries[:3]))
-
-
-def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with its line, so one reader serves JSON and JSON Lines."""
-    lines = read_lines(path)
-    for line, text in enumerate(lines, 1):
-        if suffix_of(path) in (".jsonl", ".ndjson"):  # in other files, one line may hold every record
-            limits.check_lines(text, path, line)
-        counted = 0
-        end = 0
-        while start := _NOT_SPACE.search(text, end):
-            at_line = line + text.count("\n", counted, start.start())
-            try:
-                value, end = next_json(text, start.start(), f"{path}, line {at_line}")
-            except InputError:
-                if not (rest := "".join(lines)):
-                    raise
-                text += rest  # the value may go on over several lines
-                continue
-            line = at_line
-            counted = start.start()
-            yield line, value
-
-
-def _archive(path: Path) -> Iterator[Record]:
-    """Inspect's log, or a data set in ConvLab's unified format."""
-    advice = "Write it again."
-    headers = ("header.json", "_journal/start.json")
-    header: Any = next((value for _, value in zipped_json(path, headers.__contains__, advice)), {})
-    wanted = re.compile(r"samples/.*\.json|(.*/)?dialogues\.json").fullmatch
-    for name, value in zipped_json(path, lambda name: bool(wanted(name)), advice):
-        for item in value if isinstance(value, list) else [{"eval": at(header, "eval"), "samples": [value]}]:
-            yield as_record_at(f"{path}, {name}", item)
 
 
 def refuse_repeats(names: Sequence[str], place: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rewardlab.data.formats.fields import METRIC_NAMES
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
+from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_text, is_empty
 from rewardlab.data.labels import RANK_METRIC
@@ -25,10 +26,7 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
     records = _without_totals(
         [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records], notes
     )
-    measured = read_metrics(
-        [Record(place, {k: v for k, v in row.items() if k not in _OF_TURNS}) for place, row in records],
-        reading,
-    )
+    measured = read_metrics([record.without(*_OF_TURNS) for record in records], reading)
     metrics = [numbers for numbers, _ in measured]
     rows = _rows_by_rollout(records)
     varying = _first_changes(rows, metrics)
@@ -99,3 +97,6 @@ def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
 
 def _with_prompt(record: Record) -> Record:
     return Record(record.place, {"user": record.values.get("prompt"), **record.values})
+
+
+FORMAT = Format(rollouts=rollouts)

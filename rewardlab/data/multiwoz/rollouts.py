@@ -17,6 +17,7 @@ from rewardlab.data.multiwoz.predictions import read_predictions, system_rollout
 from rewardlab.data.multiwoz.success import may_count, task_metrics
 from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.notes import Notes
+from rewardlab.data.origin import Origin
 from rewardlab.data.pivotal import with_pivotal
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, unknown
@@ -77,7 +78,7 @@ def load(
         with_pivotal(_with_metrics(rollout, humans[rollout.dialogue_id], database), outcome, may_count)
         for rollout in progress_bar(rollouts, desc="Evaluating", unit="rollout")
     ]
-    return Corpus.from_rollouts(evaluated, notes=notes, origin={"format": "multiwoz"})
+    return Corpus.from_rollouts(evaluated, notes=notes, origin=Origin(format="multiwoz"))
 
 
 def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from random import Random
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.multiwoz.slots import goal_domains, placeholders
 from rewardlab.data.multiwoz.text import bleu
+from rewardlab.data.origin import Origin
 from rewardlab.data.pivotal import with_pivotal
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.simulator.actions import full_act
@@ -79,7 +80,7 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
             marked = with_pivotal(rollout, lambda rollout: judge(rollout)["success"])
             metrics = judge(rollout) | {"bleu": bleu([_said(rollout)], [_said(played[-1])])}
             rollouts.append(replace(marked, metrics=metrics))
-    return Corpus.from_rollouts(rollouts, origin={"format": "demo"})
+    return Corpus.from_rollouts(rollouts, origin=Origin(format="demo"))
 
 
 def recorded_dialogues(dialogues: int) -> Corpus:
@@ -88,7 +89,7 @@ def recorded_dialogues(dialogues: int) -> Corpus:
     As in MultiWOZ, a venue is `[name]`, which the database fills in, so no latent action has to carry it.
     """
     played = (_play(f"demo{index:04}", _RECORDED, 0, spelled=()) for index in range(dialogues))
-    return Corpus.from_rollouts((replace(r, metrics=judge(r)) for r in played), origin={"format": "demo"})
+    return Corpus.from_rollouts((replace(r, metrics=judge(r)) for r in played), origin=Origin(format="demo"))
 
 
 def judge(rollout: Rollout) -> dict[str, float]:

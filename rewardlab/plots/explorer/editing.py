@@ -10,7 +10,7 @@ from typing import Any
 from rewardlab.data.files.reading import parse_json
 from rewardlab.data.formats.failures import has_failed
 from rewardlab.data.privacy.masking import Mask
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scorers import Scorer
 from rewardlab.data.turns import Call, arguments_of
 from rewardlab.errors import InputError
@@ -32,7 +32,7 @@ class Editor:
         self._scorer = scorer
         self._name = name
         self._make_probes = probes
-        self._changes: dict[tuple[str, str], list[Column]] = defaultdict(list)
+        self._changes: dict[Key, list[Column]] = defaultdict(list)
 
     @cached_property
     def _probes(self) -> Mapping[str, Probe]:

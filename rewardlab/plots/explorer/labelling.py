@@ -10,7 +10,7 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, read_text
 from rewardlab.data.formats.joins import TRANSCRIPT, read_labels, transcript_hash
 from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
 
 _COLUMNS = ("dialogue_id", "rollout_id", "turn", "label")
@@ -24,11 +24,11 @@ class LabelFile:
         if self.path.suffix not in (".jsonl", ".csv"):
             raise InputError(f"{path}: labels are kept in a file that ends in .jsonl or .csv.")
         self._corpus = corpus
-        self._read: tuple[object, dict[tuple[str, str], dict[int, float | None]]] = (None, {})
+        self._read: tuple[object, dict[Key, dict[int, float | None]]] = (None, {})
         _ = self.labels  # a damaged file is refused now
 
     @property
-    def labels(self) -> dict[tuple[str, str], dict[int, float | None]]:
+    def labels(self) -> dict[Key, dict[int, float | None]]:
         """Read again whenever the file has changed, since another explorer may write to it."""
         stamp = (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.exists() else None
         if stamp != self._read[0]:

@@ -8,8 +8,7 @@ import pandas as pd
 
 from rewardlab.agents.diagnosis.shares import cause_table
 from rewardlab.agents.diagnosis.tasks import task_status
-from rewardlab.data.outcomes import Key
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.display import number
 from rewardlab.evaluation.blamed import UNEXPLAINED
 from rewardlab.evaluation.blaming import Blame
@@ -66,9 +65,7 @@ def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
         return []
     columns = associations.reported or associations.nearest()
     findings = []
-    for column, row in zip(
-        columns, associations.table(columns, associations.every).itertuples(), strict=True
-    ):
+    for column, row in zip(columns, associations.table(columns).itertuples(), strict=True):
         turns = {
             associations.rollouts[index].key: turn
             for index, turn in associations.habits[column].turns.items()

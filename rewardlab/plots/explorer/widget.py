@@ -14,7 +14,7 @@ import traitlets
 from rewardlab.agents.diagnosis.versions import versus
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import is_protected
+from rewardlab.data.files.writing import OutputPath, as_path
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.scorers import ScorerLike, as_scorer, score
 from rewardlab.data.scores import Scores
@@ -270,7 +270,8 @@ class Explorer:
 
 
 def _announced(path: PathLike, suffix: str) -> Path:
-    target = Path(path) if Path(path).suffix else Path(f"{path}{suffix}")
-    if target.exists() and not is_protected(target):
+    target = as_path(path)
+    target = target if target.suffix else target.with_suffix(suffix)
+    if target.exists() and not isinstance(target, OutputPath):
         warnings.warn(f"Replacing {target}.", stacklevel=3)
     return target

@@ -14,7 +14,7 @@ from rewardlab.plots.live.picture import picture
 from rewardlab.plots.live.trials import Trial, Trials
 from rewardlab.plots.view import Viewer
 from rewardlab.reward.kinds import RELATIVE_LOSSES
-from rewardlab.reward.options import CONFIGS, choose_kind
+from rewardlab.reward.options import choose_kind, config_class
 from rewardlab.runs.functions import function_name
 from rewardlab.runs.settings import names_of
 
@@ -48,7 +48,7 @@ def live(train: Corpus, valid: Corpus | None = None, **options: Any) -> "Live | 
     kind, _ = choose_kind(train, options, None)
     if kind == "neural":
         kind, _ = choose_kind(train, {}, None)
-    known = set(names_of(CONFIGS[kind])) - {"folds"}
+    known = set(names_of(config_class(kind))) - {"folds"}
     options = {name: value for name, value in options.items() if name in known and value != "value"}
     try:
         if not valid:

@@ -41,7 +41,7 @@ class Trials:
         self.train, self.valid = plan.splits[0][:2] if "label" in plan.functions else (train, valid)
         self.options = {**options, "label": self.label}
 
-        judged_on = self.valid.filter(lambda rollout: not rollout.is_reference).stating({"label": self.label})
+        judged_on = self.valid.filter(lambda rollout: not rollout.is_reference).with_given(label=self.label)
         self._rescore = Rescorer(_cut_to(judged_on, _JUDGED_TURNS))
         probed = probe(lambda rollout: 0, _cut_to(judged_on, _PROBED_TURNS))
         self._probed = Rescorer(probed.original.corpus)

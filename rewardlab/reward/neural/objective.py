@@ -14,14 +14,12 @@ from torch.nn import functional
 from rewardlab import losses
 from rewardlab.data.corpus import Dialogue
 from rewardlab.data.labels import ordered_turns
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.evaluation.edits import Edit
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Reader, TurnInput
-
-Key = tuple[str, str]
 
 LONGEST_LIST = 16  # when list_size is None, larger dialogues are sampled down to this
 

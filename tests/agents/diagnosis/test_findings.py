@@ -7,7 +7,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.agents.examples import FAULTS, tool_use_logs
-from tests.helpers import SHARED, figure, logged, needs_data, refunds
+from tests.helpers import SHARED, figure, logged, needs_data, refund, refunds
 
 
 def planted(scores, keys):
@@ -233,3 +233,39 @@ def test_a_runs_length_in_disguise_is_no_finding():
         ]
         records.append(logged(attempt // 4, steps, rng.random() < 0.95 - 0.2 * math.log2(length)))
     assert [finding for finding in found(records)["finding"] if finding.endswith("is called")] == []
+
+
+@pytest.mark.parametrize("form", ["flags", "empty cells", "categories", "function"])
+def test_a_run_that_no_judge_saw_counts_neither_way(form):
+    corpus, coin = rl.load_corpus(refunds(40)), Random(0)
+    flips = {one.key: coin.random() < 0.5 for one in corpus.rollouts if not one.metrics["success"]}
+    table = pd.DataFrame(
+        [(*one.key, flips.get(one.key)) for one in corpus.rollouts], columns=["task_id", "rollout_id", "coin"]
+    )
+    behaviours = {
+        "flags": table.dropna(),
+        "empty cells": table,
+        "categories": table.dropna().assign(
+            category=lambda rows: rows["coin"].map({True: "coin", False: "tails"})
+        ),
+        "function": {"coin": lambda one: flips.get(one.key)},
+    }
+    row = figure(rl.findings(corpus, behaviours=behaviours[form]), finding="coin")
+    assert not row["clear"]
+    assert row["share"] == sum(flips.values()) / 80
+
+
+def test_a_judge_of_half_the_tasks_still_finds_a_real_habit():
+    corpus = rl.load_corpus(refunds(40))
+    rows = [
+        {"task_id": one.dialogue_id, "rollout_id": one.rollout_id, "wrong": not one.metrics["success"]}
+        for one in corpus.rollouts[:80]
+    ]
+    assert figure(rl.findings(corpus, behaviours=rows), finding="wrong")[
+        ["effect", "share", "clear"]
+    ].tolist() == [pytest.approx(-1), 1, True]
+
+
+def test_no_difference_in_pass_rate_lies_beyond_one():
+    found = rl.findings(rl.load_corpus([*refunds(12), refund(0, False, success=True)]))
+    assert found["low"].min() == -1

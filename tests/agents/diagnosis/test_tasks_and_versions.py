@@ -131,3 +131,21 @@ def test_a_build_passes_only_on_evidence_of_health(tmp_path, capsys, now, bounds
     ]
     assert main(["check", paths[0], "--against", paths[1], *bounds]) == status
     assert said in capsys.readouterr().out
+
+
+def rated(**reading):
+    ratings = [(1, 1)] * 20 + [(2, 2), (5, 4)]
+    return rl.load_corpus(
+        [logged(task, [], rating=one) for task, own in enumerate(ratings) for one in own], **reading
+    )
+
+
+@pytest.mark.parametrize("table", [rl.task_report, rl.blame, rl.causes])
+def test_an_outcome_of_unknown_scale_needs_a_bar(table):
+    with pytest.raises(rl.InputError, match=r"rating goes from 1 to 5.*pass_at"):
+        table(rated())
+
+
+def test_with_a_bar_low_ratings_are_not_solved_and_without_one_no_page_says_so(tmp_path):
+    assert rl.task_report(rated(pass_at=4))["status"].tolist() == ["never solved"] * 21 + ["solved"]
+    assert '"solved"' not in rl.explore(rated()).save_html(tmp_path / "report.html").read_text()

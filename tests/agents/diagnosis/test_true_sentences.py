@@ -2,12 +2,10 @@
 
 import json
 
-import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.cli.commands import main
-from tests.helpers import invented_words, logged, refunds, write_lines
+from tests.helpers import invented_words, logged
 
 
 def first_blame(records):
@@ -170,13 +168,3 @@ def test_a_write_that_the_grading_ignores_gives_way_to_the_check_with_its_argume
 def test_in_solo_mode_the_users_actions_are_the_agents(tmp_path):
     row = tau2(tmp_path, ["reset_modem", "reboot_phone"], ["reset_modem"], {}, "llm_agent_solo", "dummy_user")
     assert row[["kind", "tool"]].tolist() == ["missing write", "reboot_phone"]
-
-
-def test_a_score_says_what_lowered_each_probability(tmp_path, capsys):
-    rl.train(rl.load_corpus(refunds()), quiet=True).save(tmp_path / "model")
-    logs = write_lines(tmp_path / "new.jsonl", [one | {"success": None} for one in refunds(5, 100)])
-    assert main(["score", str(tmp_path / "model"), str(logs), "--out", str(tmp_path / "out")]) == 0
-    assert "100%  Predicted: `refund`: `id`" in capsys.readouterr().out
-    blamed = pd.read_csv(tmp_path / "out" / "blame.csv")
-    assert (len(blamed), set(blamed["turn"]), set(blamed["basis"])) == (10, {1}, {"prediction"})
-    assert rl.blame(rl.Scores.load(tmp_path / "out"))["reason"].str.startswith("a prediction").all()

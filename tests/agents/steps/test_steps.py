@@ -195,3 +195,20 @@ def test_the_usual_order_is_that_of_most_runs():
     corpus = rl.load_corpus([logged(0, [(tool, {}, "ok") for tool in order]) for order in orders])
     profile = describe(corpus).profile
     assert (profile.preceded, profile.followed) == ({("a", "b")}, set())
+
+
+@pytest.mark.parametrize(
+    ("command", "effect"),
+    [
+        ("cat a > /dev/null", "read"),
+        ("cat a 2>/dev/null", "read"),
+        ("cat a &> /dev/null", "read"),
+        ("cat a >&2", "read"),
+        ("cat a > b", "write"),
+        ("ls && cat a | sort >> b", "write"),
+        ("cat > a <<END\nrm b\nEND", "write"),
+    ],
+)
+def test_only_a_redirection_to_a_file_writes(command, effect):
+    corpus = rl.load_corpus([logged(0, [("bash", {"command": command}, "ok")])])
+    assert rl.step_table(corpus).loc[0, "effect"] == effect

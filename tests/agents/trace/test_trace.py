@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from random import Random
 
@@ -170,3 +171,33 @@ def test_a_task_is_scored_by_the_fold_that_did_not_see_it():
     )
     assert first[:4].tolist() == pytest.approx(second[:4].tolist())
     assert first[4:].tolist() != pytest.approx(second[4:].tolist())
+
+
+def test_the_penalty_is_chosen_without_the_validation_tasks_in_the_fit():
+    """There, the opposite tool is right. A fit that saw them, four times as many, would rank them rightly."""
+
+    def tasks(numbers, right):
+        attempts = [
+            logged(n, [(tool, {}, "ok")], tool == right) for n in numbers for tool in ("set_a", "set_b")
+        ]
+        return rl.load_corpus(attempts)
+
+    model = rl.train(tasks(range(10), "set_a"), tasks(range(10, 50), "set_b"), probe_weight=0, quiet=True)
+    assert (model.history["valid_loss"] > math.log(2)).all()  # worse than chance
+    assert model.history.query("best")["regularization"].iloc[-1] == 200
+
+
+def test_a_step_that_only_marks_hard_requests_is_blamed_less_beyond_the_request():
+    rng, records = Random(0), []
+    for task in range(400):
+        is_hard = task % 2
+        request = f"Please {'migrate' if is_hard else 'rename'} the thing {task}"
+        steps = [("get_schema" if is_hard else "get_name", {}, "row")]
+        records.append(logged(task, steps, rng.random() < (0.15 if is_hard else 0.85), request=request))
+    corpus = rl.load_corpus(records)
+
+    def gap(**options):
+        totals = rl.train(corpus, quiet=True, **options).score(corpus).rollouts["total_reward"]
+        return totals[::2].mean() - totals[1::2].mean()
+
+    assert abs(gap()) < 0.2 * gap(without=["difficulty"])
