@@ -33,6 +33,9 @@ def softplus(x):
         (listnet, [1.5, 0.3], [2, 1], 2 / 3 * softplus(-1.2) + 1 / 3 * softplus(1.2)),
         (partial(listnet, power=2), [3, 1], [3, 1], -0.75 * math.log(0.9) - 0.25 * math.log(0.1)),
         (pairwise, [1, 0, 0], [3, 1, 0], (5 * softplus(-1) + softplus(0)) / 6),
+        (listmle, [1.5, 0.3], [0.51, 0.5], softplus(-1.2)),  # the smallest gap counts in full
+        (listnet, [1.5, 0.3], [0.3, 0.1], 0.75 * softplus(-1.2) + 0.25 * softplus(1.2)),
+        (pairwise, [1, 0, 0], [0.3, 0.1, 0], (5 * softplus(-1) + softplus(0)) / 6),
         (pointwise, [1, 3], [0, 1], 2.5),
         (partial(pointwise, binary=True), [0, 2], [1, 0], (softplus(0) + softplus(2)) / 2),
     ],

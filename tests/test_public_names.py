@@ -7,6 +7,10 @@ import sys
 import pytest
 
 import rewardlab as rl
+from rewardlab.reward.keywords import Options
+from rewardlab.reward.kinds import KINDS
+from rewardlab.reward.options import config_class
+from rewardlab.runs.settings import names_of
 
 # The other libraries load once. Each name then gets a process in which nothing of rewardlab has loaded.
 FIRST_USES = """
@@ -34,3 +38,7 @@ def test_each_name_is_there_in_a_new_process():
         [sys.executable, "-c", FIRST_USES, *rl.__all__, *inner], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_an_editor_is_offered_every_keyword_of_train():
+    assert Options.__annotations__.keys() == {name for kind in KINDS for name in names_of(config_class(kind))}

@@ -66,11 +66,10 @@ class Column:
         returns = {name: discounted_returns(rewards, gamma) for name, rewards in self.rewards.items()}
         blamed = self.blamed.index if self.blamed else None
         cells = []
-        for index, (number, turn) in enumerate(
-            zip(self.rollout.turn_numbers, self.rollout.turns, strict=True)
-        ):
+        numbers = self.rollout.turn_numbers
+        for index, turn in enumerate(self.rollout.turns):
             values = {name: of_scorer[index] for name, of_scorer in returns.items()}
-            cells.append(Cell(index, shown, turn, values, is_blamed=index == blamed))
+            cells.append(Cell(index, numbers[index], turn, values, is_blamed=index == blamed))
         return cells
 
 

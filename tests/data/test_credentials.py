@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import rewardlab as rl
-from rewardlab.data.privacy.masking import Mask
-from tests.helpers import logged
+from rewardlab.data.formats.saving import as_record
+from rewardlab.data.privacy.masking import Mask, masked
+from tests.helpers import logged, rollout
 
 SECRET = "Zq81INVENTED07"
 
@@ -156,3 +158,40 @@ def test_advantages_are_masked_as_a_table_and_whole_in_a_file(tmp_path):
     scores = rl.score(lambda one: 1, corpus)
     assert SECRET not in rl.advantages(scores).to_csv()
     assert SECRET in rl.export_returns(scores, tmp_path / "a.jsonl", with_advantages=True).read_text()
+
+
+SECRET = "sk-live-4eC39HqLyjWDarjtT1zdp7dc"
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *(
+            {name: SECRET}
+            for name in (
+                "goal",
+                "closing",
+                "answer",
+                "patch",
+                "expected_answer",
+                "expected_patch",
+                "stop_reason",
+            )
+        ),
+        {"tags": {"note": SECRET}},
+        {"failed_checks": (SECRET,)},
+        {"expected": (rl.Call("login", {"with": SECRET}),)},
+        *(
+            {"turns": (rl.Turn(**{name: SECRET}),)}
+            for name in ("user", "response", "reasoning", "state", "act")
+        ),
+        {"turns": (rl.Turn(human_state={"login": {"with": SECRET}}),)},
+        {"turns": (rl.Turn(calls=[rl.Call("login", {"with": SECRET})]),)},
+        {"turns": (rl.Turn(calls=[rl.Call("login", {}, SECRET)]),)},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_every_field_that_holds_text_is_masked(changes):
+    corpus = rl.Corpus.from_rollouts([replace(rollout(), **changes)])
+    assert SECRET in json.dumps(as_record(corpus.rollouts[0]))
+    assert SECRET not in json.dumps(as_record(masked(corpus).rollouts[0]))

@@ -62,9 +62,7 @@ class Mask:
         def turn(taken: Turn) -> Turn:
             return replace(
                 taken,
-                text=value(taken.text),
-                reasoning=value(taken.reasoning),
-                state=value(taken.state),
+                **{name: value(getattr(taken, name)) for name in _TEXTS_OF_TURNS},
                 calls=tuple(map(call, taken.calls)),
                 observations=tuple(seen._replace(text=value(seen.text)) for seen in taken.observations),
                 messages=None,
@@ -110,6 +108,7 @@ class Mask:
         return f"[{MASKED} {self._numbers.setdefault(secret.casefold(), len(self._numbers) + 1)}]"
 
 
+_TEXTS_OF_TURNS = "text reasoning state human_state act".split()
 # The fields of a rollout, beside its turns and expected calls.
 _TEXTS = "goal closing tags answer patch expected_answer expected_patch stop_reason failed_checks".split()
 
@@ -119,7 +118,8 @@ def _contents(rollout: Rollout) -> list[Any]:
     for call in (*rollout.calls, *(rollout.expected or ())):
         contents += [call.arguments, call.result]
     for turn in rollout.turns:
-        contents += [turn.text, turn.reasoning, turn.state, *(seen.text for seen in turn.observations)]
+        contents += [getattr(turn, name) for name in _TEXTS_OF_TURNS]
+        contents += [seen.text for seen in turn.observations]
     return contents
 
 
