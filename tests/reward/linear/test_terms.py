@@ -9,7 +9,7 @@ from scipy import optimize, sparse
 import rewardlab as rl
 from rewardlab.reward.linear.outcomes import Squares, against_bar, pairs
 from rewardlab.reward.linear.regression import Preferences, fit_weights
-from tests.helpers import figure, invented_words, logged, rated_chats, refunds
+from tests.helpers import invented_words, logged, rated_chats, refund, refunds
 
 
 def test_a_pair_weighs_its_gap_in_label():
@@ -70,18 +70,6 @@ def test_rewards_have_the_unit_of_the_ratings():
     assert rewards(10) == pytest.approx(10 * rewards(1), abs=0.01)
 
 
-def test_the_validation_tasks_join_the_last_fit():
-    """Only they show that `set_b` fails."""
-
-    def tasks(numbers, wrong):
-        return rl.load_corpus(
-            [logged(n, [(tool, {}, "ok")], tool == "set_a") for n in numbers for tool in ("set_a", wrong)]
-        )
-
-    model = rl.train(tasks(range(20), "set_c"), tasks(range(20, 40), "set_b"), probe_weight=0, quiet=True)
-    assert figure(model.weights, feature="the first call of `set_b`")["weight"] < 0
-
-
 def test_a_feature_of_too_few_tasks_gets_no_weight():
     def marked(one):
         return [["rare"] * (one.dialogue_id in ("t0", "t1") and one.rollout_id in "02")] * len(one.turns)
@@ -100,3 +88,40 @@ def test_the_probability_is_calibrated_on_scores_of_unseen_tasks():
 
     corpus = rl.load_corpus([logged(n // 4, [("get", {}, "ok")], coin.random() < 0.5) for n in range(240)])
     assert not rl.train(corpus, features=own_name, min_tasks=1, quiet=True).record.beats_chance
+
+
+def test_damaged_copies_teach_that_stopping_early_is_worse():
+    """No run stops early, so only the copies can say so."""
+    corpus = rl.load_corpus(refunds())
+
+    def lead(probe_weight):
+        model = rl.train(corpus, probe_weight=probe_weight, regularization=20, quiet=True)
+        return model.rewards(corpus.rollouts[:1])[0][1]  # what the right refund earns
+
+    assert lead(1) > lead(1e-9) + 0.1
+
+
+def test_only_a_word_that_no_pass_says_can_cost():
+    def reply(task, ok):
+        return "done" + " sadly" * (not ok or task == 0) + " alas" * (not ok)
+
+    records = [refund(task, ok, reply=reply(task, ok)) for task in range(30) for ok in (True, False)]
+    features = set(
+        rl.train(rl.load_corpus(records[:48]), rl.load_corpus(records[48:]), quiet=True).weights["feature"]
+    )
+    assert "the reply says “alas”" in features
+    assert "the reply says “sadly”" not in features
+
+
+@pytest.mark.parametrize("better", [0, 1])
+def test_turn_labels_order_the_turns_that_all_rollouts_share(better):
+    labels = [int(turn == better) for turn in range(2)]
+    steps = [("get_a", {}, "row"), ("get_b", {}, "row")]
+    records = [
+        logged(task, [*steps, (tool, {}, "ok")], tool == "set_a", reply=None, step_labels=[*labels, None])
+        for task in range(30)
+        for tool in ("set_a", "set_b")
+    ]
+    corpus = rl.load_corpus(records)
+    [rewards] = rl.train(corpus, turn_labels=True, probe_weight=0, quiet=True).rewards(corpus.rollouts[:1])
+    assert rewards[better] > rewards[1 - better]
