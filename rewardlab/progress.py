@@ -11,7 +11,8 @@ IN_TERMINAL = "REWARDLAB_PROGRESS_IN_TERMINAL"  # set in the kernels of `rewardl
 
 
 def is_in_notebook() -> bool:
-    return "ipykernel" in sys.modules and IN_TERMINAL not in os.environ
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") and IN_TERMINAL not in os.environ
 
 
 def progress_bar(items: Iterable[Any] | None = None, desc: str = "", **options: Any) -> Any:

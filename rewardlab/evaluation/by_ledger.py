@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rewardlab.data.alignment import align
 from rewardlab.data.multiwoz.ledger import OFFERS, Line, Values, beliefs_of, ledger, values_of
-from rewardlab.data.multiwoz.slots import goal_domains, requested, slot_kind, state_slot
+from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested, slot_kind, state_slot
 from rewardlab.data.outcomes import Outcomes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.words import split_words
@@ -34,6 +34,12 @@ class Ledgers:
     @cached_property
     def _values(self) -> Values:
         return values_of(self.outcomes.corpus)
+
+    @cached_property
+    def _placeholders(self) -> set[str]:
+        """A slot that no reply has as a placeholder may be spelled out, and the ledger cannot see that."""
+        replies = {turn.text for rollout in self.outcomes.corpus.rollouts for turn in rollout.turns}
+        return set(placeholders("\n".join(replies)))
 
     @cached_property
     def _usual(self) -> set[Hashable]:
@@ -66,9 +72,8 @@ class Ledgers:
         for domain, part in goal_domains(rollout.goal).items():
             own = [(index, line) for index, line in lines if line.domain == domain]
             given = {slot for _, line in own for _, slot in line.given}
-            faults |= {
-                Fault("open request", domain, slot): None for slot in requested(part) if slot not in given
-            }
+            unanswered = sorted(self._placeholders.intersection(requested(part)) - given)
+            faults |= {Fault("open request", domain, slot): None for slot in unanswered}
             if "name" in part.get("info", {}):
                 continue  # the user names the venue, so none has to be found
             if offers := [(index, line) for index, line in own if _is_offer(line)]:

@@ -66,7 +66,7 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
     has_causes = not scores.corpus.is_chats and pass_rule(scores.corpus, scores.label)
     if is_rated(scores.corpus, scores.label):
         many = extremes(held, 6)
-        pair = dialogue(scores, dialogue_id) if dialogue_id else extremes(held, 1).assign(task="")
+        pair = dialogue(scores, dialogue_id) if dialogue_id else extremes(held, 1).assign(task="", goal="")
     else:
         gaps = Viewer([held]).widest_gap()
         dialogue_id = dialogue_id or max(gaps, key=gaps.__getitem__)

@@ -66,7 +66,7 @@ def test_the_simulator_notebook(tmp_path):
     assert run("simulator", out=tmp_path, setting=1, reward_options={"max_epochs": 1}, **small) == 0
     table = pd.read_csv(tmp_path / "exports" / "results.csv")
     assert figure(table, method="hand-written", metric="success")["value"] == 100
-    assert "learned reward" in shown(tmp_path, "simulator", "explore")
+    assert "of 40 runs passed, on 20 tasks" in shown(tmp_path, "simulator", "explore")
 
 
 def test_the_closed_loop_notebook(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.plots.view import dialogue
+from tests.helpers import rollout
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +48,9 @@ def test_a_figure_marks_the_turn_of_the_table(bare):
     for row in rl.blame(scores).dropna().head(5).itertuples():
         marked = dialogue(scores, row.dialogue_id, [row.rollout_id]).query("blamed")
         assert marked[["turn", "reason"]].to_numpy().tolist() == [[row.turn, row.reason]]
+
+
+def test_a_value_that_is_spelled_out_is_not_said_to_be_missing():
+    goal = {"restaurant": {"info": {"name": "the lucky fig"}, "reqt": ["phone"]}}
+    corpus = rl.Corpus.from_rollouts([rollout(responses=["Call 555 0100."], goal=goal, success=0)])
+    assert rl.blame(corpus)["kind"].tolist() == ["unexplained"]

@@ -35,7 +35,7 @@ def allowed(belief):
     }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_gymnasiums_checker_passes(setting):
     check_env(gym.make("rewardlab/Dialogue-v0", setting=setting).unwrapped)

@@ -14,7 +14,7 @@ import time
 import rewardlab as rl
 time.sleep = lambda seconds: None  # the hub's client waits between its retries
 try:
-    rl.train(rl.demo_corpus(dialogues=5), out="run")
+    rl.train(rl.demo_corpus(dialogues=5), kind="neural", out="run")
 except rl.InputError as error:
     print(error)
 """
