@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from random import Random
 
 import rewardlab as rl
 from benchmarks.common import FIGURES, WORK
@@ -30,6 +31,34 @@ def one_mistake(demo):
     raise LookupError
 
 
+# Replies of a shop's support, each with the customer's reaction and what it adds to the rating.
+EXCHANGES = {
+    "opening": [("Could you give me the order number?", "It is on the receipt: 4471.", 0)],
+    "middle": [
+        ("I found it. It arrives tomorrow before noon.", "Great, that is a relief.", 1),
+        ("Let me look that up for you.", "Okay.", 0),
+        ("Please check our website for that.", "I already did. That is no help at all.", -1),
+    ],
+    "offer": [
+        ("I have also refunded the shipping cost.", "Oh, that is kind. Thank you!", 1),
+        ("I cannot change the shipping cost.", "That is disappointing.", -1),
+        ("Is there anything else?", "No, that is all.", 0),
+    ],
+}
+
+
+def support_chats():
+    rng, records = Random(0), []
+    for number in range(300):
+        exchanges = [rng.choice(options) for options in EXCHANGES.values()]
+        messages = [{"role": "user", "content": f"My parcel is {rng.randint(2, 9)} days late."}]
+        for reply, reaction, _ in exchanges:
+            messages += [{"role": "assistant", "content": reply}, {"role": "user", "content": reaction}]
+        rating = 3 + sum(worth for *_, worth in exchanges)
+        records.append({"task_id": f"chat{number}", "rating": rating, "messages": messages})
+    return rl.load_corpus(records, join_tasks=False)
+
+
 if __name__ == "__main__":
     corpus = rl.load_corpus(tool_use_logs())
     scores = rl.train(corpus, folds=3, out=RUN).score(corpus)
@@ -38,6 +67,10 @@ if __name__ == "__main__":
     save_figures(
         {name: found[name] for name in ("causes", "findings", "transcript", "turn_rewards", "heatmap")},
         FIGURES / "demo",
+    )
+    chats = support_chats()
+    save_figures(
+        {"transcript-chats": figure_tables(rl.train(chats).score(chats))["transcript"]}, FIGURES / "demo"
     )
     demo = rl.demo_corpus()
     rewarded = rl.train(demo, folds=5).score(demo)

@@ -82,7 +82,7 @@ def quick(monkeypatch, tmp_path, demo):
 
 @pages_with("python")
 def test_python(page, quick, demo, parts, model, trace_model, agent_logs, monkeypatch):
-    if page.stem in ("trainers", "agents", "README"):
+    if page.stem in ("trainers", "agents"):
         parts, model = agent_logs.split(valid=0.2, test=0.3), trace_model
     write_lines(Path("logs.jsonl"), tool_use_logs(tasks=30))
     if page.stem == "conversations":
@@ -118,11 +118,11 @@ def test_commands_pass_every_check_before_the_work(page, monkeypatch, tmp_path):
     Path("my_module.py").write_text("def succeeded(rollout): return True\nhinge = succeeded")
     for name in ("pairwise", "hinge"):
         shutil.copytree(ROOT / "tests" / "stored" / "format-1", f"runs/{name}")
-    monkeypatch.setattr("rewardlab.job.parameters._require_same_data", lambda *_: None)
+    monkeypatch.setattr("rewardlab.runs.folder.RunFolder.require_data", lambda *_: None)
     monkeypatch.setattr(cli, "execute", lambda *_: None)
     monkeypatch.setattr("rewardlab.job.summaries.report", lambda *_: "")
-    for module, name in ((cli.logs, "inspect"), (cli.logs, "score"), (cli.checks, "check")):
-        monkeypatch.setattr(module, name, lambda _: 0)  # tests/cli/test_commands.py runs them
+    for name in ("logs.inspect", "logs.score", "checks.check"):
+        monkeypatch.setattr(f"rewardlab.cli.{name}", lambda _: 0)  # tests/cli/test_commands.py runs them
     monkeypatch.setattr(download, "download", lambda name, *_, **__: name)
     for line in "".join(examples(page, "sh")).splitlines():
         match shlex.split(line, comments=True):
