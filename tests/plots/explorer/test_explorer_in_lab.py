@@ -155,6 +155,20 @@ def test_a_long_run_opens_at_the_marked_step_with_equal_steps_folded(page):
     assert step(page, 21).bounding_box()["height"] < 300  # its result is folded
 
 
+def test_an_edited_step_stays_in_view_while_a_search_finds_another(page):
+    page.locator(".rl-search").fill('"part55 comes"')
+    expect(page.locator(".rl-count")).to_have_text("2 of 51 runs")
+    choose(page, "long")
+    step(page, 41).get_by_role("button", name="edit").click()
+    page.locator("[name=arguments]").fill('{"all": 0}')
+    page.page.keyboard.press("Enter")
+    expect(page.locator(".rl-scroll th").last).to_contain_text("edited")
+    expect(step(page, 41)).to_be_in_viewport()
+    expect(page.locator("td:last-child mark").first).not_to_be_in_viewport()
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator(".rl-scroll th").last).to_contain_text("failed")
+
+
 def test_the_keyboard_moves_through_the_list(page):
     items = page.locator(".rl-item")
     items.nth(1).click()
