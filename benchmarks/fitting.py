@@ -22,12 +22,12 @@ if __name__ == "__main__":
         name: seconds(lambda given: rl.train(train, valid, quiet=True, **given), given)
         for name, given in fits.items()
     }
-    rows = [{"what": f"loading {name}", "seconds": f"{time:.1f}"} for name, time in loading.items()]
+    rows = [{"what": f"loading {name}", "time": f"{time:.1f} s"} for name, time in loading.items()]
     rows += [
         {
             "what": name,
-            "seconds": f"{time:.1f}",
-            "times faster than the network": f"{taken['the network'] / time:.0f}",
+            "time": f"{time:.1f} s",
+            "speed against the network": f"{taken['the network'] / time:.0f}×",
         }
         for name, time in taken.items()
     ]

@@ -10,13 +10,14 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
+from playwright.sync_api import sync_playwright
 
 import rewardlab as rl
 from benchmarks import agents
 from benchmarks.common import MULTIWOZ, multiwoz, seconds, untrained
 from benchmarks.peers import padding, pipeline, products
 from rewardlab.agents.examples import tool_use_logs
-from tests.plots.explorer.lab import notebook_page
+from tests.plots.explorer.lab import launch, notebook_page
 
 WORKBENCH = agents.IN_FOLDS["workbench"]
 
@@ -92,6 +93,18 @@ def explorer():
             assert page.inner_text(".rl-count").startswith(f"{len(corpus.rollouts):,} of")
 
 
+def saved_pages():
+    """From opening the file until a transcript is on the screen."""
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        browser = launch(playwright)
+        for name in ("workbench", "swe-verified-mini"):
+            explorer = rl.explore(rl.load_corpus(agents.IN_FOLDS[name]))
+            path = explorer.save_html(Path(folder, f"{name}.html"))
+            page = browser.new_page(offline=True)
+            took = seconds(page.goto, path.as_uri()) + seconds(page.wait_for_selector, ".rl-turn")
+            print(f"{name}: {path.stat().st_size / 1e6:.0f} MB open in {took:.1f} s")
+
+
 if __name__ == "__main__":
     every = (
         padding,
@@ -104,6 +117,7 @@ if __name__ == "__main__":
         scale,
         evaluator,
         explorer,
+        saved_pages,
     )
     parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:

@@ -27,6 +27,10 @@ _SERVER = {
 }
 
 
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=[*_QUIET.split(), "--disable-sync"])
+
+
 @contextmanager
 def notebook_page(folder, *cells, size=(1400, 1100)):
     """The page of a notebook with these cells, all of them started."""
@@ -34,9 +38,7 @@ def notebook_page(folder, *cells, size=(1400, 1100)):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
     nbformat.write(notebook, folder / "explorer.ipynb")
     with _server(folder) as (url, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, args=[*_QUIET.split(), "--disable-sync"]
-        )
+        browser = launch(playwright)
         page = browser.new_page(viewport={"width": size[0], "height": size[1]})
         page.set_default_timeout(120_000)
         page.goto(f"{url}lab/tree/explorer.ipynb?token={token}")
