@@ -4,14 +4,14 @@ ledger."""
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from rewardlab.data.alignment import align
 from rewardlab.data.multiwoz.ledger import OFFERS, Line, Values, beliefs_of, ledger, values_of
 from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested, slot_kind, state_slot
 from rewardlab.data.outcomes import Outcomes
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.words import split_words
 from rewardlab.evaluation.blamed import Blamed, Kind
 
@@ -30,6 +30,7 @@ class Fault(NamedTuple):
 class Ledgers:
     def __init__(self, outcomes: Outcomes) -> None:
         self.outcomes = outcomes
+        self._lines = cache(self._read_lines)  # a pass is read beside each failure of its task
 
     @cached_property
     def _values(self) -> Values:
@@ -45,9 +46,9 @@ class Ledgers:
     def _usual(self) -> set[Hashable]:
         return self.outcomes.usual_in_passes(self._faults)
 
-    def _lines(self, rollout: Rollout) -> list[tuple[int, Line]]:
+    def _read_lines(self, key: Key) -> list[tuple[int, Line]]:
         """Those of the goal's domains, each with its turn."""
-        turns = enumerate(ledger(rollout, self._values))
+        turns = enumerate(ledger(self.outcomes.by_key[key], self._values))
         return [(index, line) for index, lines in turns for line in lines if line.is_in_goal]
 
     def blame(self, rollout: Rollout) -> Blamed | None:
@@ -67,7 +68,7 @@ class Ledgers:
 
     def _faults(self, rollout: Rollout) -> dict[Fault, int | None]:
         """Each with the turn that committed it. What was never said has none."""
-        lines = self._lines(rollout)
+        lines = self._lines(rollout.key)
         faults: dict[Fault, int | None] = {}
         for domain, part in goal_domains(rollout.goal).items():
             own = [(index, line) for index, line in lines if line.domain == domain]
@@ -104,7 +105,7 @@ class Ledgers:
 
     def _place_in(self, rollout: Rollout, passing: Rollout, fault: Fault) -> int | None:
         """The rollout's turn that stands beside the one in which a pass first said what it lacks."""
-        for index, line in self._lines(passing):
+        for index, line in self._lines(passing.key):
             says = fault.slot in (slot for _, slot in line.given) if fault.slot else _is_offer(line)
             if says and line.domain == fault.domain:
                 return next(ours for ours, theirs in align(rollout, passing) if theirs == index)
