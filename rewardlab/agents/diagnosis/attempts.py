@@ -9,21 +9,15 @@ from rewardlab.agents.steps.description import Description, describe
 from rewardlab.agents.steps.differences import Part, variation
 from rewardlab.agents.steps.step import Step, steps_of
 from rewardlab.agents.steps.writes import Write, expected_writes, left_behind
-from rewardlab.data.corpus import Corpus
 from rewardlab.data.grades import Grader, graders_of, ungraded
-from rewardlab.data.labels import Weights
 from rewardlab.data.outcomes import Data, Outcomes, corpus_of, label_in
-from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.data.rollouts import Rollout
 
 T = TypeVar("T")
 
 
 class Attempts(Outcomes):
     """Everything here is worked out once, when it is first needed, and kept with the corpus."""
-
-    def __init__(self, corpus: Corpus, label: Weights) -> None:
-        super().__init__(corpus, label)
-        self._writes: dict[Key, list[Write]] = {}
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         return self.unmasked.once((self, key), work)
@@ -45,9 +39,7 @@ class Attempts(Outcomes):
         return seen, self.steps(rollout) if seen is rollout else steps_of(seen, self.description.profile)
 
     def writes(self, rollout: Rollout) -> list[Write]:
-        if rollout.key not in self._writes:
-            self._writes[rollout.key] = left_behind(rollout, self.steps(rollout))
-        return self._writes[rollout.key]
+        return self.once((left_behind, rollout.key), lambda: left_behind(rollout, self.steps(rollout)))
 
     def expected(self, rollout: Rollout) -> list[Write] | None:
         return expected_writes(rollout, self.description.profile)
