@@ -66,18 +66,21 @@ def export_returns(
         )
     if lam != 1 and not with_advantages:
         raise InputError("lam has an effect only on advantages. Pass with_advantages=True, or leave lam out.")
+    if format == "caspi":
+        from rewardlab.export.forms import write_for_caspi
+
+        return write_for_caspi(_with_outcome_kept(scores) if keep_outcome else scores, path, gamma)
     if with_advantages or format == "trl":
         from rewardlab.export.advantages import advantages
 
         keep_outcome = keep_outcome if with_advantages else bool(keep_outcome)
         table = advantages(scores, gamma=gamma, keep_outcome=keep_outcome, lam=lam)
     else:
-        scores = _with_outcome_kept(scores) if keep_outcome else scores
-        table = with_returns(scores, gamma)
-    if format in ("trl", "caspi"):
-        from rewardlab.export.forms import write_for_caspi, write_for_trl
+        table = with_returns(_with_outcome_kept(scores) if keep_outcome else scores, gamma)
+    if format == "trl":
+        from rewardlab.export.forms import write_for_trl
 
-        return write_for_trl(scores, table, path) if format == "trl" else write_for_caspi(scores, path, gamma)
+        return write_for_trl(scores, table, path)
     table = table.assign(**turn_table(scores)[["user", "response"]])  # a trainer needs the text as it is
     if format == "jsonl":
         return write_json_lines(path, table.to_dict("records"))  # DataFrame.to_json would round
