@@ -136,18 +136,11 @@ class RewardModel:
         return table.sort_values(["weight", "feature"], ascending=[False, True], ignore_index=True)
 
     @property
-    def _is_trusted(self) -> bool:
-        return bool(self.record.verdict and self.record.verdict["trusted"])
-
-    @property
     def standing(self) -> str:
         """What the verdict said when the model was trained."""
         if not self.record.verdict:
             return "This model is not trusted: training judged it on no held-out tasks. Train it with folds."
-        return (
-            f"This model is {'trusted' if self._is_trusted else 'not trusted'}. "
-            f"{self.record.verdict['headline']}"
-        )
+        return f"This model is {_in_words(self.record.verdict)}"
 
     @property
     def _on_probability(self) -> Mapping[str, Any]:
@@ -159,8 +152,7 @@ class RewardModel:
         """The same for its probability of passing."""
         if not (verdict := self._on_probability):
             return "This model's probability of passing is not trusted: training did not judge it."
-        trust = "trusted" if verdict["trusted"] else "not trusted"
-        return f"This model's probability of passing is {trust}. {verdict['headline']}"
+        return f"This model's probability of passing is {_in_words(verdict)}"
 
     @property
     def reader(self) -> Any:
@@ -197,7 +189,7 @@ class RewardModel:
                 if rewarded.difficulty is not None
             },
             beats_chance=self.record.beats_chance,
-            trusted=self._is_trusted,
+            trusted=bool(self.record.verdict and self.record.verdict["trusted"]),
             probability_trusted=bool(self._on_probability.get("trusted")),
             hidden=[grader.speaker for grader in self.record.graders],
         )
@@ -429,3 +421,7 @@ def padded(rewarded: Rewarded, rollout: Rollout) -> Rewarded:
         return rewarded
     evidence = None if rewarded.evidence is None else np.pad(rewarded.evidence, (0, hidden))
     return rewarded._replace(rewards=np.pad(rewarded.rewards, (0, hidden)), evidence=evidence)
+
+
+def _in_words(verdict: Mapping[str, Any]) -> str:
+    return f"{'trusted' if verdict['trusted'] else 'not trusted'}. {verdict['headline']}"
