@@ -33,11 +33,8 @@ def align(first: Rollout, second: Rollout, anchor: tuple[int, int] | None = None
     if anchor is None:
         return _rows(a, b, range(len(a)), range(len(b)), 0)
     i, j = anchor
-    return [
-        *_rows(a, b, range(i), range(j), 0),
-        anchor,
-        *_rows(a, b, range(i + 1, len(a)), range(j + 1, len(b)), 0),
-    ]
+    after = _rows(a, b, range(i + 1, len(a)), range(j + 1, len(b)), 0)
+    return [*_rows(a, b, range(i), range(j), 0), anchor, *after]
 
 
 def _rows(a: Sequence[Turn], b: Sequence[Turn], left: range, right: range, level: int) -> list[Row]:
@@ -46,9 +43,8 @@ def _rows(a: Sequence[Turn], b: Sequence[Turn], left: range, right: range, level
     first_keys = [_KEYS[level](a[i]) for i in left]
     second_keys = [_KEYS[level](b[j]) for j in right]
     rows: list[Row] = []
-    for tag, i, end_i, j, end_j in SequenceMatcher(
-        None, first_keys, second_keys, autojunk=False
-    ).get_opcodes():
+    matcher = SequenceMatcher(None, first_keys, second_keys, autojunk=False)
+    for tag, i, end_i, j, end_j in matcher.get_opcodes():
         stretch = left[i:end_i]
         other = right[j:end_j]
         rows += zip(stretch, other, strict=True) if tag == "equal" else _rows(a, b, stretch, other, level + 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rewardlab.data.files.limits import check_turns
 from rewardlab.data.files.reading import PathLike, read_json
 from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts, drawn_tasks
+from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.origin import Given, Origin
 from rewardlab.data.rollouts import Rollout
@@ -61,11 +62,7 @@ class Corpus:
 
     @classmethod
     def from_rollouts(
-        cls,
-        rollouts: Iterable[Rollout],
-        *,
-        notes: Iterable[str] = (),
-        origin: Origin | None = None,
+        cls, rollouts: Iterable[Rollout], *, notes: Iterable[str] = (), origin: Origin | None = None
     ) -> Corpus:
         """Group rollouts by task id, in the order in which they first appear."""
         groups: dict[str, dict[str, Rollout]] = {}
@@ -130,6 +127,9 @@ class Corpus:
         """Other rollouts of the same origin, with some more notes."""
         return Corpus.from_rollouts(rollouts, notes=(*self.notes, *notes), origin=self.origin)
 
+    def noting(self, note: str) -> Corpus:
+        return replace(self, notes=(*self.notes, note))
+
     def sample(self, tasks: int | None) -> Corpus:
         """That many tasks, or with None all. A larger sample holds every smaller one."""
         kept = drawn_tasks(self.by_task, tasks)
@@ -151,9 +151,7 @@ class Corpus:
     @cached_property
     def by_task(self) -> dict[str, tuple[Rollout, ...]]:
         """The attempts at each task. Whatever compares attempts with each other starts here."""
-        attempts: dict[str, list[Rollout]] = defaultdict(list)
-        for dialogue in self:
-            attempts[self.tasks[dialogue.id]] += dialogue.rollouts
+        attempts = grouped((self.tasks[rollout.dialogue_id], rollout) for rollout in self.rollouts)
         return {task: tuple(rollouts) for task, rollouts in attempts.items()}
 
     @cached_property
@@ -253,12 +251,8 @@ class Corpus:
         groups = {name: group for name, group in self.grouping.of.items() if self.copies[name] not in held}
         shares = {"test": test_share, "valid": valid, "train": 1 - valid - test_share}
         part_of = drawn_parts(Counter(groups.values()), shares, seed)
-        train, validation, tested = (
-            self.select(
-                name for name in self.ids if (part_of[groups[name]] if name in groups else "test") == part
-            )
-            for part in PARTS
-        )
+        ids = grouped((part_of[groups[name]] if name in groups else "test", name) for name in self.ids)
+        train, validation, tested = (self.select(ids.get(part, ())) for part in PARTS)
         return train, validation, tested
 
     def _tasks_with(self, tags: Mapping[str, Any]) -> set[str]:
@@ -268,9 +262,8 @@ class Corpus:
             chosen = set(map(str, wanted)) if isinstance(wanted, list | tuple | set) else {str(wanted)}
             for value in chosen.difference(values):
                 raise unknown(f"{tag} to hold out:", value, sorted(set(values)))
-            for rollout, value in zip(self.rollouts, values, strict=True):
-                if value in chosen:
-                    tasks.add(self.copies[rollout.dialogue_id])
+            pairs = zip(self.rollouts, values, strict=True)
+            tasks |= {self.copies[rollout.dialogue_id] for rollout, value in pairs if value in chosen}
         return tasks
 
     def values_of(self, name: str) -> list[str]:
@@ -302,21 +295,18 @@ class Corpus:
     def summary(self) -> dict[str, str]:
         """The corpus at a glance, as lines of text by heading."""
         turns = sum(len(rollout.turns) for rollout in self.rollouts)
-        calls = sum(len(turn.calls) for rollout in self.rollouts for turn in rollout.turns)
+        calls = sum(len(rollout.calls) for rollout in self.rollouts)
         size = f"{len(self.by_task):,} tasks, {len(self.rollouts):,} rollouts, {turns:,} turns"
         if self.is_chats and len(self.by_task) == len(self.rollouts):
             size = f"{len(self.rollouts):,} conversations, {turns:,} replies"
-        lines = {
-            "size": f"{size}, {calls:,} calls" if calls else size,
-            "sources": listing(filter(None, self.sources), 16),
-        } | ({"tags": listing(self.tags, 16)} if self.tags else {})
+        lines = {"size": size + f", {calls:,} calls" * bool(calls)}
+        lines["sources"] = listing(filter(None, self.sources), 16)
+        lines |= {"tags": listing(self.tags, 16)} if self.tags else {}
         for name in self.metrics:
             values = [r.metrics[name] for r in self.rollouts if name in r.metrics]
             missing = len(self.rollouts) - len(values)
-            lines[f"metric {name}"] = (
-                f"mean {sum(values) / len(values):.3g}, from {min(values):.3g} to {max(values):.3g}"
-                + (f", missing for {missing:,}" if missing else "")
-            )
+            spread = f"mean {sum(values) / len(values):.3g}, from {min(values):.3g} to {max(values):.3g}"
+            lines[f"metric {name}"] = f"{spread}, missing for {missing:,}" if missing else spread
         return lines | {f"note {i}": note for i, note in enumerate(self.notes, 1)}
 
     def __repr__(self) -> str:

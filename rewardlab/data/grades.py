@@ -77,19 +77,13 @@ def ungraded(rollout: Rollout, graders: Sequence[Grader]) -> Rollout:
         return rollout
     last = min(message.turn for message in grades)
     graded = [message.call for message in grades if message.turn == last]
-    calls = tuple(
-        Call(call.name, call.arguments) if call in graded else call for call in rollout.turns[last].calls
-    )
-    return replace(
-        rollout, turns=(*rollout.turns[:last], replace(rollout.turns[last], calls=calls)), closing=""
-    )
+    turn = rollout.turns[last]
+    calls = tuple(Call(call.name, call.arguments) if call in graded else call for call in turn.calls)
+    return replace(rollout, turns=(*rollout.turns[:last], replace(turn, calls=calls)), closing="")
 
 
 def without_grades(corpus: Corpus, graders: Sequence[Grader]) -> Corpus:
-    if not graders:
-        return corpus
-    rollouts = (ungraded(rollout, graders) for rollout in corpus.rollouts)
-    return corpus.with_rollouts(rollouts)
+    return corpus.with_rollouts(ungraded(one, graders) for one in corpus.rollouts) if graders else corpus
 
 
 def _grades(rollout: Rollout, grader: Grader) -> Iterator[_Message]:
@@ -106,9 +100,8 @@ def _graders(corpus: Corpus, label: Weights) -> list[Grader]:
     passed = went_well(corpus, label)
     judged = {rollout.key: rollout for rollout in corpus.rollouts if rollout.key in passed}
     outcomes = {key: label_of(rollout, label) for key, rollout in judged.items()}
-    heard = Counter(
-        name for r in judged.values() for name in {call.name for call in r.calls if call.result is not None}
-    )
+    answered = ({call.name for call in one.calls if call.result is not None} for one in judged.values())
+    heard = Counter(name for names in answered for name in names)
     last_words = corpus.once(_last_words, lambda: {r.key: _last_words(r) for r in corpus.rollouts})
     endings: dict[str, dict[Key, _Message]] = defaultdict(dict)
     for key in judged:
@@ -119,9 +112,7 @@ def _graders(corpus: Corpus, label: Weights) -> list[Grader]:
         # A tool after which the agent often goes on working is part of the work.
         is_at_end = speaker == _USER or len(last) >= MIN_GAP_OF_GRADE_WORD * heard[speaker]
         is_answered = 2 * sum(one.turn + 1 < len(judged[key].turns) for key, one in last.items()) > len(last)
-        if is_at_end and (
-            _tells_outcome(speaker, last, passed, is_answered) or _quotes_score(last, outcomes)
-        ):
+        if is_at_end and (_tells_outcome(speaker, last, passed, is_answered) or _is_score(last, outcomes)):
             graders.append(Grader(speaker, _usual_wordings(speaker, list(last.values())), is_answered))
     return graders
 
@@ -131,18 +122,16 @@ def _usual_wordings(speaker: str, grades: Sequence[_Message]) -> list[str]:
     if _RUNS_TESTS.search(speaker):
         return []
     # An environment's last message may also be an ordinary observation, as at a limit of steps.
-    counts = Counter(
-        _wording(grade)
-        for grade in grades
-        if _GRADER.search(speaker) or grade.tokens & _GRADE_WORDS or _SCORE.search(grade.text[:_READ])
-    )
+    if not _GRADER.search(speaker):
+        grades = [one for one in grades if one.tokens & _GRADE_WORDS or _SCORE.search(one.text[:_READ])]
+    counts = Counter(map(_wording, grades))
     return sorted(wording for wording, count in counts.items() if count > 1)
 
 
 def _last_words(rollout: Rollout) -> dict[str, _Message]:
     """Each speaker's last message, if no call follows it but one that closes the run."""
     working = (
-        i for i, turn in enumerate(rollout.turns) for call in turn.calls if not _CLOSES.search(call.name)
+        i for i, turn in enumerate(rollout.turns) for one in turn.calls if not _CLOSES.search(one.name)
     )
     end = max(working, default=0)
     heard = (index - 1 for index in range(len(rollout.turns) - 1, 0, -1) if rollout.turns[index].user_text)
@@ -162,10 +151,7 @@ def _messages(rollout: Rollout, start: int = 0) -> Iterator[tuple[str, _Message]
 
 
 def _tells_outcome(
-    speaker: str,
-    last: Mapping[Key, _Message],
-    passed: Mapping[Key, bool],
-    is_answered: bool,
+    speaker: str, last: dict[Key, _Message], passed: dict[Key, bool], is_answered: bool
 ) -> bool:
     """Whether one word of the speaker's last message all but decides the outcome.
 
@@ -196,7 +182,7 @@ def _tells_outcome(
     return False
 
 
-def _quotes_score(last: Mapping[Key, _Message], outcomes: Mapping[Key, float]) -> bool:
+def _is_score(last: Mapping[Key, _Message], outcomes: Mapping[Key, float]) -> bool:
     """Whether the last message is a score that equals the outcome, as "Score: 0.73" is."""
     quoted = [
         outcomes[key]

@@ -3,13 +3,14 @@
 import hashlib
 import re
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from rewardlab.data.lists import grouped
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import first_request, joined, sharing
 from rewardlab.errors import InputError
@@ -31,9 +32,7 @@ class Grouping(NamedTuple):
     has_few_wordings: bool = False  # so that similar requests fall on both sides of a split
 
 
-def by_value(
-    tasks: Mapping[str, str], rollouts: Sequence[Rollout], values: Sequence[str], name: str
-) -> Grouping:
+def by_value(tasks: Mapping[str, str], rollouts: Sequence[Rollout], values: list[str], name: str) -> Grouping:
     """Tasks that share a value of the field `name` form a group."""
     links = sharing((r.dialogue_id, value) for r, value in zip(rollouts, values, strict=True) if value)
     return Grouping(joined(tasks, [*tasks.items(), *links]), f"the field {name}")
@@ -62,11 +61,8 @@ def by_wording(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> Groupin
 
 
 def _wordings(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> dict[str, frozenset[str]]:
-    """The words of each task's request. A simulated user opens differently each time, and one opening must
-    do."""
-    requests = defaultdict(list)
-    for rollout in rollouts:
-        requests[tasks[rollout.dialogue_id]].append(" ".join(first_request(rollout)))
+    """The words of each task's request. Where a simulated user opens differently each time, one must do."""
+    requests = grouped((tasks[one.dialogue_id], " ".join(first_request(one))) for one in rollouts)
     return {task: frozenset(_WORD.findall(min(texts).lower())) for task, texts in requests.items()}
 
 
@@ -117,9 +113,8 @@ def drawn_parts(sizes: Counter[str], shares: Mapping[str, float], seed: int) -> 
     drawn = {group: parts[bisect_right(ends, draw)] for group, draw in draws.items()}
     counts = Counter(drawn[group] for group in sizes.elements())
     due = {part: share * sizes.total() for part, share in shares.items() if share}
-    if all(
-        counts[part] and abs(counts[part] - due[part]) <= _MAX_DEVIATIONS * due[part] ** 0.5 for part in due
-    ):
+    misses = (abs(counts[part] - size) > _MAX_DEVIATIONS * size**0.5 for part, size in due.items())
+    if all(counts[part] for part in due) and not any(misses):
         return drawn
     waiting = sorted(sizes, key=draws.__getitem__, reverse=True)
     dealt = {}

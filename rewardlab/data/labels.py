@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.lists import grouped
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing, unknown
 
@@ -71,9 +72,8 @@ def resolve_label(label: Label, corpus: Corpus) -> dict[str, float]:
         weights[RANK_METRIC] = weights.pop("rank")
     for name, weight in weights.items():
         if name not in metrics:
-            raise InputError(
-                f"The label needs a metric that the data lacks. {unknown('metric', name, metrics)}"
-            )
+            choices = unknown("metric", name, metrics)
+            raise InputError(f"The label needs a metric that the data lacks. {choices}")
         if not isinstance(weight, int | float) or not math.isfinite(weight):
             raise InputError(f"The label's weight for {name!r} must be a number, not {weight!r}.")
     return {name: float(weight) for name, weight in weights.items()}
@@ -121,10 +121,8 @@ def label_of(rollout: Rollout, weights: Weights) -> float:
 
 def source_means(corpus: Corpus, weights: Weights) -> dict[str, float]:
     """The mean label of each source: what can be known without reading a rollout."""
-    labels: dict[str, list[float]] = {}
-    for rollout in corpus.rollouts:
-        if not math.isnan(label := label_of(rollout, weights)):
-            labels.setdefault(rollout.source, []).append(label)
+    pairs = ((rollout.source, label_of(rollout, weights)) for rollout in corpus.rollouts)
+    labels = grouped((source, label) for source, label in pairs if not math.isnan(label))
     return {source: sum(values) / len(values) for source, values in labels.items()}
 
 
@@ -160,10 +158,7 @@ def pass_rule(corpus: Corpus, weights: Weights) -> PassRule | None:
 
 
 def passes(corpus: Corpus, weights: Weights) -> dict[Key, bool]:
-    """Whether each rollout with an outcome passed.
-
-    Empty without a `pass_rule`: 2 of 5 stars may be the best.
-    """
+    """Whether each rollout with an outcome passed. Empty without a `pass_rule`: 2 stars may be the best."""
     if not (rule := pass_rule(corpus, weights)):
         return {}
     judged = (rollout for rollout in corpus.rollouts if rule.metric in rollout.metrics)
@@ -195,20 +190,13 @@ def went_well(corpus: Corpus, weights: Weights) -> dict[Key, bool]:
     if not corpus.has_repeats or len(set(labels.values())) == 2:
         return {key: label >= (lowest + highest) / 2 for key, label in labels.items()}
     best = {task: max(labels.get(r.key, -math.inf) for r in runs) for task, runs in corpus.by_task.items()}
-    return {
-        key: label == best[corpus.tasks[key[0]]] and not label == lowest == 0 for key, label in labels.items()
-    }
+    is_best = {key: label == best[corpus.tasks[key[0]]] for key, label in labels.items()}
+    return {key: is_best[key] and not label == lowest == 0 for key, label in labels.items()}
 
 
 def successful(corpus: Corpus, weights: Weights) -> list[Rollout]:
     passed = went_well(corpus, weights)
     return [rollout for rollout in corpus.rollouts if passed.get(rollout.key)]
-
-
-def pass_metric(corpus: Corpus, weights: Weights) -> str | None:
-    """The metric that says pass or fail, if one does."""
-    rule = pass_rule(corpus, weights)
-    return rule.metric if rule else None
 
 
 def with_metric(corpus: Corpus, name: str, measure: Callable[[Rollout], Any]) -> Corpus:

@@ -1,12 +1,13 @@
 """Which attempts at which task passed. Every diagnosis starts here."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from random import Random
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Weights, default_label, is_rated, main_metric, passes, went_well
+from rewardlab.data.lists import grouped
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
@@ -38,10 +39,7 @@ class Outcomes:
         return [r for r in self.corpus.rollouts if r.key in self.went_well and not r.is_reference]
 
     def by_task(self, rollouts: Iterable[Rollout]) -> dict[str, list[Rollout]]:
-        tasks: dict[str, list[Rollout]] = defaultdict(list)
-        for rollout in rollouts:
-            tasks[self.task_of[rollout.dialogue_id]].append(rollout)
-        return dict(tasks)
+        return grouped((self.task_of[rollout.dialogue_id], rollout) for rollout in rollouts)
 
     @cached_property
     def passing(self) -> Mapping[str, Sequence[Rollout]]:
@@ -76,10 +74,10 @@ class Outcomes:
             return {thing: count / len(sample) for thing, count in counts.items()}
 
         in_failures = shares(passed=False)
-        return {
-            thing
-            for thing, share in shares(passed=True).items()
-            if share > RARE_IN_PASSES or 2 * share >= in_failures.get(thing, 0)
+        in_passes = shares(passed=True)
+        common = {thing for thing, share in in_passes.items() if share > RARE_IN_PASSES}
+        return common | {
+            thing for thing, share in in_passes.items() if 2 * share >= in_failures.get(thing, 0)
         }
 
 

@@ -14,14 +14,11 @@ Outcome = Callable[[Rollout], float]
 def with_pivotal(rollout: Rollout, outcome: Outcome, may_count: Callable[[Turn], bool] = bool) -> Rollout:
     """Blank each response of a successful rollout in turn, and mark those that it needed."""
     passed = outcome(rollout) >= 1
-    marks = [
-        bool(may_count(turn) and outcome(rollout.with_turn(index, response="")) < 1) if passed else None
-        for index, turn in enumerate(rollout.turns)
-    ]
-    turns = (
-        turn if turn.pivotal is mark else replace(turn, pivotal=mark)
-        for turn, mark in zip(rollout.turns, marks, strict=True)
-    )
+    turns = []
+    for index, turn in enumerate(rollout.turns):
+        is_needed = passed and may_count(turn) and outcome(rollout.with_turn(index, response="")) < 1
+        mark = bool(is_needed) if passed else None
+        turns.append(turn if turn.pivotal is mark else replace(turn, pivotal=mark))
     return replace(rollout, turns=tuple(turns))
 
 
@@ -48,5 +45,4 @@ def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
     [False, True]
     """
     rollouts = progress_bar(corpus.rollouts, desc="Finding pivotal turns", unit="rollout")
-    marked = [with_pivotal(rollout, outcome) for rollout in rollouts]
-    return corpus.with_rollouts(marked)
+    return corpus.with_rollouts(with_pivotal(rollout, outcome) for rollout in rollouts)

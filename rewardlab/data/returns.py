@@ -6,11 +6,10 @@ Index t is a turn: rewards[t] is earned by turn t's response, and returns[t] inc
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from rewardlab.data.lists import Floats
 from rewardlab.errors import InputError
-
-Floats = NDArray[np.float64]
 
 
 def check_shares(**shares: object) -> None:
@@ -40,10 +39,8 @@ def leave_one_out(returns: Sequence[Floats], counted: Sequence[bool] | None = No
     count = sum(share for _, share in pairs)
     for of_rollout, share in pairs:
         total[: len(of_rollout)] += share * of_rollout
-    return [
-        of_rollout - (total[: len(of_rollout)] - share * of_rollout) / max(count - share, 1)
-        for of_rollout, share in pairs
-    ]
+    others = (total[: len(own)] - share * own for own, share in pairs)
+    return [own - rest / max(count - share, 1) for (own, share), rest in zip(pairs, others, strict=True)]
 
 
 def positive_returns(returns: Floats) -> Floats:

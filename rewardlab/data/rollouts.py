@@ -81,9 +81,8 @@ class Rollout:
     def unjudged(self) -> Rollout:
         """Without all that a harness or a grader recorded."""
         graded: dict[str, Any] = dict.fromkeys(("expected", "expected_answer", "expected_patch"))
-        return replace(
-            self, metrics={}, tags={}, stop_reason="", failed_checks=(), grades_writes=True, **graded
-        )
+        graded |= {"stop_reason": "", "failed_checks": (), "grades_writes": True}
+        return replace(self, metrics={}, tags={}, **graded)
 
     def until(self, index: int) -> Rollout:
         """The rollout as it stood after one of its turns, not yet judged."""
@@ -122,6 +121,10 @@ class Rollout:
     def reactions(self) -> list[str]:
         """What followed each turn: the user's next message, with the results of any calls."""
         return [*(turn.user for turn in self.turns[1:]), self.closing]
+
+    @property
+    def responses(self) -> list[str]:
+        return [turn.response for turn in self.turns]
 
     @property
     def calls(self) -> list[Call]:

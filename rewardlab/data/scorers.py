@@ -9,7 +9,7 @@ import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Label
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores, label_for, stated_provenance
 from rewardlab.errors import InputError, listing
@@ -105,16 +105,12 @@ def score(
 
 
 def scores_of_table(table: pd.DataFrame, corpus: Corpus) -> Scores:
-    if missing := [
-        column for column in ("dialogue_id", "rollout_id", "turn", "reward") if column not in table
-    ]:
+    if missing := [name for name in ("dialogue_id", "rollout_id", "turn", "reward") if name not in table]:
         raise InputError(f"The table of rewards lacks {listing(missing)}. It has: {listing(table, 20)}.")
-    numbers = (pd.to_numeric(table[column], errors="coerce") for column in ("turn", "reward"))
-    given: dict[tuple[str, str, float], float] = {}
-    for dialogue_id, rollout_id, turn, reward in zip(
-        table["dialogue_id"], table["rollout_id"], *numbers, strict=True
-    ):
-        key = (str(dialogue_id), str(rollout_id), turn)
+    ids = (map(str, table[name]) for name in ("dialogue_id", "rollout_id"))
+    turns, numbers = (pd.to_numeric(table[name], errors="coerce") for name in ("turn", "reward"))
+    given: dict[tuple[Any, ...], float] = {}
+    for key, reward in zip(zip(*ids, turns, strict=True), numbers, strict=True):
         if key in given:
             raise InputError(f"The table of rewards has two rows for {key}. Keep one.")
         given[key] = reward
@@ -123,10 +119,7 @@ def scores_of_table(table: pd.DataFrame, corpus: Corpus) -> Scores:
     if covered.intersection(rollout.key for rollout in corpus.rollouts):
         corpus = corpus.filter(lambda rollout: rollout.key in covered)
     try:
-        rewards = [
-            np.array([given.pop((*r.key, turn)) for turn in r.turn_numbers], dtype=np.float64)
-            for r in corpus.rollouts
-        ]
+        rewards = [np.array([given.pop((*r.key, n)) for n in r.turn_numbers], float) for r in corpus.rollouts]
     except KeyError as error:
         raise InputError(
             f"The table of rewards has no row for (dialogue_id, rollout_id, turn) = {error}. "

@@ -13,8 +13,9 @@ import pandas as pd
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.labels import Label, Weights, default_label, label_of, resolve_label, source_means
+from rewardlab.data.lists import Floats, unique
 from rewardlab.data.privacy.masking import mask_of, masked
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError
 
@@ -115,23 +116,15 @@ class Scores:
     @cached_property
     def rollouts(self) -> pd.DataFrame:
         """A row for each: its ids, source, total_reward, pass_probability, label, metrics and tags."""
-        metrics = self.corpus.metrics
-        rows = [
-            (
-                *r.key,
-                r.source,
-                r.is_reference,
-                rewards.sum(),
-                self.pass_probability.get(r.key, np.nan),
-                label_of(r, self.label),
-                *(r.metrics.get(name, np.nan) for name in metrics),
-            )
-            for r, rewards in self.items()
-        ]
-        table = pd.DataFrame(
-            rows,
-            columns=[*_KEY, "source", "is_reference", "total_reward", "pass_probability", "label", *metrics],
+        rollouts = self.corpus.rollouts
+        rows = [(*r.key, r.source, r.is_reference) for r in rollouts]
+        table = pd.DataFrame(rows, columns=[*_KEY, "source", "is_reference"]).assign(
+            total_reward=[rewards.sum() for rewards in self.rewards],
+            pass_probability=[self.pass_probability.get(r.key, np.nan) for r in rollouts],
+            label=[label_of(r, self.label) for r in rollouts],
         )
+        metrics = pd.DataFrame([r.metrics for r in rollouts], columns=list(self.corpus.metrics))
+        table = pd.concat([table, metrics], axis=1)
         for tag in self.corpus.tags:
             table[f"tag_{tag}" if tag in table else tag] = self.masked.corpus.values_of(tag)
         return table
@@ -161,13 +154,9 @@ class Scores:
     def on(self, corpus: Corpus) -> Scores:
         """The same rewards, for a corpus that holds some or all of these rollouts."""
         parts = {name: part for name in corpus.ids if (part := self.part_of(name)) != "test"}
-        return replace(
-            self,
-            corpus=corpus,
-            rewards=[self[rollout.key] for rollout in corpus.rollouts],
-            training=replace(self.training, parts=parts),
-            selected_from=self.selected_from or self,
-        )
+        rewards = [self[rollout.key] for rollout in corpus.rollouts]
+        training = replace(self.training, parts=parts)
+        return replace(self, corpus=corpus, rewards=rewards, training=training, selected_from=self.whole)
 
     def __contains__(self, key: Key) -> bool:
         return key in self._by_key
@@ -231,19 +220,12 @@ class Scores:
 
 def turn_table(scores: Scores) -> pd.DataFrame:
     """A row for each turn, with its text as the corpus has it."""
-    rows = [
-        (
-            *rollout.key,
-            number,
-            turn.user,
-            turn.response,
-            ", ".join(dict.fromkeys(call.name for call in turn.calls)),
-            any(call.failed for call in turn.calls),
-            turn.kind,
-        )
-        for rollout in scores.corpus.rollouts
-        for number, turn in zip(rollout.turn_numbers, rollout.turns, strict=True)
-    ]
+    rows = []
+    for rollout in scores.corpus.rollouts:
+        for number, turn in zip(rollout.turn_numbers, rollout.turns, strict=True):
+            tools = ", ".join(unique(call.name for call in turn.calls))
+            failed = any(call.failed for call in turn.calls)
+            rows.append((*rollout.key, number, turn.user, turn.response, tools, failed, turn.kind))
     table = pd.DataFrame(rows, columns=[*_KEY, "turn", "user", "response", "tool", "failed", "kind"])
     table.insert(5, "reward", np.concatenate([[], *scores.rewards]))
     return table
@@ -265,9 +247,8 @@ def stated_provenance(
     else:
         ids = list(map(str, trained_on))
         met = corpus.select(filter(corpus.tasks.__contains__, ids))
-    return Provenance(
-        parts=dict.fromkeys(ids, "train"), source_means=source_means(met, label), reads_outcome=reads_outcome
-    )
+    means = source_means(met, label)
+    return Provenance(parts=dict.fromkeys(ids, "train"), source_means=means, reads_outcome=reads_outcome)
 
 
 def with_returns(scores: Scores, gamma: float) -> pd.DataFrame:

@@ -46,10 +46,8 @@ def save_scores(scores: Scores, folder: Path) -> None:
         "metrics": corpus.metrics,
         "corpus": {"notes": corpus.notes, "origin": corpus.origin.as_json()},
     }
-    files = {
-        "turns.parquet": turns.to_parquet(index=False),
-        "rollouts.parquet": rollouts.to_parquet(index=False),
-    }
+    tables = {"turns": turns, "rollouts": rollouts}
+    files = {f"{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
     save_folder(folder / "scores.json", SCORES_FORMAT, content, files)
 
 
@@ -94,9 +92,8 @@ def _details(value: Turn | Rollout, *columns: str) -> str:
 def _rollouts(turn_table: pd.DataFrame, table: pd.DataFrame, metrics: Sequence[str]) -> Iterator[Rollout]:
     details = cache(_read_details)
     columns = (turn_table[c].tolist() for c in ("user", "response", "details"))
-    turns = (
-        Turn(user=user, response=said, **details(rest)) for user, said, rest in zip(*columns, strict=True)
-    )
+    rows = zip(*columns, strict=True)
+    turns = (Turn(user=user, response=said, **details(rest)) for user, said, rest in rows)
     for row in table.to_dict("records"):
         yield Rollout(
             **{name: row[name] for name in _ROLLOUT_COLUMNS},

@@ -6,12 +6,13 @@ Tasks with equal requests are *copies*. They stay apart, but on one side of ever
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby, islice
 
 from rewardlab.data.files.reading import digest
+from rewardlab.data.lists import grouped
 from rewardlab.data.rollouts import Rollout
 
 Messages = tuple[str, ...]
@@ -130,31 +131,27 @@ def _requests(rollouts: Sequence[Rollout]) -> list[tuple[str, str]]:
     ids = {rollout.dialogue_id for rollout in rollouts}
     reworded = _reworded(rollouts)
 
-    def is_rare(hashes: Sequence[str]) -> list[bool]:
+    def if_rare(hashes: Sequence[str]) -> list[str | None]:
         pairs = {(rollout.dialogue_id, value) for rollout, value in zip(rollouts, hashes, strict=True)}
         counts = Counter(value for _, value in pairs)
-        return [counts[value] <= max(len(ids) / 2, 2) for value in hashes]
+        return [value if counts[value] <= max(len(ids) / 2, 2) else None for value in hashes]
 
     firsts = [_request_hash(tuple(map(_plain, first_request(r)))[:_MAX_MESSAGES], "") for r in rollouts]
     wholes = [_request_hash(_messages(rollout), _goal(rollout)) for rollout in rollouts]
     requests = []
-    for rollout, first, is_first_rare, whole, is_whole_rare in zip(
-        rollouts, firsts, is_rare(firsts), wholes, is_rare(wholes), strict=True
-    ):
+    for rollout, first, whole in zip(rollouts, if_rare(firsts), if_rare(wholes), strict=True):
         is_worded = bool(_messages(rollout)) and isinstance(rollout.goal, str)
-        if is_worded and is_first_rare and rollout.dialogue_id not in reworded:
+        if is_worded and first and rollout.dialogue_id not in reworded:
             requests.append((rollout.dialogue_id, first))
-        elif is_whole_rare and (_messages(rollout) or rollout.goal):
+        elif whole and (_messages(rollout) or rollout.goal):
             requests.append((rollout.dialogue_id, whole))
     return requests
 
 
 def _reworded(rollouts: Sequence[Rollout]) -> set[str]:
     """The ids whose attempts open with different words."""
-    firsts: dict[str, set[Messages]] = defaultdict(set)
-    for rollout in rollouts:
-        firsts[rollout.dialogue_id].add(_messages(rollout)[:1])
-    return {name for name, openings in firsts.items() if len(openings) > 1}
+    firsts = grouped((rollout.dialogue_id, _messages(rollout)[:1]) for rollout in rollouts)
+    return {name for name, openings in firsts.items() if len(set(openings)) > 1}
 
 
 def _request_hash(messages: Messages, goal: str) -> str:

@@ -159,6 +159,10 @@ class Turn:
         """People list several kinds of one turn, such as its strategies, with commas."""
         return [kind for kind in dict.fromkeys(map(str.strip, self.kind.split(","))) if kind]
 
+    def believing(self, state: str | Mapping[str, Any]) -> Self:
+        """A human's turn with a system's belief in place of its own, which it keeps where they differ."""
+        return replace(self, state=state, human_state=None if state == self.state else self.state)
+
     def saying(self, text: str, calls: Sequence[Call] = ()) -> Self:
         """The turn with these words and calls in place of its own."""
         return replace(self, text=text, calls=tuple(calls), messages=None)
@@ -169,9 +173,7 @@ def arguments_of(call: Call) -> Mapping[str, Any]:
 
 
 def as_response(text: str, calls: Sequence[Call]) -> str:
-    if not calls:
-        return text
-    return "\n".join(filter(None, (text, *(f"{CALL} {call}" for call in calls))))
+    return "\n".join(filter(None, (text, *(f"{CALL} {call}" for call in calls)))) if calls else text
 
 
 def as_observed(observations: Iterable[Observation]) -> str:
@@ -205,11 +207,8 @@ def as_observations(rendered: str, results: Iterable[Observation]) -> list[Obser
     for result in candidates:
         before, line, after = f"\n{rendered}\n".partition(f"\n{RESULT} {result.text}\n")
         if line:
-            observations = [
-                *as_observations(before[1:], candidates),
-                result,
-                *as_observations(after[:-1], candidates),
-            ]
+            earlier, later = (as_observations(text, candidates) for text in (before[1:], after[:-1]))
+            observations = [*earlier, result, *later]
             if as_observed(observations) == rendered:
                 return observations
     return [Observation(rendered)]

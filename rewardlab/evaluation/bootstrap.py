@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.errors import InputError
 
 

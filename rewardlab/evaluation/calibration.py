@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 
 _LEAST_SLOPE = 1e-3  # so that a higher score is never less likely to pass
 _MIN_TASKS = 10

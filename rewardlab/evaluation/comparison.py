@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import main_metric, outcome_metrics
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import total_baselines
 from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
-from rewardlab.evaluation.rankings import Flags, Ints
 
 SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's words
 ACCURACIES = ("pairwise_accuracy", "pooled_auc")

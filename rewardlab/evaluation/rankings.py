@@ -8,12 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 Sums = tuple[Floats, Floats]
 
 _MAX_CELLS = 2**21  # comparisons held at once

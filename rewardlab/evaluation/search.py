@@ -18,8 +18,8 @@ from scipy.stats import binomtest
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import went_well
+from rewardlab.data.lists import Floats
 from rewardlab.data.privacy.masking import masked
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
 from rewardlab.data.scores import Scores

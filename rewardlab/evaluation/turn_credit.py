@@ -9,8 +9,8 @@ import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import turn_labels
+from rewardlab.data.lists import Floats, Ints
 from rewardlab.data.pivotal import Outcome, mark_pivotal
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
@@ -18,7 +18,6 @@ from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import turn_baselines
 from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
-from rewardlab.evaluation.rankings import Ints
 
 # What makes each turn of a rollout better. A wrong step is one with a negative label.
 _TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import label_of
-from rewardlab.data.returns import Floats, check_shares, discounted_returns, leave_one_out
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import check_shares, discounted_returns, leave_one_out
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores, with_returns
 from rewardlab.errors import InputError

@@ -12,7 +12,8 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats, check_shares
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import check_shares
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import ScorerLike
 from rewardlab.errors import InputError

@@ -9,8 +9,8 @@ from rewardlab.data.formats.dialects import normalize
 from rewardlab.data.formats.native import read_turn
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_structure, nested
+from rewardlab.data.lists import Floats
 from rewardlab.data.notes import Notes
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
 from rewardlab.data.turns import Turn

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, score
 

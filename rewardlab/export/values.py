@@ -9,7 +9,7 @@ import numpy as np
 
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import label_of
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing

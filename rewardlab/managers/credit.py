@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.data.simulator.agents import Agent, finish
 from rewardlab.data.simulator.conversation import Conversation, setting_of
 from rewardlab.data.simulator.domain import Domain

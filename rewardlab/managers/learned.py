@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.scorers import ScorerLike, as_scorer
 from rewardlab.data.simulator.agents import Agent, exploring, hand_written, played
 from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD

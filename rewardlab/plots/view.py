@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.alignment import align, signature_of
-from rewardlab.data.labels import label_of, pass_metric
+from rewardlab.data.labels import label_of, pass_rule
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import describe_goal, flat_text
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.tasks import first_request
@@ -217,7 +218,8 @@ class Viewer:
         self._scales: dict[float, dict[str, Scale]] = {}
         self._metrics = main_metrics(self.scores)[:3]
         self.is_rated = self.blame.outcomes.is_rated
-        self._passing = None if self.is_rated else pass_metric(self.scores.corpus, self.scores.label)
+        rule = None if self.is_rated else pass_rule(self.scores.corpus, self.scores.label)
+        self._passing = rule and rule.metric
 
     def request(self, rollout: Rollout) -> str:
         """What the user first asks, without a template that many requests are set in."""

@@ -17,7 +17,8 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, P
 from trl import GRPOConfig
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import score
 from rewardlab.data.scores import Scores

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.lists import Floats
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer
 from rewardlab.policy.decoding import Policy, Sampling, draw, generate, sampled_log_probs

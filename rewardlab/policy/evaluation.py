@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.text import bleu_counts, bleu_of
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.bootstrap import Estimate, ratio
 from rewardlab.policy.tasks import Judge

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import label_of, resolve_label
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
-from rewardlab.data.returns import Floats, discounted_returns
+from rewardlab.data.returns import discounted_returns
 from rewardlab.data.scorers import Scorer
 from rewardlab.errors import InputError
 from rewardlab.policy.decoding import Policy, Sampling, Vocabulary, generate, sampled_log_probs

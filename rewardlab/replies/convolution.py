@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
 from rewardlab.runs.devices import best_device

@@ -9,7 +9,7 @@ from sacrebleu import BLEU
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.evaluation.bootstrap import Estimate, ratio
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.replies.chats import Prompts, reference

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.policy.decoding import Policy, Replies, Sampling, State, draw, sampling_logits, up_to_end
 
 Score = Callable[[Sequence[int], Sequence[str]], Floats]  # of texts, each a reply to the context of this row

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.text import sentence_bleu
-from rewardlab.data.returns import Floats
 from rewardlab.data.scorers import ScorerLike, as_scorer
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.replies.chats import Prompts, context_of, reference

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rewardlab.data.files.reading import PathLike
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.errors import InputError, listing
 from rewardlab.progress import progress_bar
 from rewardlab.reward.classifier import load_classifier

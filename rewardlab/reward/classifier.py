@@ -13,8 +13,8 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.dialects import normalize
+from rewardlab.data.lists import Floats
 from rewardlab.data.notes import Notes
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores, label_for
 from rewardlab.data.turns import as_response

@@ -18,8 +18,8 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.grades import Grader, ungraded
 from rewardlab.data.labels import describe_label, label_of, with_metric
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import LIKELY_FAILED, Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes

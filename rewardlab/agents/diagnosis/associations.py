@@ -24,11 +24,11 @@ from rewardlab.agents.steps.description import Description
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.data.grades import ungraded
 from rewardlab.data.labels import label_of, main_metric, pass_rule
+from rewardlab.data.lists import Flags
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.outcomes import Data
 from rewardlab.data.privacy.masking import MASKED
 from rewardlab.data.rollouts import Key
-from rewardlab.evaluation.rankings import Flags
 from rewardlab.progress import progress_bar
 
 CAUTION = (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from rewardlab.evaluation.rankings import Ints
+from rewardlab.data.lists import Ints
 
 _DRAWS = 20_000
 _DRAWS_OF_SCORES = 4_000  # each task is shuffled by itself

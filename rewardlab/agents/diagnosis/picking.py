@@ -15,8 +15,8 @@ from rewardlab.agents.steps.differences import is_prose
 from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.writes import comparable
 from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.lists import Floats, Ints
 from rewardlab.data.outcomes import Data, corpus_of, whole
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import arguments_of
@@ -152,7 +152,7 @@ def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> 
     return np.asarray(special.logit(rates.clip(0.02, 0.98)))
 
 
-def _weights(features: Floats, task: rankings.Ints, passed: Floats) -> Floats:
+def _weights(features: Floats, task: Ints, passed: Floats) -> Floats:
     """Pairwise logistic regression, drawn towards the prior.
 
     A task's many pairs count as their square root.
@@ -169,7 +169,7 @@ def _weights(features: Floats, task: rankings.Ints, passed: Floats) -> Floats:
     return np.maximum(weights, 1e-3)  # so that each still breaks a tie
 
 
-def _pass_rates(rules: Mapping[str, Floats], task: rankings.Ints, passed: Floats) -> dict[str, float]:
+def _pass_rates(rules: Mapping[str, Floats], task: Ints, passed: Floats) -> dict[str, float]:
     """Of each rule's pick, over tasks. A tie is broken at random."""
     rates = {}
     for name, score in rules.items():

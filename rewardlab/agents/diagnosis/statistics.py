@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.data.rollouts import Rollout
-from rewardlab.evaluation.rankings import Flags, Ints
 from rewardlab.reward.linear.difficulty import Requests
 
 MIN_TASKS = 5  # in which a behaviour must vary, or occur

@@ -28,11 +28,8 @@ def is_too_deep(value: Any) -> bool:
     for _ in range(MAX_DEPTH + 1):
         if not (level := [item for item in level if isinstance(item, dict | list | tuple)]):
             return False
-        level = [
-            item
-            for container in level
-            for item in (container.values() if isinstance(container, dict) else container)
-        ]
+        contents = (held.values() if isinstance(held, dict) else held for held in level)
+        level = [item for content in contents for item in content]
     return True
 
 

@@ -14,10 +14,8 @@ from rewardlab.errors import InputError
 def save_folder(manifest: Path, version: int, content: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
     """The manifest goes last, since it makes the folder whole."""
     checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    write_together(
-        {manifest.parent / name: data for name, data in files.items()}
-        | {manifest: as_json({"format": version, **content, "files": checksums})}
-    )
+    paths = {manifest.parent / name: data for name, data in files.items()}
+    write_together(paths | {manifest: as_json({"format": version, **content, "files": checksums})})
 
 
 def within_run(folder: PathLike, part: str) -> Path:
@@ -38,8 +36,8 @@ def opened(path: Path, version: int) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path} was not written by rewardlab. Choose another folder.")
     if manifest["format"] > version:
         raise InputError(
-            f"{path} has format {manifest['format']}, newer than this rewardlab reads "
-            f"({version}). Upgrade rewardlab."
+            f"{path} has format {manifest['format']}, newer than this rewardlab reads ({version}). "
+            "Upgrade rewardlab."
         )
     advice = f"Copy the folder again, or save the {path.stem} again."
     try:

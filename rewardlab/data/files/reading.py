@@ -86,10 +86,8 @@ def next_json(text: str, start: int, place: object) -> tuple[Any, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place}: broken JSON ({error.msg}: line {error.lineno}, column {error.colno}). "
-            "Repair or remove it."
-        ) from None
+        where = f"{error.msg}: line {error.lineno}, column {error.colno}"
+        raise InputError(f"{place}: broken JSON ({where}). Repair or remove it.") from None
     except RecursionError:
         raise limits.too_deep(place) from None
     except ValueError:

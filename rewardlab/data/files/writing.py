@@ -109,6 +109,5 @@ def write_csv(table: Any, path: PathLike) -> Path:
         risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{cell}" if risky else cell
 
-    return write(
-        path, partial(table.map(guarded).rename(columns=guarded).to_csv, index=False, lineterminator="\r\n")
-    )
+    safe = table.map(guarded).rename(columns=guarded)
+    return write(path, partial(safe.to_csv, index=False, lineterminator="\r\n"))

@@ -36,11 +36,10 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
             f"{name}: no reply was understood. Give each message a role and a content, like "
             '{"role": "user", "content": "..."}: see "Any other format" in docs/formats.md.'
         )
-    if is_silent and (not entries or UNKNOWN_ROLE in notes or reading.speakers):
-        has_roles = UNKNOWN_ROLE in notes or reading.speakers
-        advice = 'Name the agent among the roles: speakers=["NAME"].' if has_roles else ""
-        parts = [f"{name} holds no rollouts.", advice, *(f"{note}." for note in notes)]
-        raise InputError(" ".join(filter(None, parts)))
+    has_roles = UNKNOWN_ROLE in notes or reading.speakers
+    if is_silent and (not entries or has_roles):
+        advice = ['Name the agent among the roles: speakers=["NAME"].'] if has_roles else []
+        raise InputError(" ".join([f"{name} holds no rollouts.", *advice, *(f"{note}." for note in notes)]))
     stems = stems_of(entries)
     if reading.fields.get("dialogue_id") == EACH_FILE:
         entries = [_within(stems[entry.file], entry) for entry in entries]
@@ -48,18 +47,15 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
         entries = [_within(entry.scope, entry) for entry in entries]
     entries = _once_each(entries, notes)
     tasks_in = Counter(file for file, _ in {(entry.file, entry.rollout.dialogue_id) for entry in entries})
+    sources = {file: stem for file, stem in stems.items() if tasks_in[file] > 1}
     rollouts = [
-        replace(entry.rollout, source=stems[entry.file])
-        if not entry.rollout.source and tasks_in[entry.file] > 1
-        else entry.rollout
-        for entry in entries
+        replace(one.rollout, source=one.rollout.source or sources.get(one.file, "")) for one in entries
     ]
     if outcomes is not None:
         from rewardlab.data.formats.joins import with_outcomes
 
-        rollouts = with_outcomes(
-            rollouts, [entry.file for entry in entries], outcomes, reading, NO_TASK_ID not in notes
-        )
+        files = [entry.file for entry in entries]
+        rollouts = with_outcomes(rollouts, files, outcomes, reading, NO_TASK_ID not in notes)
     if "dialogue_id" not in reading.fields and not entries[0].is_native:
         _refuse_one_task(rollouts, name)
     rollouts = _with_own_ids(rollouts, [stems[entry.file] for entry in entries], notes)
@@ -87,10 +83,8 @@ def stems_of(entries: Sequence[Found]) -> dict[Path | None, str]:
         return {files[0]: ""}
     whole = {file: file.absolute() for file in files if file}
     top = os.path.commonpath(list(whole.values()))
-    return {
-        file: path.relative_to(top).as_posix().removesuffix(".gz").rpartition(".")[0]
-        for file, path in whole.items()
-    }
+    names = {file: path.relative_to(top).as_posix().removesuffix(".gz") for file, path in whole.items()}
+    return {file: name.rpartition(".")[0] for file, name in names.items()}
 
 
 def _once_each(entries: Sequence[Found], notes: Notes) -> list[Found]:
@@ -112,9 +106,8 @@ def _once_each(entries: Sequence[Found], notes: Notes) -> list[Found]:
                 kept.remove(earlier)
             elif earlier.file == entry.file and _contradict(earlier.rollout, rollout):
                 raise InputError(
-                    f"{entry.place} repeats rollout {rollout.rollout_id!r} of task "
-                    f"{rollout.dialogue_id!r} from "
-                    f"{earlier.place}, with other content. Remove one, or give it its own rollout_id."
+                    f"{entry.place} repeats rollout {rollout.rollout_id!r} of task {rollout.dialogue_id!r} "
+                    f"from {earlier.place}, with other content. Remove one, or give it its own rollout_id."
                 )
         kept.append(entry)
     return [entry for kept in versions.values() for entry in kept]
@@ -144,10 +137,9 @@ def _refuse_one_task(rollouts: Sequence[Rollout], name: str) -> None:
         different = len({without_paths(" ".join(r.user_texts())) for r in rollouts if r.dialogue_id == task})
         if different > size / 2:
             raise InputError(
-                f"{name}: {size:,} conversations, in which users say {different:,} different things, "
-                "would be read as one task. Name the field that tells tasks apart, as in "
-                f'fields={{"dialogue_id": "ticket"}}, or make '
-                f'each conversation a task with fields={{"dialogue_id": "{EACH_ROW}"}}.'
+                f"{name}: {size:,} conversations, in which users say {different:,} different things, would "
+                'be read as one task. Name the field that tells tasks apart, as in fields={"dialogue_id": '
+                f'"ticket"}}, or make each conversation a task with fields={{"dialogue_id": "{EACH_ROW}"}}.'
             )
 
 
@@ -159,9 +151,8 @@ def _with_own_ids(rollouts: Sequence[Rollout], stems: Sequence[str], notes: Note
     for stem, rollout in zip(stems, rollouts, strict=True):
         if counts[rollout.key] > 1 or not rollout.rollout_id:
             base = "/".join(filter(None, (rollout.source or stem, rollout.rollout_id)))
-            options = (
-                f"{base}-{n}" if base and n else base or str(n) for n in numbers[rollout.dialogue_id, base]
-            )
+            untried = numbers[rollout.dialogue_id, base]
+            options = (f"{base}-{n}" if base and n else base or str(n) for n in untried)
             free = next(option for option in options if (rollout.dialogue_id, option) not in taken)
             if rollout.rollout_id:
                 notes.add("Rollout ids used by several sources or files, now prefixed with those", free)

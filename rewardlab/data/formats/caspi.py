@@ -12,6 +12,7 @@ from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.readers import Choice, Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_structure, as_text
+from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.data.notes import Notes
 from rewardlab.data.origin import Origin
@@ -46,7 +47,7 @@ def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
     files = [file for file in dict.fromkeys([*files, path]) if file.is_file() and file.suffix == ".json"]
     if not files:
         raise InputError(f"{folder} has no data_for_damd.json. Put it beside the reward reports.")
-    humans = {name: rollout for file in files for name, rollout in _human_rollouts(file)}
+    humans = {rollout.dialogue_id: rollout for file in files for rollout in _human_rollouts(file)}
 
     rollouts = list(humans.values())
     epochs: Counter[str] = Counter()
@@ -67,10 +68,8 @@ def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
 
 
 def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[list[Path], Origin]:
-    sets: dict[tuple[int, str], list[Path]] = {}
-    for file in sorted(folder.iterdir()):
-        if named := _REPORT.fullmatch(file.name):
-            sets.setdefault((int(named[1]), named[2]), []).append(file)
+    matches = filter(None, (_REPORT.fullmatch(file.name) for file in sorted(folder.iterdir())))
+    sets = grouped(((int(named[1]), named[2]), folder / named[0]) for named in matches)
     if not sets:
         return [], Origin(format="caspi", k=k if metric else None, metric=metric if k else None)
     fitting = [key for key in sets if k in (None, key[0]) and metric in (None, key[1])]
@@ -81,7 +80,7 @@ def _choose_reports(folder: Path, k: int | None, metric: str | None) -> tuple[li
     return sets[k, metric], Origin(format="caspi", k=k, metric=metric)
 
 
-def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
+def _human_rollouts(file: Path) -> Iterator[Rollout]:
     dialogues = read_json(file)
     if not isinstance(dialogues, dict):
         raise InputError(f"{file} must be an object of dialogues by id, as DAMD's preprocessing writes it.")
@@ -99,18 +98,8 @@ def _human_rollouts(file: Path) -> Iterator[tuple[str, Rollout]]:
                 for index, turn in enumerate(sorted(dialogue["log"], key=lambda t: int(t["turn_num"])))
             )
             goal = as_structure(dialogue["goal"])
-        yield (
-            name,
-            Rollout(
-                dialogue_id=name,
-                rollout_id="human",
-                source="human",
-                is_reference=True,
-                goal=goal,
-                turns=turns,
-                metrics=_HUMAN_METRICS,
-            ),
-        )
+        rollout = Rollout(dialogue_id=name, rollout_id="human", source="human", goal=goal, turns=turns)
+        yield replace(rollout, is_reference=True, metrics=_HUMAN_METRICS)
 
 
 def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) -> Rollout | None:
@@ -126,19 +115,10 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
             notes.add("Turns that a rollout lacks; the others keep their numbers", f"{place}, turn {number}")
             continue
         state = _state(as_text(said["bspn_gen"])) if "bspn_gen" in said else turn.state
-        response = as_text(said["resp_gen"])
-        act = as_text(said.get("aspn_gen"))
-        gap = number if number != len(turns) else None
-        turns.append(
-            replace(
-                turn,
-                text=response,
-                act=act,
-                state=state,
-                human_state=None if state == turn.state else turn.state,
-                number=gap,
-            )
+        answer = replace(
+            turn.believing(state), text=as_text(said["resp_gen"]), act=as_text(said.get("aspn_gen"))
         )
+        turns.append(replace(answer, number=number if number != len(turns) else None))
     # What remains should be the empty surplus turn that the published writer adds.
     if any(said["resp_gen"] for said in cell.values()):
         notes.add("Turns left out, which the dialogue does not have", place)
@@ -146,9 +126,8 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
         return None
     numbers = {name: as_number(values[name], name, place) for name in _METRICS}
     metrics = {name: number for name, number in numbers.items() if number is not None}
-    return replace(
-        human, rollout_id=epoch, source=epoch, is_reference=False, turns=tuple(turns), metrics=metrics
-    )
+    attempt = replace(human, rollout_id=epoch, source=epoch, is_reference=False)
+    return replace(attempt, turns=tuple(turns), metrics=metrics)
 
 
 def _state(span: str) -> Mapping[str, Mapping[str, str]]:

@@ -1,7 +1,4 @@
-"""From messages to turns, and back.
-
-Each assistant message is a turn, and what came before is its observation.
-"""
+"""From messages to turns, and back. Each assistant message is a turn, and observes what came before."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -147,10 +144,8 @@ class _Draft:
         return any(call.name == tool and call.turn is not None for call in self.pending)
 
     def finished(self) -> Chat:
-        turns = (
-            replace(turn, calls=tuple(calls)) if calls else turn
-            for turn, calls in zip(self.turns, self.calls, strict=True)
-        )
+        pairs = zip(self.turns, self.calls, strict=True)
+        turns = (replace(turn, calls=tuple(calls)) if calls else turn for turn, calls in pairs)
         return Chat("\n".join(self.system), tuple(turns), as_observed(self.seen))
 
     def _take_pending(self, result: Message) -> _Pending | None:
@@ -170,6 +165,14 @@ def joined_goal(system: str, goal: str | Mapping[str, Any]) -> str | Mapping[str
     return "\n".join(filter(None, (system, as_text(goal)))) if system and system != goal else goal
 
 
+def openai_call(call_id: str, name: str, arguments: Any) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def openai_result(call: Mapping[str, Any], text: str) -> dict[str, Any]:
+    return {"role": "tool", "tool_call_id": call["id"], "name": call["function"]["name"], "content": text}
+
+
 def as_conversation(rollout: Rollout, *, with_hidden_goal: bool = False) -> list[dict[str, Any]]:
     """Messages for a chat template, in OpenAI's form with arguments as objects.
 
@@ -187,15 +190,10 @@ def as_conversation(rollout: Rollout, *, with_hidden_goal: bool = False) -> list
         if turn.reasoning:
             reply["reasoning_content"] = turn.reasoning
         for number, call in enumerate(turn.calls):
-            call_id = f"c{index:04}n{number:03}"
-            function = {"name": call.name, "arguments": call.arguments}
-            reply.setdefault("tool_calls", []).append(
-                {"id": call_id, "type": "function", "function": function}
-            )
+            made = openai_call(f"c{index:04}n{number:03}", call.name, call.arguments)
+            reply.setdefault("tool_calls", []).append(made)
             if call.result is not None:
-                messages.append(
-                    {"role": "tool", "tool_call_id": call_id, "name": call.name, "content": call.result}
-                )
+                messages.append(openai_result(made, call.result))
     return messages
 
 

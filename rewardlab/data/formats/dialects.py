@@ -7,7 +7,7 @@ entry is not in that dialect. `_part` reads the parts of a message, which the di
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,26 +20,20 @@ from rewardlab.data.turns import Call
 
 Entry = dict[str, Any]
 
-ROLES = {
-    **dict.fromkeys("assistant gpt bot chatbot model ai agent function_call tool_call".split(), "assistant"),
-    **dict.fromkeys("user human customer client caller visitor".split(), "user"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(
-        "tool function observation ipython environment tool_response tool-response tool_result".split(),
-        "tool",
-    ),
+_SPEAKERS = {
+    "assistant": "assistant gpt bot chatbot model ai agent function_call tool_call",
+    "user": "user human customer client caller visitor",
+    "system": "system developer",
+    "tool": "tool function observation ipython environment tool_response tool-response tool_result",
 }
+ROLES = {name: role for role, names in _SPEAKERS.items() for name in names.split()}
 _MEDIA = re.compile("image|audio|video|file|document|blob|inline_?data|uri|screenshot", re.IGNORECASE)
 _DATA_URI = re.compile(r"data:(image|audio|video|application)/[\w.+-]+;base64,[\w+/=]+")
 _CLINE_RESULT = re.compile(r"\[(\w+)(?: for .*)?\] Result:\n?")
-_RESULT_ENDINGS = (
-    "tool_result",
-    "_call_output",
-    "_call_response",
-    "function_response",
-    "execution_result",
-    "search_output",
+_RESULT = re.compile(
+    "(tool_result|_call_output|_call_response|function_response|execution_result|search_output)$"
 )
+_ARGUMENTS = "arguments input rawInput args kwargs parameters action code queries server_tool_call".split()
 _CALL_ID = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 _NO_ERROR = ("false", "0", "none", "null", "no_error")
 _USAGE = ("usage", "usage_metadata", "usageMetadata", "metrics")
@@ -123,9 +117,8 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
     content = first_of(entry, "parts", "content", "value", "text", "message", "utterance")
     role = role_of(stated) or stated
     name = as_text(first_of(entry, "name", "agent_name", "function"))
-    if stated == "exit":  # mini-swe-agent's record of how the run ended
-        return []
-    if stated == "tool-call":  # smolagents repeats, as text, the call that the reply before it made
+    # mini-swe-agent's record of how the run ended; and smolagents' repetition of a call as text.
+    if stated in ("exit", "tool-call"):
         return []
     if stated in ("function_call", "tool_call"):
         return [Message(role, calls=list(map(read_call, as_list(content))))]
@@ -136,22 +129,18 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
         call_id = at(entry, "tool_call_ids.0") or first_of(entry, *_CALL_ID)
         text = _joined(parts) or as_text(at(entry, "error.message"))
         return [Message(role, text, name=name, call_id=as_text(call_id), failed=states_failure(entry))]
-    calls = first_of(entry, "tool_calls", "function_call", "toolCalls") or at(
-        entry, "additional_kwargs.tool_calls"
+    calls = first_of(entry, "tool_calls", "function_call", "toolCalls")
+    made = as_list(calls or at(entry, "additional_kwargs.tool_calls")) + as_list(
+        entry.get("invalid_tool_calls")
     )
-    message = Message(
-        role,
-        calls=list(map(read_call, as_list(calls) + as_list(entry.get("invalid_tool_calls")))),
-        reasoning=content_text(first_of(entry, "reasoning_content", "reasoning", "thinking"), notes),
-        name=name,
-    )
-    message.reasoning = message.reasoning or "\n".join(
+    message = Message(role, calls=list(map(read_call, made)), name=name)
+    reasoning = content_text(first_of(entry, "reasoning_content", "reasoning", "thinking"), notes)
+    message.reasoning = reasoning or "\n".join(
         p.reasoning for p in _parts(entry.get("thinking_blocks"), notes)
     )
     if role == "assistant":
-        message.extras = {
-            key: value for key, names in _KEPT.items() if (value := first_of(entry, *names)) is not None
-        }
+        stated_extras = {key: first_of(entry, *names) for key, names in _KEPT.items()}
+        message.extras = {key: value for key, value in stated_extras.items() if value is not None}
         if places := [entry[key] for key in _USAGE if key in entry]:
             message.extras["usage"] = usage_of(*places, entry)
         parts += _parts(entry.get("refusal"), notes)
@@ -232,11 +221,10 @@ def _part(kind: str, part: Entry, notes: Notes) -> list[Message]:
         return [Message("", reasoning=as_text(at(inner, "reasoningText.text")))]
     if plain == "step_start":
         return [Message("step")]
-    if isinstance(invocation := part.get("toolInvocation"), dict) or (
-        "state" in part and "toolCallId" in part
-    ):
+    invocation = part.get("toolInvocation")
+    if isinstance(invocation, dict) or ("state" in part and "toolCallId" in part):
         return _call_with_result({"toolName": kind.removeprefix("tool-")} | (invocation or part), notes)
-    if plain.endswith(_RESULT_ENDINGS):
+    if _RESULT.search(plain):
         return [_result_part(inner)]
     if plain.endswith(("tool_use", "_call", "executable_code")):
         if isinstance(inner.get("value"), str):  # LLaMA-Factory
@@ -250,6 +238,12 @@ def _part(kind: str, part: Entry, notes: Notes) -> list[Message]:
     return [Message("", shown if isinstance(shown, str) else f"<{kind}>")]
 
 
+def result_message(output: Any, call_id: Any = "", failed: bool | None = None, name: Any = "") -> Message:
+    """A tool's result, from a log's own values."""
+    text = content_text(output, None)
+    return Message("tool", text, name=as_text(name), call_id=as_text(call_id), failed=failed)
+
+
 def _result_part(part: Entry) -> Message:
     output = first_of(part, "content", "output", "response", "result", "value", "server_tool_call_response")
     failed = states_failure(part)
@@ -259,9 +253,7 @@ def _result_part(part: Entry) -> Message:
     elif isinstance(output, dict) and len(output) == 1 and output.keys() <= {"output", "result", "error"}:
         failed = "error" in output or failed
         output = next(iter(output.values()))
-    name = as_text(first_of(part, "name", "toolName"))
-    call_id = as_text(first_of(part, *_CALL_ID))
-    return Message("tool", content_text(output, None), name=name, call_id=call_id, failed=failed)
+    return result_message(output, first_of(part, *_CALL_ID), failed, first_of(part, "name", "toolName"))
 
 
 def _call_with_result(part: Entry, notes: Notes) -> list[Message]:
@@ -269,9 +261,7 @@ def _call_with_result(part: Entry, notes: Notes) -> list[Message]:
     call_id, call = read_call(part)
     messages = [Message("", calls=[(call_id, call)])]
     if (output := first_of(part, "errorText", "error", "output", "result", "results", "outputs")) is not None:
-        messages.append(
-            Message("tool", content_text(output, None), call_id=call_id, failed=states_failure(part))
-        )
+        messages.append(result_message(output, call_id, states_failure(part)))
     return messages
 
 
@@ -281,19 +271,7 @@ def read_call(given: Any) -> tuple[str, Call]:
         return "", Call("", as_text(given))
     inner = next((entry[key] for key in ("function", "custom") if isinstance(entry.get(key), dict)), entry)
     name = first_of(inner, "toolName", "function_name", "name", "function")
-    stated = first_of(
-        inner,
-        "arguments",
-        "input",
-        "rawInput",
-        "args",
-        "kwargs",
-        "parameters",
-        "action",
-        "code",
-        "queries",
-        "server_tool_call",
-    )
+    stated = first_of(inner, *_ARGUMENTS)
     arguments = {} if is_empty(stated) else nested(stated)
     if isinstance(arguments, dict):
         arguments = {str(key): value for key, value in arguments.items() if value is not None}
@@ -336,29 +314,24 @@ def _responses_item(entry: Entry, notes: Notes) -> list[Message] | None:
             message.is_fragment = False
             message.extras["usage"] = usage_of(entry.get("usage"), entry.get("extra"))
         return said
-    if not isinstance(kind, str) or not (
-        kind == "reasoning" or kind.endswith(("_call", "_call_output", "search_output"))
-    ):
+    is_item = isinstance(kind, str) and kind.endswith(("_call", "_call_output", "search_output"))
+    if not is_item and kind != "reasoning":
         return None
-    parts = _part(kind, entry, notes)
+    parts = _part(entry["type"], entry, notes)
     return [part if part.role else replace(part, role="assistant", is_fragment=True) for part in parts]
 
 
 def _langchain(entry: Entry, notes: Notes) -> list[Message] | None:
     """As `messages_to_dict`, `dumpd` and `model_dump` write them."""
     inner = first_of(entry, "kwargs", "data") or entry
-    kind = as_text(
-        entry["id"][-1]
-        if "lc" in entry and isinstance(entry.get("id"), list) and entry["id"]
-        else entry.get("type")
-    )
+    is_dumped = "lc" in entry and isinstance(entry.get("id"), list) and entry["id"]
+    kind = as_text(entry["id"][-1] if is_dumped else entry.get("type"))
     role = kind.lower().removesuffix("chunk").removesuffix("message")
     if not isinstance(inner, dict) or "content" not in inner or role not in (*ROLES, "chat"):
         return None
     extra = inner["additional_kwargs"] if isinstance(inner.get("additional_kwargs"), dict) else {}
-    return chat_message(
-        {"role": role} | extra | {key: value for key, value in inner.items() if value != []}, notes
-    )
+    given = {key: value for key, value in inner.items() if value != []}
+    return chat_message({"role": role} | extra | given, notes)
 
 
 def _of_producers(entry: Entry, notes: Notes) -> list[Message] | None:
@@ -374,10 +347,4 @@ def _without_role(entry: Entry, notes: Notes) -> list[Message] | None:
     return chat_message(entry | {"role": "user"}, notes) if isinstance(entry.get("parts"), list) else None
 
 
-DIALECTS: tuple[Callable[[Entry, Notes], list[Message] | None], ...] = (
-    chat_message,
-    _responses_item,
-    _langchain,
-    _of_producers,
-    _without_role,
-)
+DIALECTS = (chat_message, _responses_item, _langchain, _of_producers, _without_role)

@@ -17,20 +17,15 @@ _USED = {
     "input_tokens": "input_tokens prompt_tokens total_prompt_tokens n_input_tokens tokens_sent inputTokens "
     "promptTokenCount prompt_token_count".split(),
     "output_tokens": "output_tokens completion_tokens total_completion_tokens n_output_tokens "
-    "tokens_received "
-    "outputTokens candidatesTokenCount candidates_token_count".split(),
+    "tokens_received outputTokens candidatesTokenCount candidates_token_count".split(),
     "cost": "cost cost_usd total_cost total_cost_usd instance_cost agent_cost accumulated_cost".split(),
     "seconds": "seconds duration total_time".split(),
 }
 # Anthropic, Inspect and Bedrock leave these out of the input. OpenAI's and Gemini's counts include them.
 _CACHED_APART = {
-    "input_tokens": (
-        "cache_read_input_tokens",
-        "cache_creation_input_tokens",
-        "input_tokens_cache_read",
-        "input_tokens_cache_write",
-    ),
-    "inputTokens": ("cacheReadInputTokens", "cacheWriteInputTokens"),
+    "input_tokens": "cache_read_input_tokens cache_creation_input_tokens input_tokens_cache_read "
+    "input_tokens_cache_write".split(),
+    "inputTokens": ["cacheReadInputTokens", "cacheWriteInputTokens"],
 }
 
 

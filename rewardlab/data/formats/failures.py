@@ -39,6 +39,7 @@ _ERROR_WORDING = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_CUT_ERROR = re.compile(r"""\W+errors?["']: ?(?!null|None|false|""|''|\[\]|\{\})\S""")  # JSON that was cut
 _TRACEBACK = re.compile(r"^(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE)
 
 
@@ -75,19 +76,14 @@ def has_failed(result: str) -> bool:
         parsed = nested(result) if _SAYS_STATUS.search(result) else None
         if isinstance(parsed, dict):
             return _status_says_failed(parsed)
-        return bool(
-            re.match(r"""\W+errors?["']: ?(?!null|None|false|""|''|\[\]|\{\})\S""", start)
-        )  # cut short
+        return bool(_CUT_ERROR.match(start))
     if code := _EXIT_CODE.search(start) or _EXIT_CODE.search(result[-_READ:]):
         return int(code[1]) != 0
     if start.lstrip().startswith(("[{", "[(", "[[", '["', "['")):
         return False  # rows of data
     wrapper = _WRAPPER.match(start)
-    return bool(
-        _TRACEBACK.search(start)
-        or _INTERPRETER.search(start)
-        or _ERROR_WORDING.match(start[wrapper.end() if wrapper else 0 :])
-    )
+    own_words = start[wrapper.end() if wrapper else 0 :]
+    return bool(_TRACEBACK.search(start) or _INTERPRETER.search(start) or _ERROR_WORDING.match(own_words))
 
 
 def exit_code_of(*places: object) -> int | None:

@@ -67,11 +67,7 @@ def squeezed(name: str) -> str:
 
 
 _SPELLINGS = {field: [squeezed(n) for n in (field, *rest.split())] for field, rest in _ALIASES.items()}
-_KNOWN = (
-    {name for names in _SPELLINGS.values() for name in names}
-    | METRIC_NAMES
-    | set(map(squeezed, OWN_IDS[:-2]))
-)
+_KNOWN = METRIC_NAMES.union(*_SPELLINGS.values(), map(squeezed, OWN_IDS[:-2]))
 
 
 def is_known(name: str, fields: Fields) -> bool:
@@ -79,12 +75,9 @@ def is_known(name: str, fields: Fields) -> bool:
 
 
 def check_fields(fields: object) -> None:
-    if not isinstance(fields, Mapping) or not all(
-        isinstance(x, str) for item in fields.items() for x in item
-    ):
-        raise InputError(
-            f'fields must map names to names, like {{"dialogue_id": "task.id"}}, not {fields!r}.'
-        )
+    if not isinstance(fields, Mapping) or not all(isinstance(x, str) for x in (*fields, *fields.values())):
+        example = '{"dialogue_id": "task.id"}'
+        raise InputError(f"fields must map names to names, like {example}, not {fields!r}.")
     for name in fields:
         # Any other key names a metric, so a near miss is most likely a slip.
         if name not in FIELDS and get_close_matches(name, FIELDS, cutoff=0.88):
@@ -98,8 +91,8 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
         field.removeprefix("metrics."): [_look_up(record.values, path) for record in records]
         for field, path in fields.items()
     }
-    for path, values in zip(fields.values(), mapped.values(), strict=True):
-        if all(value is _ABSENT for value in values):
+    for path, column in zip(fields.values(), mapped.values(), strict=True):
+        if all(value is _ABSENT for value in column):
             raise InputError(f"{name} has no field {path!r}. It has: {found_fields(records)}.")
     taken = {squeezed(path) for path in fields.values()} | set(map(squeezed, mapped))
     keys = dict.fromkeys(key for record in records for key in record.values)
@@ -107,14 +100,13 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
     for key in renamed:
         if squeezed(key) == "system" and _are_names([record.values.get(key) for record in records]):
             renamed[key] = "system_name" if "source" in (*renamed.values(), *mapped) else "source"
-    return [
-        Record(
-            place,
-            {renamed[key]: value for key, value in values.items() if key in renamed}
-            | {field: column[i] for field, column in mapped.items() if column[i] is not _ABSENT},
+    standard = []
+    for row, (place, values) in enumerate(records):
+        named = {field: column[row] for field, column in mapped.items() if column[row] is not _ABSENT}
+        standard.append(
+            Record(place, {renamed[key]: values[key] for key in values if key in renamed} | named)
         )
-        for i, (place, values) in enumerate(records)
-    ]
+    return standard
 
 
 def _are_names(column: Sequence[Any]) -> bool:
@@ -136,11 +128,9 @@ def _renaming(keys: Sequence[str], mapped: set[str], name: str) -> dict[str, str
         if (other := spelled.setdefault(squeezed(key), key)) != key and squeezed(key):
             raise InputError(f"{name} has both {other!r} and {key!r}. Spell that field one way.")
     renamed = {key: re.sub(r"[\s-]+", "_", key.strip().lower()) for key in keys}
-    renamed |= {
-        spelled[squeezed(id_field)]: id_field
-        for id_field in OWN_IDS
-        if squeezed(id_field) in spelled and spelled[squeezed(id_field)][0] != "_"
-    }
+    for id_field in OWN_IDS:
+        if (key := spelled.get(squeezed(id_field), "_"))[0] != "_":
+            renamed[key] = id_field
     for field, spellings in _SPELLINGS.items():
         if field not in mapped and (present := [spelled[s] for s in spellings if s in spelled]):
             renamed[present[0]] = field

@@ -103,11 +103,8 @@ def _check_shared_ids(entries: Sequence[Found], notes: Notes) -> None:
         return  # a simulated user opens differently each time
     shared = {name: list(map(min, files.values())) for name, files in asked.items() if len(files) > 1}
     # One agent's prompt may wrap the request that another is given bare.
-    differing = [
-        name
-        for name, texts in shared.items()
-        if _COUNTED.fullmatch(name) and not all(min(texts, key=len) in text for text in texts)
-    ]
+    is_wrapped = {name: all(min(texts, key=len) in text for text in texts) for name, texts in shared.items()}
+    differing = [name for name in shared if _COUNTED.fullmatch(name) and not is_wrapped[name]]
     by_file = f'fields={{"dialogue_id": "{EACH_FILE}"}}'
     if 2 * len(differing) > len(shared):
         files = listing((stems[file] for file in asked[differing[0]]), 3)

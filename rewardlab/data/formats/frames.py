@@ -28,27 +28,21 @@ def frame_records(frame: pd.DataFrame) -> list[Record]:
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
     refuse_repeats([str(name) for name in frame.columns], "The DataFrame")
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    places = [f"DataFrame row {i}" for i in range(len(rows))]
-    return [
-        Record(place, {str(name): _plain(value, place) for name, value in row.items()})
-        for place, row in zip(places, rows, strict=True)
-    ]
+    return [_record(f"DataFrame row {number}", row) for number, row in enumerate(rows)]
+
+
+def _record(place: str, row: Mapping[Any, Any]) -> Record:
+    return Record(place, {str(name): _plain(value, place) for name, value in row.items()})
 
 
 def _plain(value: Any, place: str, depth: int = 1, nulls: bool = False) -> Any:
-    """pandas holds lists as arrays.
-
-    Arrow may hold text as bytes, and gives objects each other's keys as nulls.
-    """
+    """pandas holds lists as arrays. Arrow may hold text as bytes, and fills objects' missing keys with
+    nulls."""
     if depth > limits.MAX_DEPTH:
         raise limits.too_deep(place)
     if isinstance(value, np.ndarray | list | tuple):
-        if (
-            len(value)
-            and all(type(item) is tuple and len(item) == 2 for item in value)
-            and len(dict(value)) == len(value)
-            and value[0][0] not in ROLES
-        ):
+        are_pairs = len(value) and all(type(item) is tuple and len(item) == 2 for item in value)
+        if are_pairs and len(dict(value)) == len(value) and value[0][0] not in ROLES:
             return _plain(dict(value), place, depth, nulls)  # a map, as pandas holds it
         return [_plain(item, place, depth + 1, nulls) for item in value]
     if isinstance(value, Mapping):
@@ -81,8 +75,4 @@ def parquet_records(path: Path) -> list[Record]:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Write it again.") from None
-    places = [f"{path}, row {i}" for i in range(1, len(rows) + 1)]
-    return [
-        Record(place, {k: _plain(v, place) for k, v in row.items()})
-        for place, row in zip(places, rows, strict=True)
-    ]
+    return [_record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)]

@@ -16,13 +16,15 @@ from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, stand
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import object_records
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
-from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.records import Record, names_in
 from rewardlab.data.formats.values import as_number, as_text, is_number
+from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
 
 _IDS = ("dialogue_id", "rollout_id", *OWN_IDS, "run_id", "file", "filename", "trial_name")
+_ID_TAGS = (*_IDS, "session", "sessionId")
 _LABELS = ("turn_label", "label", "step_label", "score", "rating")
 TRANSCRIPT = "transcript"  # a label's column for the hash of the rollout that it was given to
 _GRADES = {"good": 1.0, "bad": -1.0, "neutral": 0.0}
@@ -42,41 +44,30 @@ def _rows_of_mapping(record: Record, tasks: Iterable[str]) -> list[Record]:
 
     if swe_bench.is_swe_report(given):
         given = {name: {"resolved": did} for name, did in swe_bench.swe_outcomes(given, tasks).items()}
-    scalars = [
-        as_number(v, f"the outcome of {k}", place) for k, v in given.items() if not isinstance(v, Mapping)
-    ]
+    plain = {key: value for key, value in given.items() if not isinstance(value, Mapping)}
+    scalars = [as_number(value, f"the outcome of {key}", place) for key, value in plain.items()]
     metric = "success" if set(scalars) <= {0, 1, None} else "score"
     rows = []
     for key, value in given.items():
-        ids = (
-            dict(zip(("dialogue_id", "rollout_id"), key, strict=True))
-            if isinstance(key, tuple)
-            else {"id": key}
-        )
-        rows.append(
-            Record(f"{place}, {key}", {**(value if isinstance(value, Mapping) else {metric: value}), **ids})
-        )
+        ids = dict(zip(_IDS[:2], key, strict=True)) if isinstance(key, tuple) else {"id": key}
+        metrics = {metric: value} if key in plain else value
+        rows.append(Record(f"{place}, {key}", {**metrics, **ids}))
     return rows
 
 
 def _outcome_rows(outcomes: Any, rollouts: Sequence[Rollout], reading: Reading) -> tuple[list[Record], str]:
     """The rows of a table or of a mapping, and what to call it in a message."""
     rows, name = read_table(outcomes, "outcomes", reading.notes)
-    if isinstance(outcomes, Mapping) or (
-        len(rows) == 1 and standardize(rows, {}, name)[0].values.keys().isdisjoint(_IDS)
-    ):
+    is_one_mapping = len(rows) == 1 and standardize(rows, {}, name)[0].values.keys().isdisjoint(_IDS)
+    if isinstance(outcomes, Mapping) or is_one_mapping:
         rows = _rows_of_mapping(rows[0], (rollout.dialogue_id for rollout in rollouts))
     return standardize(rows, {}, name), name
 
 
 def _id_columns(rows: Sequence[Record], known: Container[str]) -> list[str]:
     """The columns that are named like ids, and that hold a name of some rollout."""
-    return [
-        column
-        for column in dict.fromkeys(column for row in rows for column in row.values)
-        if (column in (*_IDS, "source") or column.endswith("_id"))
-        and any(as_text(row.values.get(column)).strip() in known for row in rows)
-    ]
+    named = [name for name in names_in(rows) if name in (*_IDS, "source") or name.endswith("_id")]
+    return [name for name in named if any(row.text(name) in known for row in rows)]
 
 
 def with_outcomes(
@@ -89,14 +80,9 @@ def with_outcomes(
     """Each row goes to the one rollout that it names: by its task, its own id, or the name of its file."""
     rows, name = _outcome_rows(outcomes, rollouts, reading)
     names = [_names(rollout, file) for rollout, file in zip(rollouts, files, strict=True)]
-    by_name: dict[str, set[int]] = defaultdict(set)
-    for index, aliases in enumerate(names):
-        for alias in aliases:
-            by_name[alias].add(index)
+    by_name = grouped((alias, index) for index, aliases in enumerate(names) for alias in aliases)
     # A column of numbers that has gaps is saved as floats.
-    by_name |= {
-        f"{name}.0": by_name[name] for name in list(by_name) if name.isdigit() and f"{name}.0" not in by_name
-    }
+    by_name = {f"{name}.0": by_name[name] for name in by_name if name.isdigit()} | by_name
     columns = _id_columns(rows, by_name)
     if not set(columns) - {"source"}:
         raise InputError(
@@ -107,16 +93,9 @@ def with_outcomes(
     joined = list(rollouts)
     taken = dict[int, Record]()
     for row, (metrics, tags) in zip(rows, read_metrics(others, reading), strict=True):
-        ids = {column: text for column in columns if (text := as_text(row.values.get(column)).strip())}
-        matches = set.intersection(*(by_name.get(text, set()) for text in ids.values())) if ids else set()
-        exact = {
-            i
-            for i in matches
-            if all(
-                getattr(rollouts[i], column, text) in (text, text.removesuffix(".0"))
-                for column, text in ids.items()
-            )
-        }
+        ids = {column: row.text(column) for column in columns if row.text(column)}
+        matches = set.intersection(*(set(by_name.get(text, ())) for text in ids.values())) if ids else set()
+        exact = {index for index in matches if _has_ids(rollouts[index], ids)}
         if len(matches := exact or matches) > 1:
             raise InputError(
                 f"{row.place} fits {len(matches)} rollouts, and an outcome belongs to one. Add a "
@@ -129,7 +108,7 @@ def with_outcomes(
             if (earlier := taken.setdefault(index, row)).values != row.values:
                 raise InputError(f"{row.place} and {earlier.place} give one rollout two outcomes. Keep one.")
             old = rollouts[index]
-            task = as_text(row.values.get("dialogue_id")).strip()
+            task = row.text("dialogue_id")
             merged = {**old.metrics, **metrics}
             joined[index] = replace(
                 old,
@@ -143,24 +122,26 @@ def with_outcomes(
     return joined
 
 
+def _has_ids(rollout: Rollout, ids: Mapping[str, str]) -> bool:
+    return all(getattr(rollout, name, text) in (text, text.removesuffix(".0")) for name, text in ids.items())
+
+
 def _names(rollout: Rollout, file: Path | None) -> list[str]:
-    ids = [
-        rollout.tags[name]
-        for name in rollout.tags
-        if name in (*_IDS, "session", "sessionId") or name.endswith("_id")
-    ]
-    paths = (
-        [file.name, file.stem, file.name.partition(".")[0], *file.parts[-3:-1], "/".join(file.parts[-2:])]
-        if file
-        else []
-    )
-    return [rollout.dialogue_id, rollout.rollout_id, *ids, *paths, rollout.source]
+    ids = [tag for name, tag in rollout.tags.items() if name in _ID_TAGS or name.endswith("_id")]
+    if file:
+        ids += [
+            file.name,
+            file.stem,
+            file.name.partition(".")[0],
+            *file.parts[-3:-1],
+            "/".join(file.parts[-2:]),
+        ]
+    return [rollout.dialogue_id, rollout.rollout_id, *ids, rollout.source]
 
 
 def transcript_hash(rollout: Rollout) -> str:
-    return "h" + digest(
-        [(turn.user, turn.response) for turn in rollout.turns]
-    )  # a spreadsheet keeps it as text
+    """It starts with a letter, so that a spreadsheet keeps it as text."""
+    return "h" + digest([(turn.user, turn.response) for turn in rollout.turns])
 
 
 class RolloutIndex:
@@ -168,9 +149,7 @@ class RolloutIndex:
 
     def __init__(self, corpus: Corpus) -> None:
         self._by_task = {dialogue.id: dialogue.rollouts for dialogue in corpus}
-        self._by_own_id: dict[str, list[Rollout]] = defaultdict(list)
-        for rollout in corpus.rollouts:
-            self._by_own_id[rollout.rollout_id].append(rollout)
+        self._by_own_id = grouped((rollout.rollout_id, rollout) for rollout in corpus.rollouts)
         self._rollouts = corpus.rollouts
 
     def find(self, values: Mapping[str, Any], place: str) -> Rollout | None:
@@ -178,12 +157,12 @@ class RolloutIndex:
         rollout_id = as_text(values.get("rollout_id", values.get("id"))).strip()
         if not (task or rollout_id):
             raise InputError(f"{place} needs dialogue_id and rollout_id. It has: {listing(values)}.")
-        candidates = self._by_task.get(task, ()) if task else self._by_own_id[rollout_id]
+        candidates = self._by_task.get(task, ()) if task else self._by_own_id.get(rollout_id, [])
         if rollout_id.endswith(".0") and all(rollout.rollout_id != rollout_id for rollout in candidates):
             rollout_id = rollout_id.removesuffix(".0")  # a column with gaps is saved as floats
         named = [rollout for rollout in candidates if rollout.rollout_id == rollout_id or not rollout_id]
         if transcript := as_text(values.get(TRANSCRIPT)):
-            return self._with_transcript(transcript, named, candidates)
+            return self._by_hash(transcript, named, candidates)
         if len(named) > 1:
             raise InputError(f"{place} fits {len(named)} rollouts. Give both dialogue_id and rollout_id.")
         return named[0] if named else None
@@ -197,9 +176,7 @@ class RolloutIndex:
             )
         return None if number is None else rollout.turn_numbers.index(int(number))
 
-    def _with_transcript(
-        self, wanted: str, named: Sequence[Rollout], of_task: Sequence[Rollout]
-    ) -> Rollout | None:
+    def _by_hash(self, wanted: str, named: Sequence[Rollout], of_task: Sequence[Rollout]) -> Rollout | None:
         """Ids that rewardlab made up may change with a new export, so the transcript decides."""
         for rollout in (*named, *of_task):
             if self._hashes[rollout.key] == wanted:

@@ -85,11 +85,8 @@ def load_corpus(
     """
     check_fields(fields or {})
     fields = {**(fields or {}), **({"expected_actions": expected} if expected else {})}
-    reading = Reading(
-        fields,
-        [speakers] if isinstance(speakers, str) else speakers,
-        reader_named(format) if format else None,
-    )
+    speakers = [speakers] if isinstance(speakers, str) else speakers
+    reading = Reading(fields, speakers, reader_named(format) if format else None)
     given = data if isinstance(data, list | tuple) else [data]
     paths = [Path(entry).expanduser() for entry in given if isinstance(entry, str | os.PathLike)]
     for path in paths:
@@ -108,22 +105,12 @@ def load_corpus(
         joined = with_outcomes(corpus.rollouts, [None] * len(corpus.rollouts), outcomes, reading, True)
         corpus = corpus.with_rollouts(joined, reading.notes)
 
-    options: dict[str, Any] = {
-        "writes": writes,
-        "pass_at": pass_at,
-        "group_by": group_by,
-        "keep_grades": keep_grades or None,
-        "tasks": tasks,
-    }
-    if label is not None:
-        options["label"] = resolve_label(label, corpus)
-    corpus = _with_options(
-        corpus, reading, {name: value for name, value in options.items() if value is not None}
-    )
+    weights = None if label is None else resolve_label(label, corpus)
+    options = Given(label=weights, writes=writes, pass_at=pass_at, group_by=group_by, tasks=tasks)
+    corpus = _with_options(corpus, reading, replace(options, keep_grades=keep_grades or None))
     corpus = _with_tasks(corpus, may_join=join_tasks and "dialogue_id" not in fields).sample(tasks)
     if failed is not None:
-        tested = (with_failures(rollout, failed) for rollout in corpus.rollouts)
-        corpus = corpus.with_rollouts(tested)
+        corpus = corpus.with_rollouts(with_failures(rollout, failed) for rollout in corpus.rollouts)
     if labels is not None:
         from rewardlab.data.formats.joins import with_labels
 
@@ -162,11 +149,10 @@ def _read(data: Any, paths: Sequence[Path], reading: Reading, outcomes: Any, lab
     return Corpus.from_rollouts(rollouts, notes=reading.notes, origin=origin)
 
 
-def _with_options(corpus: Corpus, reading: Reading, given: dict[str, Any]) -> Corpus:
+def _with_options(corpus: Corpus, reading: Reading, options: Given) -> Corpus:
     """The corpus with what its user stated about it, once that is checked."""
-    pass_at = given.get("pass_at")
-    group_by = given.get("group_by")
-    writes = given.get("writes")
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    pass_at, group_by, writes = options.pass_at, options.group_by, options.writes
     if pass_at is not None and not (isinstance(pass_at, int | float) and math.isfinite(pass_at)):
         raise InputError(f"pass_at must be a number, such as 0.8, not {pass_at!r}.")
     if group_by is not None:
@@ -181,9 +167,7 @@ def _with_options(corpus: Corpus, reading: Reading, given: dict[str, Any]) -> Co
         for name in (name for name in given["writes"] if name not in tools):
             if get_close_matches(name, tools, cutoff=_MISSPELT):
                 raise unknown("tool in writes:", name, sorted(tools))
-            corpus = replace(
-                corpus, notes=(*corpus.notes, f"writes names {name}, which is no tool of these logs")
-            )
+            corpus = corpus.noting(f"writes names {name}, which is no tool of these logs")
     return corpus.with_given(**reading.stated | given)
 
 
@@ -194,12 +178,10 @@ def _with_tasks(corpus: Corpus, may_join: bool) -> Corpus:
     if not may_join or corpus.given.join_tasks is False:
         return corpus.with_given(join_tasks=False)
     corpus = corpus.with_given(join_tasks=True)
-    note = (
-        "Every run has an id of its own, "
-        f"so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by their "
-        "system prompt, user's messages and expected calls. To keep them apart, pass join_tasks=False"
+    return corpus.noting(
+        f"Every run has an id of its own, so the {len(corpus):,} runs form {len(corpus.by_task):,} tasks, by "
+        "their system prompt, user's messages and expected calls. To keep them apart, pass join_tasks=False"
     )
-    return replace(corpus, notes=(*corpus.notes, note))
 
 
 def _without_folders(notes: Sequence[str], paths: Iterable[Path]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """A record with messages as a rollout, with the ids that its log gives or implies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,7 @@ from rewardlab.data.formats.dialects import content_text, normalize
 from rewardlab.data.formats.fields import own_id
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import measured, native_rollout, rollout_of
-from rewardlab.data.formats.readers import Format
+from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.threads import as_written
 from rewardlab.data.formats.tools import expected_calls
@@ -50,9 +50,8 @@ def _by_index(labels: Any, entries: int, place: str) -> dict[int, Any]:
     if isinstance(labels, list) or is_empty(labels):
         return dict(enumerate(labels)) if labels and len(labels) == entries else {}
     if not isinstance(labels, Mapping) or not all(key.isdecimal() and int(key) < entries for key in labels):
-        raise InputError(
-            f'{place}: step_labels must map indexes in messages to labels, like {{"2": 1, "4": -1}}.'
-        )
+        example = '{"2": 1, "4": -1}'
+        raise InputError(f"{place}: step_labels must map indexes in messages to labels, like {example}.")
     return {int(key): value for key, value in labels.items()}
 
 
@@ -72,17 +71,11 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
         values = {**values, "goal": content_text(goal, reading.notes)}
     if "dialogue_id" not in values:
         reading.notes.add(NO_TASK_ID, place)
+        turns = chat.turns or (Turn(user=chat.closing),)
+        draft = Rollout(dialogue_id="", rollout_id="", turns=turns, expected=expected_calls(values, place))
         system = chat.system or as_text(values.get("goal"))
-        expected = expected_calls(values, place)
-        draft = Rollout(
-            dialogue_id="",
-            rollout_id="",
-            turns=chat.turns or (Turn(user=chat.closing),),
-            goal=system,
-            closing=chat.closing if chat.turns else "",
-            expected=expected,
-        )
-        values = {**values, "dialogue_id": task_hash(draft)}
+        task = task_hash(replace(draft, goal=system, closing=chat.closing if chat.turns else ""))
+        values = {**values, "dialogue_id": task}
     if is_empty(values.get("rollout_id")) and (given_id := own_id(values)) != as_text(values["dialogue_id"]):
         values = {**values, "rollout_id": given_id}
     rollout = rollout_of(Record(place, values), chat.turns)
@@ -90,15 +83,12 @@ def with_chat(record: Record, chat: Chat, reading: Reading) -> Rollout:
 
 
 def _as_chat(record: Record) -> Record:
-    place, values = record
+    values = record.values
     reply = as_messages(values.get("response"), "assistant") or [{"role": "assistant"}]
     # Beside a prompt and its completion, as verifiers and TRL write them, `answer` is the right one.
-    right = (
-        {}
-        if "expected_answer" in values
-        else {"answer": None, "expected_answer": values.get("answer") or None}
-    )
-    return Record(place, {**values, **right, "messages": as_messages(values.get("prompt"), "user") + reply})
+    if "expected_answer" not in values:
+        record = record.having(answer=None, expected_answer=values.get("answer") or None)
+    return record.having(messages=as_messages(values.get("prompt"), "user") + reply)
 
 
 def _is_system_the_agent(records: Sequence[Record]) -> bool:
@@ -112,15 +102,12 @@ def _is_system_the_agent(records: Sequence[Record]) -> bool:
     return answers
 
 
-def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+def rollouts(records: Sequence[Record], reading: Reading) -> Placed:
     """Of messages, or of prompts with their completions."""
 
     def read(record: Record) -> Rollout:
-        return (
-            chat_rollout(record, reading)
-            if "messages" in record.values
-            else native_rollout(record, reading.notes)
-        )
+        is_chat = "messages" in record.values
+        return chat_rollout(record, reading) if is_chat else native_rollout(record, reading.notes)
 
     if not reading.speakers and _is_system_the_agent(records):
         reading = replace(reading, speakers=["system"])

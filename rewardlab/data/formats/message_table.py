@@ -8,17 +8,24 @@ from typing import Any
 from rewardlab.data.formats.dialects import role_of
 from rewardlab.data.formats.fields import OWN_IDS, squeezed
 from rewardlab.data.formats.metrics import Reading, is_outage
-from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.records import Record, names_in
 from rewardlab.data.formats.table import NO_TURN
 from rewardlab.data.formats.threads import NEWEST_FIRST, PLACING, direction, stated_order
 from rewardlab.data.formats.values import as_number, as_text, is_empty, is_missing, is_number
 from rewardlab.data.labels import is_outcome
+from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError, listing
 
 _TEXT_COLUMNS = ("response", "text", "content", "message", "utterance", "body", "value")
 _OF_MESSAGES = ("tool_calls", "tool_call_id", "name", "reasoning_content", "is_error", "kind", "turn_label")
 
+_OF_OTHER_SHAPES = ("messages", "turns", "user", "prompt", "chosen")
+_AS_LABELS = "Columns read as the labels of turns, since they change from message to message"
+_BY_SPEAKER = (
+    "Columns with a value for each speaker. NAME is the rewarded speaker's own, and other_NAME "
+    "the other side's"
+)
 Rows = list[Record]  # of one conversation
 
 
@@ -36,9 +43,7 @@ def speaker_column(records: Sequence[Record]) -> str | None:
     for name in dict.fromkeys(name for values in start for name in values):
         said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
         roles = [role for role in map(role_of, said) if role]
-        is_named = name == "role" and not any(
-            values.keys() & {"messages", "turns", "user", "prompt", "chosen"} for values in start
-        )
+        is_named = name == "role" and all(values.keys().isdisjoint(_OF_OTHER_SHAPES) for values in start)
         holds_roles = len(said) > 1 and "user" in roles and 2 * len(roles) >= len(said)
         # In a table of turns, "human" may be the name of a source.
         is_of_turns = name in ("response", "user") or (name == "source" and "response" in start[0])
@@ -49,7 +54,7 @@ def speaker_column(records: Sequence[Record]) -> str | None:
 
 def conversations(records: Sequence[Record], speaker: str, name: str, reading: Reading) -> list[Record]:
     """A record with `messages` for each conversation."""
-    columns = dict.fromkeys(key for record in records for key in record.values)
+    columns = names_in(records)
     text = next((key for key in _TEXT_COLUMNS if key in columns), None)
     id_column = next((key for key in OWN_IDS[:-2] if key in columns), None)
     keys = [key for key in ("dialogue_id", "rollout_id", id_column) if key in columns]
@@ -59,26 +64,21 @@ def conversations(records: Sequence[Record], speaker: str, name: str, reading: R
             f"{name} has a message in each row. Say which of {listing(columns, 30)} is which: "
             f"fields={{{wanted}}}."
         )
-    grouped = _in_written_order(_by_conversation(records, keys, speaker, text, reading.notes), name, reading)
-    scopes = {
-        column: _scope(grouped, column, speaker)
-        for column in columns
-        if column not in (speaker, text, "id", "turn", *_OF_MESSAGES)
-    }
+    tables = _in_written_order(_by_conversation(records, keys, speaker, text, reading.notes), name, reading)
+    others = [name for name in columns if name not in (speaker, text, "id", "turn", *_OF_MESSAGES)]
+    scopes = {column: _scope(tables, column, speaker) for column in others}
     # Each field of a message, with its column.
-    of_messages = {
-        column: column for column in columns if column in _OF_MESSAGES or squeezed(column) in PLACING
-    }
+    of_messages = {name: name for name in columns if name in _OF_MESSAGES or squeezed(name) in PLACING}
     for column in [column for column in scopes if scopes[column] != _Scope.CONVERSATION]:
         if column in of_messages:
             del scopes[column]
         elif scopes[column] == _Scope.MESSAGE:
             del scopes[column]
-            of_messages |= _as_turn_label(grouped, column, "turn_label" in of_messages, reading)
+            of_messages |= _as_turn_label(tables, column, "turn_label" in of_messages, reading)
     of_messages |= {"role": speaker, "content": text}
 
     chats = []
-    for rows in grouped:
+    for rows in tables:
         shared = _shared(rows, scopes, speaker, reading)
         task = {} if "dialogue_id" in shared or not id_column else {"dialogue_id": shared.get(id_column)}
         messages = [
@@ -100,19 +100,19 @@ def _by_conversation(
                 raise InputError(f"{record.place}: {speaker} is empty. Say who spoke.")
             notes.add(NO_TURN, record.place)
             continue
-        ids = tuple(as_text(record.values.get(key)).strip() for key in keys)
+        ids = tuple(map(record.text, keys))
         if not any(ids):
             raise InputError(f"{record.place}: {keys[0]} is empty. Name the conversation on every row.")
         groups[ids].append(record)
     return list(groups.values())
 
 
-def _in_written_order(grouped: list[Rows], name: str, reading: Reading) -> list[Rows]:
+def _in_written_order(tables: list[Rows], name: str, reading: Reading) -> list[Rows]:
     """A table is sorted as a whole, so other conversations settle the order of messages with equal times."""
-    if sum(direction([row.values for row in rows]) for rows in grouped) < 0:
+    if sum(direction([row.values for row in rows]) for rows in tables) < 0:
         reading.notes.add(NEWEST_FIRST, name)
-        grouped = [rows[::-1] for rows in grouped]
-    return [[rows[i] for i in stated_order([row.values for row in rows])] for rows in grouped]
+        tables = [rows[::-1] for rows in tables]
+    return [[rows[i] for i in stated_order([row.values for row in rows])] for rows in tables]
 
 
 def _distinct(rows: Rows, column: str) -> dict[object, Record]:
@@ -128,23 +128,18 @@ def _distinct(rows: Rows, column: str) -> dict[object, Record]:
 
 
 def _by_speaker(rows: Rows, speaker: str) -> dict[str, Rows]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[as_text(row.values[speaker]).strip()].append(row)
-    return groups
+    return grouped((row.text(speaker), row) for row in rows)
 
 
-def _scope(grouped: Sequence[Rows], column: str, speaker: str) -> _Scope:
-    varying = [rows for rows in grouped if len(_distinct(rows, column)) > 1]
+def _scope(tables: Sequence[Rows], column: str, speaker: str) -> _Scope:
+    varying = [rows for rows in tables if len(_distinct(rows, column)) > 1]
     if not varying:
         return _Scope.CONVERSATION
     of_speakers = (own for rows in varying for own in _by_speaker(rows, speaker).values())
     return _Scope.MESSAGE if any(len(_distinct(own, column)) > 1 for own in of_speakers) else _Scope.SPEAKER
 
 
-def _as_turn_label(
-    grouped: Sequence[Rows], column: str, has_labels: bool, reading: Reading
-) -> dict[str, str]:
+def _as_turn_label(tables: Sequence[Rows], column: str, has_labels: bool, reading: Reading) -> dict[str, str]:
     """Of a column that changes from message to message. Ratings become the turns' labels."""
     if not (is_outcome(column) or column in reading.declared):
         reading.notes.add(
@@ -153,7 +148,7 @@ def _as_turn_label(
             column,
         )
         return {}
-    values = [list(_distinct(rows, column).values()) for rows in grouped]
+    values = [list(_distinct(rows, column).values()) for rows in tables]
     varying = [rows for rows in values if len(rows) > 1]
     if has_labels or column in reading.declared or len(varying) < max(len(values) / 10, 2):  # a slip
         raise InputError(
@@ -161,9 +156,7 @@ def _as_turn_label(
             "conversation. An outcome judges all of it: give it once. If it rates each reply, "
             f'pass fields={{"turn_label": "{column}"}}.'
         )
-    reading.notes.add(
-        "Columns read as the labels of turns, since they change from message to message", column
-    )
+    reading.notes.add(_AS_LABELS, column)
     return {"turn_label": column}
 
 
@@ -171,10 +164,8 @@ def _shared(rows: Rows, scopes: Mapping[str, _Scope], speaker: str, reading: Rea
     """The fields of a whole conversation. Where each side has its own, the rewarded side's count."""
     sides: dict[bool, Rows] = {True: [], False: []}
     for name, said in _by_speaker(rows, speaker).items():
-        is_rewarded = (
-            name in reading.speakers if reading.speakers else role_of(name) in ("assistant", "system")
-        )
-        sides[is_rewarded or role_of(name) in reading.speakers] += said
+        rewarded = reading.speakers or ("assistant", "system")
+        sides[name in reading.speakers or role_of(name) in rewarded] += said
     shared: dict[str, Any] = {}
     for column, scope in scopes.items():
         own = list(_distinct(rows if scope == _Scope.CONVERSATION else sides[True], column).values())
@@ -188,10 +179,5 @@ def _shared(rows: Rows, scopes: Mapping[str, _Scope], speaker: str, reading: Rea
         others = list(_distinct(sides[False], column).values()) if scope == _Scope.SPEAKER else []
         if len(others) == 1 and is_number(others[0].values[column]):
             shared[f"other_{column}"] = others[0].values[column]
-            reading.notes.add(
-                "Columns with a value for each speaker. NAME is the rewarded speaker's own, and other_NAME "
-                "the other side's",
-                column,
-                once=True,
-            )
+            reading.notes.add(_BY_SPEAKER, column, once=True)
     return shared | ({} if all(is_outage(row.values) for row in rows) else {"error": None})

@@ -26,9 +26,8 @@ from rewardlab.errors import InputError
 UNREAD = "Fields not read; to use one, pass fields={'success': NAME} or the like"
 MAX_TAG_LENGTH = 100
 # Columns of `Scores.rollouts`, which a metric must not hide.
-_RENAMED = {"label": "outcome", "rank": RANK_METRIC} | {
-    name: f"logged_{name}" for name in ("total_reward", "pass_probability")
-}
+_RENAMED = {"label": "outcome", "rank": RANK_METRIC}
+_RENAMED |= {name: f"logged_{name}" for name in ("total_reward", "pass_probability")}
 _ANSWERS = ("answer", "target", "ground_truth", "pred", "prediction", "gold", "extracted_answer")
 # Numbers that name or date a rollout, and do not measure it.
 _BOOKKEEPING = re.compile(
@@ -54,6 +53,7 @@ _INFRASTRUCTURE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
+MetricsAndTags = tuple[dict[str, float], dict[str, str]]  # of one record
 _ENDINGS = ("error", "termination_reason", "status", "exit_status", "stop_reason")
 
 
@@ -77,9 +77,7 @@ class Reading:
         return [key.removeprefix("metrics.") for key in self.fields if key not in FIELDS]
 
 
-def read_metrics(
-    records: Sequence[Record], reading: Reading
-) -> list[tuple[dict[str, float], dict[str, str]]]:
+def read_metrics(records: Sequence[Record], reading: Reading) -> list[MetricsAndTags]:
     """The metrics and the tags of each record.
 
     A metric is an entry of `metrics`, a field with a usual or declared name, or any other field that
@@ -87,7 +85,7 @@ def read_metrics(
     """
     columns: dict[str, dict[int, Any]] = {}
     certain = {*METRIC_NAMES, *reading.declared}
-    by_record: list[tuple[dict[str, float], dict[str, str]]] = [({}, {}) for _ in records]
+    by_record: list[MetricsAndTags] = [({}, {}) for _ in records]
     for i, (place, values) in enumerate(records):
         given = {} if is_empty(values.get("metrics")) else nested(values["metrics"])
         if not isinstance(given, Mapping):
@@ -99,11 +97,8 @@ def read_metrics(
             if not name.startswith(("_", "unnamed")) and not is_empty(value):
                 columns.setdefault(name, {})[i] = value
         tags = nested(values.get("tags"))
-        tags = (
-            tags
-            if isinstance(tags, Mapping)
-            else {"tags": ", ".join(map(as_text, tags)) if isinstance(tags, list) else tags}
-        )
+        if not isinstance(tags, Mapping):
+            tags = {"tags": ", ".join(map(as_text, tags)) if isinstance(tags, list) else tags}
         by_record[i][1].update({name: as_text(value) for name, value in tags.items() if _is_short(value)})
 
     for name, column in columns.items():
@@ -128,11 +123,8 @@ def read_metrics(
 
 
 def _is_short(value: object) -> bool:
-    return (
-        isinstance(value, str | int | float)
-        and 0 < len(text := as_text(value)) <= MAX_TAG_LENGTH
-        and "\n" not in text
-    )
+    text = as_text(value) if isinstance(value, str | int | float) else ""
+    return 0 < len(text) <= MAX_TAG_LENGTH and "\n" not in text
 
 
 def _looks_like_metric(name: str, column: Collection[Any]) -> bool:
@@ -141,9 +133,8 @@ def _looks_like_metric(name: str, column: Collection[Any]) -> bool:
     start = [value for value in column if as_text(value).strip().lower() != "error"][:200]
     numbers = sum(map(is_number, start))
     # One word among numbers is a slip to report. Among pass and fail, it may be a third kind of ending.
-    return 2 * numbers > len(start) and (
-        is_outcome(name) or numbers == len(start) or not any(map(is_verdict, start))
-    )
+    is_plain = is_outcome(name) or numbers == len(start) or not any(map(is_verdict, start))
+    return 2 * numbers > len(start) and is_plain
 
 
 def _stored_name(name: str, others: Collection[str], notes: Notes) -> str:
@@ -165,8 +156,7 @@ def without_outage(metrics: dict[str, float], place: str, notes: Notes) -> dict[
 
 def is_outage(values: Mapping[str, Any]) -> bool:
     """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
-    endings = [
-        *(values[name] for name in _ENDINGS if name in values),
-        at(nested(values.get("info")), "error"),
+    endings = [values[name] for name in _ENDINGS if name in values] + [
+        at(nested(values.get("info")), "error")
     ]
     return any(_INFRASTRUCTURE.search(as_text(ending)[-2000:]) for ending in endings)

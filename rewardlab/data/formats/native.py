@@ -1,7 +1,7 @@
 """The native format: JSON Lines, a rollout a line."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from rewardlab.data.formats.endings import ending_of, usage_of
 from rewardlab.data.formats.fields import OWN_IDS
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
-from rewardlab.data.formats.readers import Format
+from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.tools import declared_writes, expected_calls
 from rewardlab.data.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
@@ -32,10 +32,8 @@ COUNT = "_rollouts"
 OUTCOMES = "_outcomes"
 STATED = "_stated"
 DECLARED = "_declared_writes"
-TURN_FIELDS = (
-    "user state human_state act domains number kind label pivotal calls reasoning speaker usage "
-    "messages".split()
-)
+TURN_FIELDS: list[str] = "user state human_state act domains number kind label pivotal calls".split()
+TURN_FIELDS += "reasoning speaker usage messages".split()
 _TURN_KEYS = {"response", "turn", "turn_label", "domain", *TURN_FIELDS} - {"number"}
 
 
@@ -69,12 +67,12 @@ def native_rollout(record: Record, notes: Notes) -> Rollout:
 def rollout_of(record: Record, turns: Sequence[Turn]) -> Rollout:
     """A rollout, as yet without metrics, from the fields that every format shares."""
     place, values = record
-    if not (dialogue_id := as_text(values.get("dialogue_id")).strip()):
+    if not (dialogue_id := record.text("dialogue_id")):
         raise InputError(f"{place}: dialogue_id is empty. Name the task on every line or row.")
     return Rollout(
         dialogue_id=dialogue_id,
-        rollout_id=as_text(values.get("rollout_id")).strip(),
-        source=as_text(values.get("source")).strip(),
+        rollout_id=record.text("rollout_id"),
+        source=record.text("source"),
         goal=as_structure(values.get("goal")),
         is_reference=bool(as_number(values.get("is_reference"), "is_reference", place)),
         closing=as_text(values.get("closing")),
@@ -116,16 +114,12 @@ def read_turn(record: Record) -> Turn:
 
 def _read_call(call: Any, place: str) -> Call:
     if not isinstance(call, dict) or "name" not in call:
-        raise InputError(
-            f'{place}: a call must be like {{"name": "find", "arguments": {{}}, "result": "..."}}.'
-        )
-    arguments = call.get("arguments", {})
-    result = call.get("result")
+        example = '{"name": "find", "arguments": {}, "result": "..."}'
+        raise InputError(f"{place}: a call must be like {example}.")
+    arguments = given if isinstance(given := call.get("arguments", {}), dict) else as_text(given)
+    result = None if call.get("result") is None else as_text(call["result"])
     return Call(
-        as_text(call["name"]),
-        arguments if isinstance(arguments, dict) else as_text(arguments),
-        None if result is None else as_text(result),
-        bool(as_number(call.get("failed"), "failed", place)),
+        as_text(call["name"]), arguments, result, bool(as_number(call.get("failed"), "failed", place))
     )
 
 
@@ -161,10 +155,8 @@ def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> l
 
 
 def without_reply(rollout: Rollout, place: str, notes: Notes) -> Rollout:
-    """A run that ended before its first reply still counts.
-
-    It gets an empty turn, which no trainer learns.
-    """
+    """A run that ended before its first reply still counts. It gets an empty turn, which no trainer
+    learns."""
     notes.add("Runs that ended before their first reply", place)
     asked = [{"role": "user", "content": rollout.closing}] if rollout.closing else []
     messages: list[Mapping[str, Any]] = [*asked, {"role": "assistant", "content": "", "weight": 0}]
@@ -181,9 +173,7 @@ def from_stored(rollout: Rollout) -> Rollout:
     results: list[Observation] = []
     for index, turn in enumerate(turns):
         if RESULT in (seen := turn.user):
-            strays = [
-                message.get("content") for message in turn.messages or () if message.get("role") == "tool"
-            ]
+            strays = [one.get("content") for one in turn.messages or () if one.get("role") == "tool"]
             known = [*results, *(Observation(as_text(text), is_result=True) for text in strays)]
             turns[index] = replace(turn, observations=tuple(as_observations(seen, known)))
         if turn.calls:
@@ -197,13 +187,11 @@ def _is_normal(entry: Any) -> bool:
     return is_plain and entry.get("role") in ("system", "user", "assistant", "tool")
 
 
-def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+def rollouts(records: Sequence[Record], reading: Reading) -> Placed:
     return measured(records, reading, lambda record: native_rollout(record, reading.notes))
 
 
-def measured(
-    records: Sequence[Record], reading: Reading, read: Callable[[Record], Rollout]
-) -> Iterator[tuple[str, Rollout]]:
+def measured(records: Sequence[Record], reading: Reading, read: Callable[[Record], Rollout]) -> Placed:
     """Of records that each hold a whole run: its rollout, with its metrics and tags."""
     for record, (metrics, tags) in zip(records, read_metrics(records, reading), strict=True):
         rollout = read(record)

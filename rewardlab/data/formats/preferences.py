@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, cycle
 from typing import Any
@@ -14,16 +14,16 @@ from rewardlab.data.formats.dialects import is_message, normalize
 from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
 from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
-from rewardlab.data.formats.readers import Format
+from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_text, nested
 from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 
 _OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
 _VERDICTS = ("label", "winner", "preference", "preferred", "choice")
 _EARLIER = ("history", "context")
+_REPEATS = "Pairs that repeat a prompt: each is ranked alone, and all stay in one part of a split"
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")
 
 
@@ -36,7 +36,7 @@ def pair_fields(names: Collection[str]) -> tuple[str, ...]:
     return (*outputs, verdicts[0]) if len(outputs) == 2 and verdicts else ()
 
 
-def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+def rollouts(records: Sequence[Record], reading: Reading) -> Placed:
     names = pair_fields({name for record in records for name in record.values})
     seen = Counter[str]()
     notes = reading.notes
@@ -52,21 +52,17 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
         prompt, earlier = _prompt(values), _earlier(values)
         answers = [values[name] for name in names[:2]]
         both = _as_turns(prompt, answers) or _conversations(prompt, answers, repeats_prompts, bool(earlier))
-        chats = [
-            read_chat(normalize(_after(earlier, messages), notes), place, notes, reading.speakers)
-            for messages in both
-        ]
+        whole = (normalize(_after(earlier, messages), notes) for messages in both)
+        chats = [read_chat(messages, place, notes, reading.speakers) for messages in whole]
         task = as_text(values.get("dialogue_id", values.get("id"))).strip()
         task = task or digest([chats[0].system, [turn.user for turn in chats[0].turns]])[:10]
         seen[task] += 1
         if seen[task] > 1:
             # Nobody compared one pair's answer with another's, so they must not share a list.
-            notes.add(
-                "Pairs that repeat a prompt: each is ranked alone, and all stay in one part of a split", place
-            )
+            notes.add(_REPEATS, place)
             task = f"{task}-{seen[task]}"
         for name, chat, preferred in zip(names, chats, _preferences(record, names, notes), strict=False):
-            named = Record(place, {**values, "dialogue_id": task, "rollout_id": name})
+            named = record.having(dialogue_id=task, rollout_id=name)
             metrics = {} if preferred is None else {"preferred": preferred}
             yield place, replace(with_chat(named, chat, reading), metrics=metrics, tags=tags)
 
@@ -117,28 +113,20 @@ def _alternating(texts: Iterable[Any]) -> list[Any]:
 def _as_turns(prompt: Any, answers: Sequence[Any]) -> list[list[Any]]:
     """Arena votes hold a list of prompts, and for each side a list of as many replies."""
     asked, *sides = lists = [nested(value) for value in (prompt, *answers)]
-    if all(
-        isinstance(texts, list) and len(texts) == len(asked) and all(isinstance(t, str | None) for t in texts)
-        for texts in lists
-    ):
+    is_even = all(isinstance(texts, list) and len(texts) == len(asked) for texts in lists)
+    if is_even and all(isinstance(text, str | None) for text in chain(*lists)):
         return [_alternating(chain(*zip(asked, replies, strict=True))) for replies in sides]
     return []
 
 
 def _repeats_prompts(records: Sequence[Record], names: Sequence[str]) -> bool:
     """Whether this file's answers open with their prompts. One pair's may by chance, as after "Hello"."""
-    prompts = [as_text(_prompt(record.values)) for record in records]
-    repeated = [
-        prompt
-        for prompt, record in zip(prompts, records, strict=True)
-        if all(as_text(record.values.get(name)).startswith(prompt) for name in names)
-    ]
+    texts = [list(map(as_text, (_prompt(values), *map(values.get, names)))) for _, values in records]
+    repeated = [prompt for prompt, *answers in texts if all(one.startswith(prompt) for one in answers)]
     return 2 * len(repeated) > len(records) and any(len(prompt.split()) > 1 for prompt in repeated)
 
 
-def _conversations(
-    prompt: Any, answers: Sequence[Any], repeats_prompt: bool, has_history: bool
-) -> list[list[Any]]:
+def _conversations(prompt: Any, answers: list[Any], repeats_prompt: bool, has_history: bool) -> list[Any]:
     """Two whole conversations, whether the prompt stands apart, inside both answers, or both."""
     if all(as_messages(a, "") in ([], [{"role": "", "content": a}]) for a in answers):
         texts = [as_text(answer) for answer in answers]
@@ -152,11 +140,11 @@ def _conversations(
     else:
         replies = [as_messages(answer, "assistant") for answer in answers]
     opening = as_messages(prompt.strip() if isinstance(prompt, str) else prompt, "user")
-    firsts = ([message.role for message in normalize(reply[:1], Notes())] for reply in replies)
-    return [
-        reply if first in (["user"], ["system"]) else opening + reply
-        for reply, first in zip(replies, firsts, strict=True)
-    ]
+    return [reply if _opens_a_chat(reply) else opening + reply for reply in replies]
+
+
+def _opens_a_chat(entries: list[Any]) -> bool:
+    return [message.role for message in normalize(entries[:1], Notes())] in (["user"], ["system"])
 
 
 def _shared_prompt(texts: Sequence[str]) -> str:
@@ -171,9 +159,8 @@ def _shared_prompt(texts: Sequence[str]) -> str:
 def _transcript(text: str) -> list[dict[str, str]]:
     """`Human: ... Assistant: ...`, as in Anthropic's HH data."""
     pieces = _SPEAKER.split(text)[1:]
-    return [
-        {"role": who, "content": said.strip()} for who, said in zip(pieces[::2], pieces[1::2], strict=True)
-    ]
+    messages = zip(pieces[::2], pieces[1::2], strict=True)
+    return [{"role": who, "content": said.strip()} for who, said in messages]
 
 
 FORMAT = Format(rollouts=rollouts)

@@ -1,9 +1,8 @@
-"""The one table of readers, and the choice among them. A reader's module is imported only if its marks
-occur."""
+"""The one table of readers, and the choice among them. A reader is imported only if its marks occur."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -18,6 +17,9 @@ if TYPE_CHECKING:
     from rewardlab.data.formats.records import Record
     from rewardlab.data.notes import Notes
     from rewardlab.data.rollouts import Rollout
+
+
+Placed = Iterator[tuple[str, "Rollout"]]  # each rollout, with its place in a file
 
 
 class Choice(NamedTuple):
@@ -57,12 +59,10 @@ class Reader(NamedTuple):
         return cast(Format, import_module(f"rewardlab.{self.path}").FORMAT)
 
 
-API = Reader(
-    "api",
-    "model API calls",
-    "agents.readers.api_calls",
-    "request body responses_create_params choices response contents input output",
-)
+_OF_CALLS = "request body responses_create_params choices response contents input output"
+_OF_SPANS = "resourceSpans resource_spans attributes batches data spans trace"
+_OF_TAU2 = "simulations simulation_index reward_info"
+API = Reader("api", "model API calls", "agents.readers.api_calls", _OF_CALLS)
 PAIRS = Reader("pairs", "preference pairs", "data.formats.preferences")
 CHAT = Reader("chat", "chat logs", "data.formats.logs")
 NATIVE = Reader("native", "native", "data.formats.native")
@@ -71,13 +71,7 @@ TABLE = Reader("table", "a table of turns", "data.formats.table")
 SHAPES = (PAIRS, CHAT, NATIVE, COMPLETIONS, TABLE)
 READERS = [
     Reader("inspect", "Inspect", "agents.readers.inspect_logs", "eval scores"),
-    Reader(
-        "tau2",
-        "tau2-bench",
-        "agents.readers.tau2",
-        "simulations simulation_index reward_info",
-        "results.json",
-    ),
+    Reader("tau2", "tau2-bench", "agents.readers.tau2", _OF_TAU2, "results.json"),
     Reader("harbor", "ATIF", "agents.readers.harbor", "schema_version", "result.json results.json"),
     Reader("swe-bench", "SWE-bench", "agents.readers.swe_bench", "", "report.json results.json *.traj*"),
     Reader("swe-agent", "SWE-agent", "agents.readers.swe_agent", "trajectory history"),
@@ -87,12 +81,7 @@ READERS = [
     Reader("codex", "Codex CLI", "agents.readers.codex", "payload"),
     Reader("gemini-cli", "Gemini CLI", "agents.readers.gemini_cli", "projectHash"),
     Reader("adk", "Google ADK", "agents.readers.adk", "events eval_case_results"),
-    Reader(
-        "opentelemetry",
-        "OpenTelemetry",
-        "agents.readers.opentelemetry",
-        "resourceSpans resource_spans attributes batches data spans trace",
-    ),
+    Reader("opentelemetry", "OpenTelemetry", "agents.readers.opentelemetry", _OF_SPANS),
     Reader("langfuse", "Langfuse", "agents.readers.langfuse", "observations trace traceId trace_id"),
     Reader("verifiers", "verifiers", "agents.readers.verifiers", "traces nodes"),
     Reader("verl", "verl", "agents.readers.verl", "gts step"),
@@ -103,12 +92,8 @@ READERS = [
     Reader("caspi", "CASPI", "data.formats.caspi", "", "data_for_damd*.json reward_report_*.csv"),
     *SHAPES,
 ]
-_OTHER_NAMES = {
-    "atif": "harbor",
-    "terminal-bench": "harbor",
-    "otel": "opentelemetry",
-    "openinference": "opentelemetry",
-}
+_OTHER_NAMES = dict.fromkeys(("atif", "terminal-bench"), "harbor")
+_OTHER_NAMES |= dict.fromkeys(("otel", "openinference"), "opentelemetry")
 
 
 def reader_named(name: str) -> Reader:

@@ -25,9 +25,10 @@ from rewardlab.data.formats.native import (
     counted_from_zero,
     without_reply,
 )
-from rewardlab.data.formats.readers import NATIVE, SHAPES, Reader, producer_of
+from rewardlab.data.formats.readers import NATIVE, SHAPES, Placed, Reader, producer_of
 from rewardlab.data.formats.records import FILE, LOOKED_AT, SCOPE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
+from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.origin import LASTING
 from rewardlab.data.rollouts import Rollout
@@ -41,7 +42,7 @@ def read_object(data: Any, name: str, reading: Reading) -> list[Found]:
     from rewardlab.data.formats.frames import object_records
 
     producer, records = _recognized(object_records(data), reading)
-    return _rollouts(_unpacked(producer, records, name, reading.notes), producer, name, None, reading)
+    return _found(_unpacked(producer, records, name, reading.notes), producer, name, None, reading)
 
 
 def _check_stored(path: Path) -> None:
@@ -52,7 +53,7 @@ def _check_stored(path: Path) -> None:
             raise InputError(f"{path} was cut short or changed since the run wrote it. Copy the run again.")
 
 
-def _rollouts(
+def _found(
     raw: list[Record], producer: Reader | None, name: str, file: Path | None, reading: Reading
 ) -> list[Found]:
     if not raw:
@@ -74,10 +75,8 @@ def _rollouts(
     reading.formats[producer.title if producer else title] = None
     spoken = list(_with_turns(shape.format.rollouts(records, reading), reading.notes))
     rollouts = counted_from_zero([rollout for _, rollout in spoken], name, reading.notes)
-    return [
-        Found(rollout, place, file, scopes.get(place, ""), shape == NATIVE)
-        for (place, _), rollout in zip(spoken, rollouts, strict=True)
-    ]
+    pairs = zip((place for place, _ in spoken), rollouts, strict=True)
+    return [Found(rollout, place, file, scopes.get(place, ""), shape == NATIVE) for place, rollout in pairs]
 
 
 def _read_header(first: Record, file: Path | None, reading: Reading) -> None:
@@ -92,7 +91,7 @@ def _read_header(first: Record, file: Path | None, reading: Reading) -> None:
         reading.writes.update(settings.get("declared_writes") or {})
 
 
-def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Iterator[tuple[str, Rollout]]:
+def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Placed:
     for place, rollout in placed:
         limits.check_turns(len(rollout.turns), f"{place}: this rollout")
         yield place, rollout if rollout.turns else without_reply(rollout, place, notes)
@@ -115,9 +114,8 @@ def _recognized(given: Iterable[Record], reading: Reading) -> tuple[Reader | Non
             return producer, chain(start, records)
     # A producer's events may also stand in a bare list.
     if stated and start and stated.format.messages(dict(start[0].values), Notes()) is None:
-        raise NotUnderstood(
-            f"{start[0].place} is not in the format {stated.name}. Its fields are: {found_fields(start)}."
-        )
+        fields = found_fields(start)
+        raise NotUnderstood(f"{start[0].place} is not in the format {stated.name}. Its fields are: {fields}.")
     return None, chain(start, records)
 
 
@@ -148,18 +146,16 @@ def read_each(
                 together[producer, groups.get(file)] += named
             else:
                 raw = _unpacked(producer, records, str(file), notes)
-                entries += _rollouts(raw, producer, str(file), file, reading)
+                entries += _found(raw, producer, str(file), file, reading)
         except NotUnderstood as error:
             if file in paths:
                 raise InputError(str(error)) from None
             errors.append(error)
             notes.add("Files left out, which hold no rollouts in a known form", file)
     for (producer, _), pool in together.items():
-        by_file: dict[str, list[Record]] = defaultdict(list)
-        for place, values in _unpacked(producer, pool, listing(paths, 3), notes):
-            by_file[values[FILE]].append(Record(place, values))
-        for name, raw in by_file.items():
-            entries += _rollouts(raw, producer, name, Path(name), reading)
+        runs = _unpacked(producer, pool, listing(paths, 3), notes)
+        for name, raw in grouped((run.values[FILE], run) for run in runs).items():
+            entries += _found(raw, producer, name, Path(name), reading)
     if errors and not entries:
         raise InputError(str(errors[0]))
     return entries

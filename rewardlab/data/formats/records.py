@@ -1,10 +1,11 @@
 """Record: one mapping of a file or of a table, with its place."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardlab.data.formats.values import as_text
+from rewardlab.data.lists import unique
 from rewardlab.errors import InputError, listing
 
 LOOKED_AT = 200  # a file's first records, by which its format is recognized
@@ -18,8 +19,18 @@ class Record(NamedTuple):
     place: str  # for messages: "logs.csv, row 7"
     values: Mapping[str, Any]
 
+    def text(self, name: str) -> str:
+        return as_text(self.values.get(name)).strip()
+
+    def having(self, **values: Any) -> "Record":
+        return Record(self.place, {**self.values, **values})
+
     def without(self, *names: str) -> "Record":
         return Record(self.place, {name: value for name, value in self.values.items() if name not in names})
+
+
+def names_in(records: Iterable[Record]) -> list[str]:
+    return unique(name for record in records for name in record.values)
 
 
 def suffix_of(path: Path) -> str:

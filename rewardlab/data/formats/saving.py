@@ -34,11 +34,8 @@ def save_corpus(corpus: Corpus, path: PathLike) -> None:
     >>> len(rl.load_corpus(path))
     2
     """
-    about = {
-        OUTCOMES: corpus.origin.outcomes,
-        STATED: kept_options(corpus),
-        DECLARED: corpus.origin.declared_writes,
-    }
+    origin = corpus.origin
+    about = {OUTCOMES: origin.outcomes, STATED: kept_options(corpus), DECLARED: origin.declared_writes}
     header = {COUNT: len(corpus.rollouts)} | {name: value for name, value in about.items() if value}
     write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
 
@@ -62,11 +59,8 @@ def as_record(rollout: Rollout) -> dict[str, Any]:
 
 def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
     """The fields that differ from their defaults, as JSON can hold them."""
-    stated = {
-        name: stated_value
-        for name, default in _DEFAULTS[type(value)].items()
-        if (stated_value := getattr(value, name)) != default
-    }
+    given = {name: getattr(value, name) for name in _DEFAULTS[type(value)]}
+    stated = {name: item for name, item in given.items() if item != _DEFAULTS[type(value)][name]}
     for name in stated.keys() & {"calls", "expected"}:
         stated[name] = [{slot: getattr(call, slot) for slot in call.__slots__} for call in stated[name]]
     if "usage" in stated:

@@ -21,7 +21,7 @@ from rewardlab.data.formats.message_table import conversations, speaker_column
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.preferences import pair_fields
 from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
-from rewardlab.data.formats.records import LOOKED_AT, Record, suffix_of
+from rewardlab.data.formats.records import LOOKED_AT, Record, names_in, suffix_of
 from rewardlab.data.formats.values import as_list, as_text, nested
 from rewardlab.data.notes import Notes
 from rewardlab.errors import NotUnderstood, listing
@@ -45,14 +45,13 @@ def shaped(
         raw = [Record(name, named | {"messages": [record.values for record in raw]})]
         title = "a list of messages"
     records = _standardized(raw, reading.fields, name)
-    is_whole = any(
-        isinstance(r.values.get(key), list) for r in records[:LOOKED_AT] for key in ("turns", "messages")
-    )
+    start = [record.values for record in records[:LOOKED_AT]]
+    is_whole = any(isinstance(values.get(key), list) for values in start for key in ("turns", "messages"))
     if is_plain and not is_whole and (speaker := speaker_column(records)):
         records = conversations(records, speaker, name, reading)
         title = "a table of messages"
     records = _with_task_ids(records, reading)
-    names = {key for record in records for key in record.values}
+    names = set(names_in(records))
     fitting = _fitting(names, _has_messages(records[0])) if records else []
     if reading.reader in SHAPES and not title:
         fitting = [shape for shape in fitting if shape == reading.reader]
@@ -75,10 +74,8 @@ def _standardized(raw: list[Record], fields: Fields, name: str) -> list[Record]:
         found = next(named).values if isinstance(entry, dict) else {}
         return entry | {field: found.get(field) for field in of_turns} if found else entry
 
-    return [
-        Record(place, {**values, "messages": list(map(with_named, listed))})
-        for (place, values), listed in zip(records, lists, strict=True)
-    ]
+    pairs = zip(records, lists, strict=True)
+    return [record.having(messages=list(map(with_named, listed))) for record, listed in pairs]
 
 
 def _fitting(names: set[str], replies_are_messages: bool) -> list[Reader]:
@@ -107,14 +104,9 @@ def _is_one_conversation(raw: Sequence[Record], file: Path | None, reading: Read
 
 
 def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:
-    """Without a field for it, the task is a bare `id` that different records share, or a `task` that is a
-    name.
-    """
+    """Without a field for it, the task is an `id` that several records share, or a `task` that is a name."""
     if reading.fields.get("dialogue_id") == EACH_ROW:
-        names = (own_id(values) or Path(place).name for place, values in records)
-        return [
-            Record(r.place, {**r.values, "dialogue_id": name}) for r, name in zip(records, names, strict=True)
-        ]
+        return [one.having(dialogue_id=own_id(one.values) or Path(one.place).name) for one in records]
     if any("dialogue_id" in record.values for record in records):
         return records
     for column in ("id", "uid", "task"):
@@ -123,10 +115,8 @@ def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:
         repeats = [first.setdefault(task, r.values) != r.values for task, r in zip(ids, records, strict=True)]
         is_name = column == "id" or (len(first) > 1 and not any(" " in task for task in first))
         if all(ids) and any(repeats) and is_name and (column != "task" or _one_request_each(records, ids)):
-            return [
-                Record(r.place, {**r.values, "dialogue_id": task, column: None})
-                for task, r in zip(ids, records, strict=True)
-            ]
+            pairs = zip(ids, records, strict=True)
+            return [record.having(dialogue_id=task, **{column: None}) for task, record in pairs]
     return records
 
 
@@ -148,11 +138,8 @@ def _has_messages(record: Record) -> bool:
 def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> NotUnderstood:
     first = {key: nested(value) for key, value in raw[0].values.items()}
     lists = {key: value[0] for key, value in first.items() if isinstance(value, list) and value}
-    if (
-        len(raw) == 1
-        and len(lists) > 1
-        and all(isinstance(v, dict) and "response" in v for v in lists.values())
-    ):
+    are_replies = all(isinstance(item, dict) and "response" in item for item in lists.values())
+    if len(raw) == 1 and len(lists) > 1 and are_replies:
         return NotUnderstood(
             f"{name} looks like MultiWOZ predictions, which need the corpus: put it in the "
             "predictions folder of `rewardlab download multiwoz`, or use rl.multiwoz.load."

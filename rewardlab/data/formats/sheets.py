@@ -52,10 +52,8 @@ def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
 
 
 def _cells(sheet: Any, as_typed: Any) -> list[list[Any]]:
-    """A sheet's rows.
-
-    Going through its stored cells skips the empty ones that `sheet.values` would make up.
-    """
+    """A sheet's rows. Going through its stored cells skips the empty ones that `sheet.values` would make
+    up."""
     from openpyxl.utils.escape import unescape
 
     cells = {}
@@ -85,12 +83,9 @@ def _csv(text: str, path: Path, is_known: IsKnown, notes: Notes) -> list[Record]
 
     separator = max(",;\t|", key=fit)
     # A space after each separator is layout if the header has it too, and otherwise part of the text.
-    spaced = any(
-        f"{separator} " in line and _header([line.split(separator)], is_known)[0] > 1 for line in top
-    )
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
-    )
+    headers = (line for line in top if _header([line.split(separator)], is_known)[0] > 1)
+    spaced = any(f"{separator} " in line for line in headers)
+    reader = csv.reader(io.StringIO(text, ""), delimiter=separator, skipinitialspace=spaced, strict=True)
     rows: list[list[str]] = []
     try:
         rows.extend(reader)

@@ -1,18 +1,18 @@
 """Tables with a turn in each row."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rewardlab.data.formats.fields import METRIC_NAMES
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
-from rewardlab.data.formats.readers import Format
+from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, is_empty
+from rewardlab.data.formats.values import is_empty
 from rewardlab.data.labels import RANK_METRIC
+from rewardlab.data.lists import grouped, unique
 from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 
 _OF_TURNS = ("calls", "reasoning")
@@ -20,12 +20,11 @@ _TURN_CONTENT = ("response", "user", "prompt", "act", "rollout_id")
 NO_TURN = "Rows left out, which hold a total or a remark and no turn"
 
 
-def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str, Rollout]]:
+def rollouts(records: Sequence[Record], reading: Reading) -> Placed:
     """Each rollout with its place. Its metrics and goal may stand on all its rows, or on one."""
     notes = reading.notes
-    records = _without_totals(
-        [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records], notes
-    )
+    named = [Record(place, {"dialogue_id": row.get("conversation_id"), **row}) for place, row in records]
+    records = _without_totals(named, notes)
     measured = read_metrics([record.without(*_OF_TURNS) for record in records], reading)
     metrics = [numbers for numbers, _ in measured]
     rows = _rows_by_rollout(records)
@@ -46,7 +45,8 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
     for group in rows:
         place = records[group[0]].place
         shared = {k: v for i in reversed(group) for k, v in records[i].values.items() if not is_empty(v)}
-        turns = [read_turn(_with_prompt(records[i])) for i in group]
+        own_rows = (records[i] for i in group)
+        turns = [read_turn(Record(at, {"user": row.get("prompt"), **row})) for at, row in own_rows]
         rollout = rollout_of(Record(place, shared), in_order(turns, place))
         # An error on some turns alone is a failed step, not a failed trial.
         is_ended = is_outage(shared | {"error": None}) or all(is_outage(records[i].values) for i in group)
@@ -59,15 +59,10 @@ def rollouts(records: Sequence[Record], reading: Reading) -> Iterator[tuple[str,
 
 def _rows_by_rollout(records: Sequence[Record]) -> list[list[int]]:
     """Rows with a rollout_id but no source belong to the rollout that has both."""
-    keys = [
-        tuple(as_text(values.get(name)).strip() for name in ("dialogue_id", "rollout_id", "source"))
-        for _, values in records
-    ]
-    sources = {(task, attempt): source for task, attempt, source in dict.fromkeys(keys) if attempt and source}
-    rows: dict[tuple[str, str, str], list[int]] = defaultdict(list)
-    for row, (task, attempt, source) in enumerate(keys):
-        rows[task, attempt, source or sources.get((task, attempt), "")].append(row)
-    return list(rows.values())
+    keys = [tuple(map(record.text, ("dialogue_id", "rollout_id", "source"))) for record in records]
+    sources = {(task, attempt): source for task, attempt, source in unique(keys) if attempt and source}
+    whole = ((task, attempt, source or sources.get((task, attempt), "")) for task, attempt, source in keys)
+    return list(grouped((key, row) for row, key in enumerate(whole)).values())
 
 
 def _first_changes(rows: Sequence[Sequence[int]], metrics: Sequence[Mapping[str, float]]) -> dict[str, int]:
@@ -84,7 +79,7 @@ def _first_changes(rows: Sequence[Sequence[int]], metrics: Sequence[Mapping[str,
 
 def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
     """A total or a footnote is a row with a name of its own, and with no words or attempt."""
-    names = [as_text(record.values.get("dialogue_id")).strip() for record in records]
+    names = [record.text("dialogue_id") for record in records]
     counts = Counter(names)
     kept = []
     for name, record in zip(names, records, strict=True):
@@ -93,10 +88,6 @@ def _without_totals(records: Sequence[Record], notes: Notes) -> list[Record]:
         else:
             kept.append(record)
     return kept
-
-
-def _with_prompt(record: Record) -> Record:
-    return Record(record.place, {"user": record.values.get("prompt"), **record.values})
 
 
 FORMAT = Format(rollouts=rollouts)

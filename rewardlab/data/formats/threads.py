@@ -13,6 +13,7 @@ from dateutil import parser
 from rewardlab.data.formats.dialects import role_of
 from rewardlab.data.formats.fields import squeezed
 from rewardlab.data.formats.values import as_text, first_of, is_empty
+from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 
 Entry = Mapping[str, Any]
@@ -95,9 +96,8 @@ def _longest_branch(entries: list[Entry]) -> list[Entry]:
         return entries
     [own], [parent] = names
     index_of = {as_text(entry[own]): i for i, entry in enumerate(entries) if not is_empty(entry.get(own))}
-    children = defaultdict(list)
-    for index, entry in enumerate(entries):
-        children[index_of.get(as_text(entry.get(parent)))].append(index)
+    parents = (index_of.get(as_text(entry.get(parent))) for entry in entries)
+    children = defaultdict(list, grouped((above, index) for index, above in enumerate(parents)))
     roles = [role_of(as_text(first_of(entry, "role", "from", "speaker", "sender"))) for entry in entries]
     forks = [{roles[index] for index in siblings} for siblings in children.values() if len(siblings) > 1]
     # Otherwise a parent means something else, such as a thread, or the call that a result answers.

@@ -25,10 +25,8 @@ def expected_calls(values: Mapping[str, Any], place: str) -> tuple[Call, ...] | 
     # In tau2's telecom domain, some actions are the customer's to take.
     calls = tuple(read_call(entry)[1] for entry in as_list(stated) if at(entry, "requestor") != "user")
     if not all(call.name for call in calls):
-        raise InputError(
-            f"{place}: the expected actions must be a list like "
-            '[{"name": "refund", "arguments": {"id": 7}}].'
-        )
+        example = '[{"name": "refund", "arguments": {"id": 7}}]'
+        raise InputError(f"{place}: the expected actions must be a list like {example}.")
     return calls
 
 

@@ -12,19 +12,17 @@ from typing import Any
 from rewardlab.data.files.reading import parse_json
 from rewardlab.errors import InputError
 
-_GOOD = (
-    "pass passed success succeeded successful solved correct resolved thumbs_up 👍 positive upvote like liked"
-)
-_BAD = (
-    "fail failed failure unsuccessful unsolved incorrect wrong unresolved not_resolved "
-    "thumbs_down 👎 negative downvote dislike disliked"
-)
+_GOOD = "pass passed success succeeded successful solved correct resolved"
+_GOOD += " thumbs_up 👍 positive upvote like liked"
+_BAD = "fail failed failure unsuccessful unsolved incorrect wrong unresolved not_resolved"
+_BAD += " thumbs_down 👎 negative downvote dislike disliked"
 # Words that say how a rollout went, whatever their field is called. True and yes do not: `failed: true`.
 _VERDICTS = dict.fromkeys(_GOOD.split(), 1.0) | dict.fromkeys(_BAD.split(), 0.0)
 _WORDS = _VERDICTS | dict.fromkeys(("true", "yes", "y"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
 _EMOJI_MODIFIERS = re.compile("[\U0001f3fb-\U0001f3ff\ufe0f]")
 _MISSING = {"", "-", "na", "n/a", "nan", "null", "none", "error", "not judged"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
+_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _DIGIT_GROUPS = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?%?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?%?")
@@ -87,11 +85,8 @@ def as_number(value: object, what: str, place: str, decimal_comma: bool = False)
 
 
 def _word(text: str) -> str:
-    return (
-        re.sub(r"[\s-]", "_", _EMOJI_MODIFIERS.sub("", text))
-        .replace("thumbsup", "thumbs_up")
-        .replace("thumbsdown", "thumbs_down")
-    )
+    word = re.sub(r"[\s-]", "_", _EMOJI_MODIFIERS.sub("", text))
+    return word.replace("thumbsup", "thumbs_up").replace("thumbsdown", "thumbs_down")
 
 
 def is_verdict(value: object) -> bool:
@@ -112,17 +107,11 @@ def is_number(value: object) -> bool:
 
 
 def nested(value: Any) -> Any:
-    """A list or mapping that a table holds as JSON, or as pandas prints it.
-
-    Other text stays as it is, and so does whatever is nested too deeply.
-    """
+    """A list or mapping that a table holds as JSON, or as pandas prints it. Other text stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(InputError):
             return parse_json(value, "")
-        with (
-            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
             return parse_json(json.dumps(ast.literal_eval(value.strip())), "")
     return value
 
@@ -159,8 +148,5 @@ def as_structure(value: object) -> str | dict[str, Any]:
 
 def _without_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:
     """Parquet gives every row all the keys that any row has, filled with nulls."""
-    return {
-        str(key): _without_nulls(value) if isinstance(value, Mapping) else value
-        for key, value in mapping.items()
-        if value is not None
-    }
+    given = {str(key): value for key, value in mapping.items() if value is not None}
+    return given | {key: _without_nulls(value) for key, value in given.items() if isinstance(value, Mapping)}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from rapidfuzz import fuzz
@@ -22,42 +23,32 @@ class Database:
     def __init__(self, folder: Path) -> None:
         self._rows: dict[str, list[dict[str, str]]] = {}
         self._ids: dict[str, list[str]] = {}
-        self._fitting: dict[tuple[str, str, str], frozenset[int]] = {}
-        self._answers: dict[tuple[object, ...], frozenset[str]] = {}
+        self._rows_with = cache(self._find_rows)
+        self._answer = cache(self._find_ids)
         for domain in DATABASE_DOMAINS:
             with fixed_shape(path := folder / f"{domain}_db.json", FETCH):
-                rows = self._rows[domain] = [
-                    normalize_slots(
-                        {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
-                    )
-                    for row in read_json(path)
-                ]
+                rows = self._rows[domain] = list(map(_searched, read_json(path)))
                 self._ids[domain] = [row["trainid" if domain == "train" else "id"] for row in rows]
 
     def query(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
         """The ids of the venues or trains that meet every normalized constraint."""
-        key = (domain, *constraints.items())
-        if key not in self._answers:
-            self._answers[key] = self._answer(domain, constraints)
-        return self._answers[key]
+        return self._answer(domain, *constraints.items())
 
-    def _answer(self, domain: str, constraints: Mapping[str, str]) -> frozenset[str]:
+    def _find_ids(self, domain: str, *constraints: tuple[str, str]) -> frozenset[str]:
         rows = self._rows[domain]
-        matches = [
-            self._rows_with(domain, slot, value)
-            for slot, value in constraints.items()
-            if rows and slot in rows[0] and value != "dontcare"
-        ]
+        binding = [(slot, value) for slot, value in constraints if rows and slot in rows[0]]
+        matches = [self._rows_with(domain, slot, value) for slot, value in binding if value != "dontcare"]
         indexes = frozenset.intersection(*matches) if matches else range(len(rows))
         return frozenset(self._ids[domain][i] for i in indexes)
 
-    def _rows_with(self, domain: str, slot: str, value: str) -> frozenset[int]:
-        if (domain, slot, value) not in self._fitting:
-            column = [row.get(slot, "") for row in self._rows[domain]]
-            fitting = {stored for stored in set(column) if _fits(slot, stored, value)}
-            indexes = frozenset(i for i, stored in enumerate(column) if stored in fitting)
-            self._fitting[domain, slot, value] = indexes
-        return self._fitting[domain, slot, value]
+    def _find_rows(self, domain: str, slot: str, value: str) -> frozenset[int]:
+        column = [row.get(slot, "") for row in self._rows[domain]]
+        fitting = {stored for stored in set(column) if _fits(slot, stored, value)}
+        return frozenset(i for i, stored in enumerate(column) if stored in fitting)
+
+
+def _searched(row: Mapping[str, object]) -> dict[str, str]:
+    return normalize_slots({k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED})
 
 
 def _fits(slot: str, stored: str, wanted: str) -> bool:

@@ -1,7 +1,7 @@
 """The human dialogues of MultiWOZ 2.1, as ConvLab-3 ships them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,24 +40,16 @@ def _dialogue(name: str, raw: Mapping[str, Any]) -> HumanDialogue:
     if not systems:
         raise ValueError(f"the dialogue {name!r} has no system turn")
     states = [_state(system["metadata"]) for system in systems]
+    replies = (delexicalize(system["text"], system.get("span_info", ())) for system in systems)
     turns = tuple(
-        Turn(
-            user=str(user["text"]),
-            response=delexicalize(system["text"], system.get("span_info", ())),
-            state=state,
-            domains=domains,
-        )
-        for user, system, state, domains in zip(users, systems, states, active_domains(states), strict=False)
+        Turn(user=str(user["text"]), response=reply, state=state, domains=domains)
+        for user, reply, state, domains in zip(users, replies, states, active_domains(states), strict=False)
     )
     goal = {d: _goal(raw["goal"][d]) for d in raw["goal"] if d in DOMAINS and raw["goal"][d]}
-    booked = tuple(
-        frozenset(domain for domain, part in system["metadata"].items() if part["book"]["booked"])
-        for system in systems
-    )
-    rollout = Rollout(
-        dialogue_id=name, rollout_id=HUMAN, source=HUMAN, is_reference=True, goal=goal, turns=turns
-    )
-    return HumanDialogue(rollout, booked)
+    parts = (system["metadata"].items() for system in systems)
+    booked = tuple(frozenset(domain for domain, part in items if part["book"]["booked"]) for items in parts)
+    rollout = Rollout(dialogue_id=name, rollout_id=HUMAN, source=HUMAN, goal=goal, turns=turns)
+    return HumanDialogue(replace(rollout, is_reference=True), booked)
 
 
 def _goal(raw: Mapping[str, Any]) -> dict[str, Any]:

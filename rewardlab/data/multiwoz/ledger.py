@@ -81,12 +81,8 @@ def ledger(
     parts = goal_domains(rollout.goal)
     asked = {domain: tuple(requested(part)) for domain, part in parts.items()}
     sought = {
-        domain: {
-            slot: value
-            for slot, value in part.get("info", {}).items()
-            if every_value or f"{domain} {slot}" in values
-        }
-        for domain, part in parts.items()
+        domain: {slot: info[slot] for slot in info if every_value or f"{domain} {slot}" in values}
+        for domain, info in ((domain, part.get("info", {})) for domain, part in parts.items())
     }
     memories: dict[str, _Memory] = defaultdict(_Memory)
     for turn, reply in zip(rollout.turns, replies or [turn.text for turn in rollout.turns], strict=True):
@@ -97,6 +93,7 @@ def ledger(
             part = parts.get(domain, {})
             wanted = asked.get(domain, ())
             believed, belief = memory.following(turn, domain, part)
+            seeks = sought.get(domain)
             line = Line(
                 domain,
                 is_in_goal=bool(part),
@@ -105,9 +102,7 @@ def ledger(
                 belief=belief,
                 last_offer=memory.offer,
                 given=tuple((_how_given(slot, wanted, believed, memory), slot) for slot in given),
-                named=_values_named(reply, domain, sought[domain], values, memory)
-                if sought.get(domain)
-                else (),
+                named=_values_named(reply, domain, sought[domain], values, memory) if seeks else (),
             )
             lines.append(line)
             memory.said |= dict.fromkeys(given, believed)
@@ -124,7 +119,7 @@ def _how_given(slot: str, asked: Sequence[str], believed: Beliefs, memory: _Memo
 
 
 def _values_named(
-    reply: str, domain: str, sought: Mapping[str, Any], values: Values, memory: _Memory
+    reply: str, domain: str, sought: dict[str, Any], values: Values, memory: _Memory
 ) -> Entries:
     words = _WORD.findall(PLACEHOLDER.sub("", reply).lower())
     plain = f" {' '.join(words)} "
@@ -191,11 +186,8 @@ def rule_rewards(rollout: Rollout) -> list[float]:
         for domain in parts.keys() & (parts if turn.domains is None else turn.domains):
             answered |= {(domain, kind) for kind in given if kind in requested(parts[domain])}
             if OFFERS.intersection(given):
-                compared = (
-                    compare_with_goal(beliefs_of(turn, domain), parts[domain])
-                    if isinstance(turn.state, Mapping)
-                    else ()
-                )
+                is_known = isinstance(turn.state, Mapping)
+                compared = compare_with_goal(beliefs_of(turn, domain), parts[domain]) if is_known else ()
                 offer_fits[domain] = not any(how in ("lacks", "differs") for how, _ in compared)
         rewards.append(float(len(answered) + sum(offer_fits.values()) - before))
     return rewards

@@ -73,10 +73,8 @@ def system_rollouts(
         human = humans[name].rollout
         if len(turns) != len(human.turns):
             # A list does not say which turn is missing, and a guess would shift the others.
-            notes.add(
-                f"Left out of {path.stem}: dialogues whose turns cannot be aligned",
-                f"{name} has {len(turns)} for {len(human.turns)}",
-            )
+            counts = f"{name} has {len(turns)} for {len(human.turns)}"
+            notes.add(f"Left out of {path.stem}: dialogues whose turns cannot be aligned", counts)
             continue
         states: list[Any] = [turn.state for turn in human.turns]
         if is_stated["state"]:
@@ -85,16 +83,9 @@ def system_rollouts(
         if is_stated["active_domains"]:
             domains = [tuple(turn["active_domains"]) for turn in turns]
         joined = tuple(
-            replace(
-                theirs,
-                text=turn["response"],
-                state=state,
-                human_state=None if state == theirs.state else theirs.state,
-                domains=active,
-            )
+            replace(theirs.believing(state), text=turn["response"], domains=active)
             for theirs, turn, state, active in zip(human.turns, turns, states, domains, strict=True)
         )
-        rollouts.append(
-            replace(human, rollout_id=path.stem, source=path.stem, is_reference=False, turns=joined)
-        )
+        attempt = replace(human, rollout_id=path.stem, source=path.stem, is_reference=False)
+        rollouts.append(replace(attempt, turns=joined))
     return rollouts

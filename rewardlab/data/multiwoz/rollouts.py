@@ -103,25 +103,17 @@ def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd
     file = read_predictions(path)
     humans = _human_dialogues(root, file)
     database = Database(root / "db")
-    rollouts = [
-        _with_metrics(rollout, humans[rollout.dialogue_id], database)
-        for rollout in system_rollouts(path, file, humans, notes, humans)
-    ]
+    answered = system_rollouts(path, file, humans, notes, humans)
+    rollouts = [_with_metrics(rollout, humans[rollout.dialogue_id], database) for rollout in answered]
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    prefix = "soft_" if soft else ""
-    table = pd.DataFrame(
-        [
-            (r.dialogue_id, r.metrics[f"{prefix}match"], r.metrics[f"{prefix}success"], r.metrics["bleu"])
-            for r in rollouts
-        ],
-        columns=["dialogue_id", "match", "success", "bleu"],
-    )
+    names = ("soft_match", "soft_success", "bleu") if soft else ("match", "success", "bleu")
+    rows = [(rollout.dialogue_id, *map(rollout.metrics.get, names)) for rollout in rollouts]
+    table = pd.DataFrame(rows, columns=["dialogue_id", "match", "success", "bleu"])
     if rollouts:
-        table.attrs["bleu"] = bleu(
-            [turn.response for r in rollouts for turn in r.turns],
-            [turn.response for r in rollouts for turn in humans[r.dialogue_id].rollout.turns],
-        )
+        said = [reply for rollout in rollouts for reply in rollout.responses]
+        meant = [reply for rollout in rollouts for reply in humans[rollout.dialogue_id].rollout.responses]
+        table.attrs["bleu"] = bleu(said, meant)
     return table
 
 
@@ -135,12 +127,11 @@ def _human_dialogues(root: Path, names: Collection[str]) -> dict[str, HumanDialo
     dialogues: dict[str, HumanDialogue] = {}
     for file in PART_FILES.values():
         if len(dialogues) < len(names) and (root / file).is_file():
-            dialogues |= {
-                name: dialogue for name, dialogue in read_part(root / file).items() if name in names
-            }
+            part = read_part(root / file)
+            dialogues |= {name: dialogue for name, dialogue in part.items() if name in names}
     return dialogues
 
 
 def _with_metrics(rollout: Rollout, human: HumanDialogue, database: Database) -> Rollout:
-    score = bleu(*([turn.response for turn in side.turns] for side in (rollout, human.rollout)))
+    score = bleu(rollout.responses, human.rollout.responses)
     return replace(rollout, metrics=task_metrics(rollout, human.booked, database) | {"bleu": score})

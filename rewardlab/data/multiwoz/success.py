@@ -8,15 +8,14 @@ from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
 
+Bookings = Sequence[Collection[str]]  # for each turn, the domains that are booked by then
 _COUNTED = frozenset(("name", "trainid", "phone", "address", "postcode", "reference"))
 
 
-def task_metrics(rollout: Rollout, booked: Sequence[Collection[str]], database: Database) -> dict[str, float]:
-    """Hard and soft match and success. `booked[t]` holds the domains booked by turn t."""
-    verdicts = [
-        _judge_domain(rollout, domain, goal, booked, database)
-        for domain, goal in goal_domains(rollout.goal).items()
-    ]
+def task_metrics(rollout: Rollout, booked: Bookings, database: Database) -> dict[str, float]:
+    """Hard and soft match and success."""
+    parts = goal_domains(rollout.goal).items()
+    verdicts = [_judge_domain(rollout, domain, goal, booked, database) for domain, goal in parts]
     matched, answered = zip(*verdicts, strict=True) if verdicts else ((True,), (True,))
     return {
         "success": float(all(matched) and all(answered)),
@@ -32,11 +31,7 @@ def may_count(turn: Turn) -> bool:
 
 
 def _judge_domain(
-    rollout: Rollout,
-    domain: str,
-    goal: Mapping[str, Any],
-    booked: Sequence[Collection[str]],
-    database: Database,
+    rollout: Rollout, domain: str, goal: Mapping[str, Any], booked: Bookings, database: Database
 ) -> tuple[bool, bool]:
     """Whether the right venue was offered, and whether every wanted slot was given."""
     is_train = domain == "train"
@@ -55,10 +50,7 @@ def _judge_domain(
             if not offer or not offer <= venues:
                 offer = venues
 
-    needs_no_offer = (
-        domain not in DATABASE_DOMAINS
-        or "name" in goal["info"]
-        or (is_train and not offer and "trainid" not in wanted)
-    )
+    needs_no_train = is_train and not offer and "trainid" not in wanted
+    needs_no_offer = domain not in DATABASE_DOMAINS or "name" in goal["info"] or needs_no_train
     matched = needs_no_offer or (bool(offer) and offer <= database.query(domain, goal["info"]))
     return matched, wanted <= given

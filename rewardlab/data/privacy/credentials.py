@@ -118,10 +118,7 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
         if isinstance(value, str):
             yield from (value[start:end] for start, end in spans_in(value))
         if name and is_secret(name, value):
-            yield from {
-                str(value),
-                str(value).rpartition(" ")[2],
-            }  # with and without a scheme, such as Bearer
+            yield from {str(value), str(value).rpartition(" ")[2]}  # with and without a scheme, as Bearer
 
 
 @lru_cache(maxsize=2**16)
@@ -164,13 +161,11 @@ def _value_of(pair: re.Match[str], text: str) -> list[Span]:
     is_word = value.replace("-", "").isalpha() and len(value) < 15
     if pair["loose"] and not is_flag:
         is_amount = value.isdigit() and "pass" not in name.lower()  # as in "the token limit is 128000"
-        is_credential = (
-            " " not in value and any(map(str.isdigit, value)) and len(value) >= 6 and not is_amount
-        )
+        is_long_word = " " not in value and len(value) >= 6
+        is_credential = is_long_word and any(map(str.isdigit, value)) and not is_amount
     elif is_word and not (pair["quote"] or is_flag):
-        is_setting = name.isupper() or (
-            "pass" in name.lower() and text[end : end + 1] in ("", "\n", "\r", "<")
-        )
+        ends_line = text[end : end + 1] in ("", "\n", "\r", "<")
+        is_setting = name.isupper() or ("pass" in name.lower() and ends_line)
         is_credential = is_setting and not is_secret_name(value)
     else:
         is_credential = True

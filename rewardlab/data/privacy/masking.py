@@ -60,20 +60,15 @@ class Mask:
             return replace(made, arguments=value(made.arguments), result=value(made.result))
 
         def turn(taken: Turn) -> Turn:
+            texts = {name: value(getattr(taken, name)) for name in _TEXTS_OF_TURNS}
+            seen = tuple(one._replace(text=value(one.text)) for one in taken.observations)
             return replace(
-                taken,
-                **{name: value(getattr(taken, name)) for name in _TEXTS_OF_TURNS},
-                calls=tuple(map(call, taken.calls)),
-                observations=tuple(seen._replace(text=value(seen.text)) for seen in taken.observations),
-                messages=None,
+                taken, **texts, calls=tuple(map(call, taken.calls)), observations=seen, messages=None
             )
 
-        return replace(
-            rollout,
-            turns=tuple(map(turn, rollout.turns)),
-            expected=rollout.expected and tuple(map(call, rollout.expected)),
-            **{name: value(getattr(rollout, name)) for name in _TEXTS},
-        )
+        texts = {name: value(getattr(rollout, name)) for name in _TEXTS}
+        expected = rollout.expected and tuple(map(call, rollout.expected))
+        return replace(rollout, turns=tuple(map(turn, rollout.turns)), expected=expected, **texts)
 
     def value(self, value: Any, name: str = "", task: str = "") -> Any:
         if isinstance(value, str) and not name:
@@ -87,10 +82,8 @@ class Mask:
         return self.text(value, task) if isinstance(value, str) else value
 
     def text(self, text: str, task: str = "") -> str:
-        spans = list(spans_in(text))
-        spans += [
-            (start, end) for _, start, end in self._anywhere.find_matches_as_indexes(text, overlapping=True)
-        ]
+        known = self._anywhere.find_matches_as_indexes(text, overlapping=True)
+        spans = [*spans_in(text), *((start, end) for _, start, end in known)]
         for word in self._words.get(task, ()):
             spans += [match.span() for match in re.finditer(re.escape(word), text)]
         if not spans:

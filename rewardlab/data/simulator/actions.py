@@ -22,9 +22,8 @@ def admissible(belief: Belief) -> Mask:
     offered = bool(belief.offered)
     by_slot = [len(values) >= needed for needed in range(3) for values in belief.slots.values()]
     may_inform = way == "constraints" and not belief.narrowing
-    return np.array(
-        [*by_slot, may_inform, offered, offered and way == "alternatives", offered, way == "finished"]
-    )
+    others = [may_inform, offered, offered and way == "alternatives", offered, way == "finished"]
+    return np.array(by_slot + others)
 
 
 def full_act(belief: Belief, action: int) -> Act:

@@ -54,12 +54,8 @@ class Domain:
 
     def __repr__(self) -> str:
         slots = ", ".join(f"{slot} ({len(values)} values)" for slot, values in self.values.items())
-        lines = [
-            f"{len(self.venues):,} venues",
-            f"searched by {slots}",
-            f"asked for {', '.join(self.details) or 'name'}",
-        ]
-        return "\n  ".join([*lines, *self.notes])
+        details = f"asked for {', '.join(self.details) or 'name'}"
+        return "\n  ".join([f"{len(self.venues):,} venues", f"searched by {slots}", details, *self.notes])
 
 
 _VALUES = {

@@ -95,9 +95,8 @@ def user_words(meant: Utterance, domain: Domain, is_opening: bool, rng: Random) 
             sentences.append(rng.choice(_INDIFFERENCE).format(slot))
         else:
             answers = ANSWERS.get(slot)
-            sentences.append(
-                rng.choice(answers).format(value) if answers else f"The {slot} should be {value}."
-            )
+            sentence = rng.choice(answers).format(value) if answers else f"The {slot} should be {value}."
+            sentences.append(sentence)
     return " ".join(sentences)
 
 
@@ -134,7 +133,5 @@ def _kind_of_place(values: Mapping[str, str], domain: Domain) -> str:
     rest = {slot: value for slot, value in values.items() if value != ANY}
     words = [rest.pop("price", ""), rest.pop("food", "").title(), domain.name]
     place = " ".join(filter(None, words)) + (f" in the {rest.pop('area')}" if "area" in rest else "")
-    place += "".join(
-        f" {'and' if i else 'with'} {slot} {value}" for i, (slot, value) in enumerate(rest.items())
-    )
+    place += " with " * bool(rest) + " and ".join(f"{slot} {value}" for slot, value in rest.items())
     return f"{'an' if place[0].lower() in 'aeiou' else 'a'} {place}"

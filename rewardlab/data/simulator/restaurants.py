@@ -78,7 +78,9 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
         played = [_play(f"demo{index:04}", agent, seed) for agent in (*AGENTS, _REFERENCE)]
         for rollout in played:
             marked = with_pivotal(rollout, lambda rollout: judge(rollout)["success"])
-            metrics = judge(rollout) | {"bleu": bleu([_said(rollout)], [_said(played[-1])])}
+            metrics = judge(rollout) | {
+                "bleu": bleu(*([" ".join(r.responses)] for r in (rollout, played[-1])))
+            }
             rollouts.append(replace(marked, metrics=metrics))
     return Corpus.from_rollouts(rollouts, origin=Origin(format="demo"))
 
@@ -115,10 +117,6 @@ def _found(state: object) -> str:
     believed = state.get(_DOMAIN.name, {}) if isinstance(state, Mapping) else {}
     venues = _DOMAIN.search(tuple(believed.items())).venues
     return _DOMAIN.venues[venues[0]]["name"] if len(venues) == 1 else ""
-
-
-def _said(rollout: Rollout) -> str:
-    return " ".join(turn.response for turn in rollout.turns)
 
 
 def _play(name: str, agent: Agent, seed: int, spelled: Collection[str] = ("name",)) -> Rollout:

@@ -1,6 +1,7 @@
 """A conversation as a rollout for a corpus, and as text for people."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from random import Random
 
 from rewardlab.data.multiwoz.slots import describe_goal
@@ -12,9 +13,7 @@ from rewardlab.data.turns import Turn
 _KINDS = {"request": "question", "bye": "goodbye", "more": "request more"}
 
 
-def as_rollout(
-    talk: Conversation, rollout_id: str, source: str = "", spelled: Collection[str] = ()
-) -> Rollout:
+def as_rollout(talk: Conversation, name: str, source: str = "", spelled: Collection[str] = ()) -> Rollout:
     """A venue's name and details are placeholders, except those `spelled` out.
 
     The user's words depend on the dialogue alone, so that its rollouts line up.
@@ -29,23 +28,14 @@ def as_rollout(
             user = f"{Random(f'{talk.dialogue}:{index}').choice(phrases.IMPATIENCE)} {user}"
         if heard != meant:
             user += f" (heard: {', '.join(' '.join(filter(None, item)) for item in heard)})"
-        response = phrases.system_words(act, domain, spelled, Random(f"{talk.dialogue}:{rollout_id}:{act}"))
+        response = phrases.system_words(act, domain, spelled, Random(f"{talk.dialogue}:{name}:{act}"))
         state = {domain.name: dict(belief.constraints)}
         turns.append(Turn(user=user, response=response, state=state, kind=_KINDS.get(act.kind, act.kind)))
     requests = [*(["name"] if "name" not in spelled else []), *goal.requests]
-    return Rollout(
-        dialogue_id=talk.dialogue,
-        rollout_id=rollout_id,
-        source=source,
-        goal={
-            domain.name: {
-                "info": {s: goal.cared[s] for s in domain.slots if s in goal.cared},
-                "reqt": requests,
-            }
-        },
-        turns=tuple(turns),
-        metrics={"success": float(talk.success), "turns": float(len(turns))} if talk.is_over else {},
-    )
+    info = {slot: goal.cared[slot] for slot in domain.slots if slot in goal.cared}
+    metrics = {"success": float(talk.success), "turns": float(len(turns))} if talk.is_over else {}
+    rollout = Rollout(dialogue_id=talk.dialogue, rollout_id=name, source=source, turns=tuple(turns))
+    return replace(rollout, goal={domain.name: {"info": info, "reqt": requests}}, metrics=metrics)
 
 
 def as_text(talk: Conversation) -> str:
@@ -54,10 +44,8 @@ def as_text(talk: Conversation) -> str:
     for turn in rollout.turns:
         lines += [f"User    {turn.user}", f"System  {turn.response}"]
     if talk.is_over:
-        return "\n".join(
-            [*lines, f"{'Success' if talk.success else 'Failure'} in {len(rollout.turns)} turns"]
-        )
-    said = phrases.user_words(
-        talk.meant, talk.domain, not rollout.turns, Random(f"{talk.dialogue}:{talk.meant}")
-    )
+        outcome = "Success" if talk.success else "Failure"
+        return "\n".join([*lines, f"{outcome} in {len(rollout.turns)} turns"])
+    rng = Random(f"{talk.dialogue}:{talk.meant}")
+    said = phrases.user_words(talk.meant, talk.domain, not rollout.turns, rng)
     return "\n".join([*lines, f"User    {said}"])

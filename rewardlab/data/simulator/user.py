@@ -116,17 +116,15 @@ class User:
         self.has_fussed |= act.kind == "no other"
         wrong = [] if self.venue is None else self.domain.violated(self.venue, self.goal.constraints)
         self.is_settled |= self.manner.is_trusting or (self.venue is not None and not wrong)
-        return (
-            self._go_on() if self.is_settled else self._correct(wrong or [*self.untold, *self.goal.cared][:1])
-        )
+        corrected = wrong or [*self.untold, *self.goal.cared][:1]
+        return self._go_on() if self.is_settled else self._correct(corrected)
 
     def _go_on(self) -> Utterance:
         if self.goal.is_fussy and not self.has_fussed:
             return (Item("alternatives"),)
         done = self.asked if self.manner.is_trusting else self.answered
-        asking = [slot for slot in self.goal.requests if slot not in done][
-            : 1 if self.manner.is_curt else None
-        ]
+        unknown = [slot for slot in self.goal.requests if slot not in done]
+        asking = unknown[:1] if self.manner.is_curt else unknown
         self.asked |= set(asking)
         return tuple(Item("request", slot) for slot in asking) or (Item("bye"),)
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import label_of
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.returns import Floats
 from rewardlab.data.turns import Call
 from rewardlab.evaluation import rankings
 from rewardlab.plots.explorer.summary import statuses

@@ -13,9 +13,8 @@ from scipy import sparse
 from torch import Tensor
 
 from rewardlab import losses
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.errors import InputError
-from rewardlab.evaluation.rankings import Flags, Ints
 from rewardlab.reward.linear.regression import fit_weights
 from rewardlab.runs.functions import function_name
 

@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.lists import Ints
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.edits import edits_of, seeded
-from rewardlab.evaluation.rankings import Ints
 from rewardlab.progress import progress_bar
 from rewardlab.reward.linear.reader import Feature, Noticed, Reader
 

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import first_request
 from rewardlab.data.words import words
-from rewardlab.evaluation.rankings import Flags, Ints
 
 _PENALTY = 3.0
 _FOLDS = 5

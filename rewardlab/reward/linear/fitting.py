@@ -12,9 +12,8 @@ from scipy import sparse
 
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import ordered_turns
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.errors import NothingToLearn
-from rewardlab.evaluation.rankings import Flags, Ints
 from rewardlab.reward.kinds import History
 from rewardlab.reward.linear.outcomes import Outcomes, Squares, against_bar, pairs
 from rewardlab.reward.linear.problem import BAR_VALUE, Problem, rounded

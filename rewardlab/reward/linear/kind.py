@@ -15,8 +15,8 @@ from scipy import special
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest, read_json
 from rewardlab.data.labels import pass_rule
+from rewardlab.data.lists import Floats
 from rewardlab.data.privacy.masking import mask_of
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.progress import progress_bar

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.ledger import Entries, Line, Values, ledger, values_of
 from rewardlab.data.multiwoz.slots import goal_domains, requested
-from rewardlab.data.returns import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.linear.reader import COST, FREE, GAIN, Damage, Feature, Meaning, Noticed, Reader

@@ -11,8 +11,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from rewardlab.data.returns import Floats
-from rewardlab.evaluation.rankings import Flags, Ints
+from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.reward.linear.regression import Preferences
 
 _MAX_PAIRS = 20  # of one task's rollouts

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.labels import label_of, went_well
-from rewardlab.data.returns import Floats
-from rewardlab.evaluation.rankings import Flags
+from rewardlab.data.lists import Flags, Floats
 from rewardlab.reward.linear.design import Design
 from rewardlab.reward.linear.outcomes import pairs
 from rewardlab.reward.linear.reader import Feature, Meaning

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Features, user_features
 

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, sparse, special
 from threadpoolctl import ThreadpoolController
 
-from rewardlab.data.returns import Floats
-from rewardlab.evaluation.rankings import Flags, Ints
+from rewardlab.data.lists import Flags, Floats, Ints
 
 Term = Callable[[Floats], tuple[float, Floats]]  # from each row's score to a loss, and its gradient
 

@@ -12,7 +12,7 @@ import torch
 from tokenizers import Tokenizer
 
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.returns import Floats
+from rewardlab.data.lists import Floats
 from rewardlab.errors import InputError
 from rewardlab.progress import progress_bar
 from rewardlab.reward.neural.batching import batches, padded
