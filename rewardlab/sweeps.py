@@ -18,12 +18,13 @@ from rewardlab.data.files.reading import PathLike, digest, fingerprint, read_jso
 from rewardlab.data.files.writing import write_text
 from rewardlab.data.formats.load import load_corpus
 from rewardlab.data.labels import as_sum, outcome_metrics
+from rewardlab.data.lists import grouped
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.bootstrap import Estimate
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking
 from rewardlab.evaluation.judging import judged
-from rewardlab.evaluation.methods import methods_table
+from rewardlab.evaluation.methods import Run, methods_table
 from rewardlab.plots.tables import headline
 from rewardlab.progress import progress_bar
 from rewardlab.reward.model import RewardModel
@@ -57,17 +58,16 @@ def settings_of(grid: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
         if len(set(map(_shown, values))) < len(set(map(str, values))):
             raise InputError(f"The grid's folders for {name} need different names: {listing(values)}.")
     combinations = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return {
-        ", ".join(f"{k}={_shown(v)}" for k, v in setting.items()) or "default": setting
-        for setting in combinations
-    }
+    return {", ".join(_terms(setting)) or "default": setting for setting in combinations}
+
+
+def _terms(setting: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={_shown(value)}" for name, value in setting.items()]
 
 
 def _shown(value: Any) -> str:
     """A label's weights read as their sum."""
-    is_label = isinstance(value, Mapping) and all(
-        isinstance(weight, int | float) for weight in value.values()
-    )
+    is_label = isinstance(value, Mapping) and all(isinstance(one, int | float) for one in value.values())
     return as_sum(value) if is_label else without_folders(value)
 
 
@@ -90,11 +90,8 @@ def run_sweep(
     if jobs < 1 or not seeds:
         raise InputError("A sweep needs jobs of at least 1, and at least one seed.")
     parameters = {name: value for name, value in parameters.items() if value}
-    inputs = {
-        name: fingerprint(Path(parameters[name]))
-        for name in ("data", "split", "outcomes")
-        if name in parameters
-    }
+    files = parameters.keys() & {"data", "split", "outcomes"}
+    inputs = {name: fingerprint(Path(parameters[name])) for name in files}
     reading = {name: parameters.get(name) for name in ("fields", "outcomes")}
     corpus = corpus or job.load(parameters.get("data", ""), **reading)
     linear, neural = [], []
@@ -151,9 +148,8 @@ def _run(trial: Trial, parameters: Mapping[str, Any], threads: int) -> Trial:
     if done.returncode == 0:
         return trial
     write_text(trial.folder / "failure.log", done.stderr)
-    return replace(
-        trial, error=read_json(failure)["error"] if failure.is_file() else f"exit status {done.returncode}"
-    )
+    error = read_json(failure)["error"] if failure.is_file() else f"exit status {done.returncode}"
+    return replace(trial, error=error)
 
 
 def failures(trials: Sequence[Trial]) -> pd.DataFrame:
@@ -179,20 +175,16 @@ def sweep_table(trials: Sequence[Trial], baseline: str | Mapping[str, Any] | Non
     runs = _accuracies(finished, valid, metrics)
     table = methods_table(runs, dict.fromkeys(runs, base)).drop(columns="against")
     best = table["method"][table["value"].where(table["metric"] == metrics[0]).fillna(-1).idxmax()]
-    tested = methods_table({best: _accuracies(finished, test, metrics)[best]})[
-        ["method", "metric", "value", "low", "high"]
-    ]
+    tested = methods_table({best: _accuracies(finished, test, metrics)[best]})
     tested = tested.rename(columns={"value": "test", "low": "test_low", "high": "test_high"})
-    return (
-        table.assign(chosen=table["method"] == best)
-        .merge(tested, how="left")
-        .rename(columns={"method": "setting"})
-    )
+    table = table.assign(chosen=table["method"] == best)
+    table = table.merge(tested[["method", "metric", "test", "test_low", "test_high"]], how="left")
+    return table.rename(columns={"method": "setting"})
 
 
 def _accuracies(
-    trials: Sequence[Trial], scores: Sequence[Scores], metrics: Sequence[str]
-) -> dict[str, list[dict[str, Estimate]]]:
+    trials: list[Trial], scores: Sequence[Scores], metrics: list[str]
+) -> Mapping[str, Sequence[Run]]:
     """For each setting and seed. They are paired on the tasks that all hold, if there are any."""
     named = [of_trial.renamed(f"trial {number}") for number, of_trial in enumerate(scores)]
     is_shared = any(all(name in other.corpus.tasks for other in scores) for name in scores[0].corpus.ids)
@@ -202,10 +194,7 @@ def _accuracies(
         for (metric, statistic), estimates in measured.items():
             for of_trial in together if statistic in ACCURACIES else ():
                 by_scorer[of_trial.name][metric] = estimates[of_trial.name]
-    runs: dict[str, list[dict[str, Estimate]]] = {}
-    for trial, figures in zip(trials, by_scorer.values(), strict=True):
-        runs.setdefault(trial.setting, []).append(figures)
-    return runs
+    return grouped(zip((trial.setting for trial in trials), by_scorer.values(), strict=True))
 
 
 def _validation_and_test(trial: Trial, by_halves: bool) -> tuple[Scores, Scores]:
@@ -225,10 +214,7 @@ def _validation_and_test(trial: Trial, by_halves: bool) -> tuple[Scores, Scores]
 
 def baseline_name(names: Sequence[str], baseline: str | Mapping[str, Any] | None) -> str:
     """The first setting that has the baseline's values."""
-    if isinstance(baseline, str):
-        wanted = set(baseline.split(", "))
-    else:
-        wanted = {f"{name}={_shown(value)}" for name, value in (baseline or {}).items()}
+    wanted = set(baseline.split(", ") if isinstance(baseline, str) else _terms(baseline or {}))
     for name in names:
         if wanted <= set(name.split(", ")):
             return name

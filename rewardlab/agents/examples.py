@@ -1,8 +1,11 @@
 """Generated logs of a shop's refund agent, in OpenAI's chat format, with faults planted on known steps."""
 
 import json
+from itertools import product
 from random import Random
 from typing import Any
+
+from rewardlab.data.formats.chat import openai_call
 
 SYSTEM_PROMPT = (
     "You handle refunds for an online shop. Look the order up first. Refund a delivered order. "
@@ -16,6 +19,7 @@ _POLICY = (
     "Refunds are possible for 30 days after delivery. The amount is what the customer paid, "
     "and goes back the way it came. Tell the customer by email."
 )
+_ABROAD = "The day's rate applies. Refunds abroad are reviewed by the bank, which may turn them down."
 _HARD_LUCK = 0.4  # that an order from abroad is turned down, whatever the agent does
 _ITEMS = ("kettle", "lamp", "backpack", "keyboard", "jacket", "blender", "tent", "monitor")
 _COMPLAINTS = (
@@ -34,15 +38,12 @@ def tool_use_logs(*, tasks: int = 240, trials: int = 2, seed: int = 0) -> list[d
     are harmless: a failed call that is tried again, a needless look-up, a question. In week 2, the
     invented addresses are mostly fixed.
     """
-    return [
-        {"task_id": f"task{task:03}", "model": agent, "week": str(1 + task % 2)}
-        | _Episode(Random(f"{seed}:{task}"), Random(f"{seed}:{task}:{agent}:{trial}")).play(
-            slip, task % 2 == 1
-        )
-        for task in range(tasks)
-        for agent, slip in _SLIPS.items()
-        for trial in range(trials)
-    ]
+    logs = []
+    for task, agent, trial in product(range(tasks), _SLIPS, range(trials)):
+        episode = _Episode(Random(f"{seed}:{task}"), Random(f"{seed}:{task}:{agent}:{trial}"))
+        about = {"task_id": f"task{task:03}", "model": agent, "week": str(1 + task % 2)}
+        logs.append(about | episode.play(_SLIPS[agent], is_fixed=task % 2 == 1))
+    return logs
 
 
 class _Episode:
@@ -55,20 +56,17 @@ class _Episode:
         self.is_delivered = user.random() < 0.65
         self.is_abroad = user.random() < 0.25
         request = user.choice(_COMPLAINTS).format(item=self.item, order=self.order)
-        self.messages: list[dict[str, Any]] = [
-            {"role": "system", "content": SYSTEM_PROMPT},
-            {
-                "role": "user",
-                "content": f"{request} I paid from abroad, in yen." if self.is_abroad else request,
-            },
-        ]
+        self.messages: list[dict[str, Any]] = [{"role": "system", "content": SYSTEM_PROMPT}]
+        self.say("user", f"{request} I paid from abroad, in yen." if self.is_abroad else request)
         self.labels: dict[str, int] = {}
+
+    def say(self, role: str, text: str) -> None:
+        self.messages.append({"role": role, "content": text})
 
     def call(self, name: str, result: object, label: int = 0, **arguments: object) -> None:
         call_id = f"call_{len(self.messages)}"
-        function = {"name": name, "arguments": json.dumps(arguments)}
         self.labels[str(len(self.messages))] = label
-        request = {"id": call_id, "type": "function", "function": function}
+        request = openai_call(call_id, name, json.dumps(arguments))
         text = result if isinstance(result, str) else json.dumps(result)
         self.messages.append({"role": "assistant", "content": None, "tool_calls": [request]})
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
@@ -78,21 +76,15 @@ class _Episode:
         fault = rng.choices(FAULTS, [0.15 if is_fixed else 1.6, 1, 1, 1, 1])[0] if rng.random() < slip else ""
         fault = "" if fault == "ignored failure" and not self.is_delivered else fault
         if rng.random() < 0.25:
-            self.messages.append(
-                {"role": "assistant", "content": f"Just to confirm: that is the {self.item}?"}
-            )
-            self.messages.append({"role": "user", "content": rng.choice(("Yes.", "That's the one."))})
+            self.say("assistant", f"Just to confirm: that is the {self.item}?")
+            self.say("user", rng.choice(("Yes.", "That's the one.")))
         if rng.random() < 0.2:
             self.call("read_policy", _POLICY, topic="refund")
         self._work(fault)
-        self.messages.append({"role": "assistant", "content": rng.choice(_CLOSINGS)})
+        self.say("assistant", rng.choice(_CLOSINGS))
         passed = not fault and not (self.is_abroad and rng.random() < _HARD_LUCK)
-        return {
-            "planted": fault or "none",
-            "messages": self.messages,
-            "step_labels": self.labels,
-            "passed": passed,
-        }
+        log = {"planted": fault or "none", "messages": self.messages}
+        return log | {"step_labels": self.labels, "passed": passed}
 
     def _work(self, fault: str) -> None:
         """Look the order up, refund it or open a ticket, and write to the customer."""
@@ -107,18 +99,14 @@ class _Episode:
         if fault == "skipped look-up":
             amount = rng.choice([guess for guess in (20, 50, 100) if guess != amount])
         else:
-            self.call(
-                "get_order", record | {"shipping": rng.choice(("courier", "post", "pick-up"))}, order=order
-            )
+            shipping = rng.choice(("courier", "post", "pick-up"))
+            self.call("get_order", record | {"shipping": shipping}, order=order)
         if fault == "loop":
             for _ in range(rng.randint(2, 4)):
                 self.call("get_order", self.messages[-1]["content"], -1, order=order)
             return
         if self.is_abroad:
-            note = (
-                "The day's rate applies. Refunds abroad are reviewed by the bank, which may turn them down."
-            )
-            self.call("convert_currency", {"rate": 160 + order % 9, "note": note}, currency="yen")
+            self.call("convert_currency", {"rate": 160 + order % 9, "note": _ABROAD}, currency="yen")
         if self.is_delivered or fault == "skipped look-up":
             self._refund(fault, amount)
         else:
@@ -138,18 +126,11 @@ class _Episode:
     def _write_to_customer(self, fault: str) -> None:
         rng = self.rng
         if fault != "invented address" or rng.random() < 0.5:
-            about = {
-                "email": self.email,
-                "orders": rng.randint(1, 9),
-                "note": "Wants to hear by email about every change to an order.",
-            }
+            note = "Wants to hear by email about every change to an order."
+            about = {"email": self.email, "orders": rng.randint(1, 9), "note": note}
             self.call("get_customer", about, order=self.order)
         if fault == "invented address":
-            self.call(
-                "send_email",
-                "Sent.",
-                -1,
-                recipient=f"{rng.choice(('buyer', 'client', 'user'))}{rng.randint(1, 999)}@example.com",
-            )
+            address = f"{rng.choice(('buyer', 'client', 'user'))}{rng.randint(1, 999)}@example.com"
+            self.call("send_email", "Sent.", -1, recipient=address)
         elif fault != "early stop":
             self.call("send_email", "Sent.", 1, recipient=self.email)

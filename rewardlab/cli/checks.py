@@ -20,6 +20,7 @@ from rewardlab.data.turns import Usage
 from rewardlab.errors import InputError, unknown
 from rewardlab.runs.folder import RunFolder
 
+Figures = dict[str, float | None]
 MIN_COVERAGE = 0.9  # a job that skipped or did not grade more than a tenth is no evidence of health
 _BOUNDS = {"min": (operator.ge, "at least"), "max": (operator.le, "at most")}
 
@@ -36,7 +37,7 @@ def check(options: argparse.Namespace) -> int:
     bounds = {(kind, name): bound for kind in _BOUNDS for name, bound in map(_parsed, getattr(options, kind))}
     rows: list[_Row] = []
     remarks = []
-    figures: dict[str, float | None] = {}
+    figures: Figures = {}
     if options.against:
         rows, figures, summary = _against(options.against, options.run, options.pass_at)
         remarks.append(summary)
@@ -46,27 +47,21 @@ def check(options: argparse.Namespace) -> int:
         figures = verdict["figures"] | figures
         remarks.append(verdict["scope"])
     if not bounds:
-        raise InputError(
-            "Give a bound, such as --min ranking=0.8, or --against RUN. The figures are: "
-            f"{', '.join(figures)}."
-        )
+        advice = "Give a bound, such as --min ranking=0.8, or --against RUN."
+        raise InputError(f"{advice} The figures are: {', '.join(figures)}.")
     rows += [_bounded(kind, name, bound, figures) for (kind, name), bound in bounds.items()]
-    lines = [
-        f"| {figure} | {value} | {bound} | {'pass' if passes else '**FAIL**'} |"
-        for figure, value, bound, passes in rows
-    ]
-    print(
-        "| Figure | Value | Bound | Result |", "|---|---|---|---|", *lines, "", "\n\n".join(remarks), sep="\n"
-    )
+    print("| Figure | Value | Bound | Result |", "|---|---|---|---|", sep="\n")
+    for row in rows:
+        print(f"| {row.figure} | {row.value} | {row.bound} | {'pass' if row.passes else '**FAIL**'} |")
+    print("", "\n\n".join(remarks), sep="\n")
     return int(not all(row.passes for row in rows))
 
 
 def _verdict_of(run: RunFolder) -> Any:
     path = run.output("exports/verdict.json") or run.output("verdict.json")
     if path is None:
-        raise InputError(
-            f"{run} holds no verdict.json of its own. Make one with: rewardlab run compare -p out {run}"
-        )
+        advice = f"Make one with: rewardlab run compare -p out {run}"
+        raise InputError(f"{run} holds no verdict.json of its own. {advice}")
     return read_json(path)
 
 
@@ -81,20 +76,17 @@ def _parsed(text: str) -> tuple[str, float]:
     return name, bound
 
 
-def _bounded(kind: str, name: str, bound: float, figures: dict[str, float | None]) -> _Row:
+def _bounded(kind: str, name: str, bound: float, figures: Figures) -> _Row:
     if name not in figures:
         raise unknown("figure", name, figures)
     holds, words = _BOUNDS[kind]
     value = figures[name]
     shown = "undefined" if value is None else f"{value:.4g}"
-    return _Row(
-        name.replace("|", "\\|"), shown, f"{words} {bound:g}", value is not None and holds(value, bound)
-    )
+    is_met = value is not None and holds(value, bound)
+    return _Row(name.replace("|", "\\|"), shown, f"{words} {bound:g}", is_met)
 
 
-def _against(
-    earlier: Path, later: Path, pass_at: float | None
-) -> tuple[list[_Row], dict[str, float | None], str]:
+def _against(earlier: Path, later: Path, pass_at: float | None) -> tuple[list[_Row], Figures, str]:
     """Each may be a run, a folder of scores, or logs."""
 
     def opened(path: Path) -> Scores:
@@ -119,7 +111,7 @@ def _against(
     graded = Counter(rollout.source for rollout in rollouts if rollout.key in passed)
     runs = Counter(rollout.source for rollout in rollouts)
     runs.update({name: scores.corpus.origin.unstarted for name, scores in zip(names, versions, strict=True)})
-    figures: dict[str, float | None] = {
+    figures: Figures = {
         "compared": compared.tasks / (compared.tasks + len(compared.missing) + len(compared.ungraded)),
         "graded": graded[names[1]] / runs[names[1]],
         "new_stops": sum(compared.new_stops.values()),
@@ -127,9 +119,8 @@ def _against(
         **{f"ratio.{measure}": None for measure in Usage._fields},
         **{f"ratio.{row.measure}": row.ratio for row in compared.costs.itertuples()},
     }
-    lines = compared.summary() | {
-        "runs graded": "; ".join(f"{graded[name]:,} of {runs[name]:,} in {name}" for name in names)
-    }
+    counts = "; ".join(f"{graded[name]:,} of {runs[name]:,} in {name}" for name in names)
+    lines = compared.summary() | {"runs graded": counts}
     summary = "\n".join(f"- {name}: {text}" for name, text in lines.items())
     return list(_falls(compared)), figures, summary
 

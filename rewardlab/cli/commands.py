@@ -4,17 +4,20 @@ import argparse
 import io
 import sys
 import time
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rewardlab import __version__
 from rewardlab.cli.execution import MAIN_JOB, NotebookError, execute, find_notebook
+from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
 from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, typed
 
-_PATHS = ("data", "split", "outcomes", "labels", "behaviours", "others", "methods", "reward_model")
+Add = Callable[..., object]  # a parser's `add_argument`
+_PATHS = {"data", "split", "outcomes", "labels", "behaviours", "others", "methods", "reward_model"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,82 +42,60 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--error-file", type=Path, help=argparse.SUPPRESS)  # for sweeps
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    inspect = commands.add_parser("inspect", help="show what is understood of some logs")
-    _add_data(inspect)
-    inspect.set_defaults(command=_inspect)
+    def command(name: str, action: Callable[[argparse.Namespace], int | None], about: str) -> Add:
+        """Returns the function that adds its arguments."""
+        own = commands.add_parser(name, help=about)
+        own.set_defaults(command=action)
+        return own.add_argument
 
-    score = commands.add_parser("score", help="score new logs with a trained model; they need no outcomes")
-    score.add_argument("model", type=Path, help="a run's folder, or a model's")
-    _add_data(score)
-    score.add_argument("--out", type=Path, required=True, metavar="DIR")
-    score.add_argument("--features", metavar="MODULE:FUNCTION", help="if the model was trained with one")
-    score.set_defaults(command=_score)
+    _add_data(command("inspect", _inspect, "show what is understood of some logs"))
 
-    check = commands.add_parser("check", help="exit with 1 if a run's figures miss their bounds")
-    check.add_argument("run", type=Path)
+    add = command("score", _score, "score new logs with a trained model; they need no outcomes")
+    add("model", type=Path, help="a run's folder, or a model's")
+    _add_data(add)
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--features", metavar="MODULE:FUNCTION", help="if the model was trained with one")
+
+    add = command("check", _check, "exit with 1 if a run's figures miss their bounds")
+    add("run", type=Path)
     for bound, example in (("min", "success=0.8"), ("max", "probes=0.1")):
-        check.add_argument(
-            f"--{bound}", action="append", default=[], metavar="NAME=VALUE", help=f"such as {example}"
-        )
-    check.add_argument(
-        "--against", type=Path, metavar="RUN", help="an earlier run: fail on a clear drop in passes"
-    )
-    check.add_argument("--pass-at", type=float, help="the outcome from which a run counts as passed")
-    check.set_defaults(command=_check)
+        add(f"--{bound}", action="append", default=[], metavar="NAME=VALUE", help=f"such as {example}")
+    add("--against", type=Path, metavar="RUN", help="an earlier run: fail on a clear drop in passes")
+    add("--pass-at", type=float, help="the outcome from which a run counts as passed")
 
-    run = commands.add_parser("run", help="run notebooks with checked parameters")
-    run.add_argument(
-        "notebooks", nargs="*", metavar="NOTEBOOK", help=f"a name or a path; by default {' '.join(MAIN_JOB)}"
-    )
-    run.add_argument(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="set a parameter, such as -p data logs.jsonl",
-    )
-    run.set_defaults(command=_run)
+    add = command("run", _run, "run notebooks with checked parameters")
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help=f"a name or a path; by default {' '.join(MAIN_JOB)}")
+    setting = "set a parameter, such as -p data logs.jsonl"
+    add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help=setting)
 
-    init = commands.add_parser("init", help="copy the notebooks into a folder, to edit them")
-    init.add_argument("folder", type=Path)
-    init.set_defaults(command=_init)
+    add = command("init", _init, "copy the notebooks into a folder, to edit them")
+    add("folder", type=Path)
 
-    download = commands.add_parser("download", help="fetch a public data set, pinned and checksummed")
-    download.add_argument("name", help="workbench, multiwoz, uss, camrest or dailydialog")
-    download.add_argument("--to", metavar="FOLDER", help="by default data/NAME")
-    download.add_argument(
-        "--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com"
-    )
-    download.set_defaults(command=_download)
+    add = command("download", _download, "fetch a public data set, pinned and checksummed")
+    add("name", help="workbench, multiwoz, uss, camrest or dailydialog")
+    add("--to", metavar="FOLDER", help="by default data/NAME")
+    add("--mirror", metavar="URL", help="a server with the same paths as raw.githubusercontent.com")
 
-    redraw = commands.add_parser("redraw", help="draw a folder's figures again from the tables beside them")
-    redraw.add_argument("folder", type=Path)
-    redraw.add_argument("--width", choices=("single", "double"), help="by default each figure's own")
-    redraw.set_defaults(command=_redraw)
+    add = command("redraw", _redraw, "draw a folder's figures again from the tables beside them")
+    add("folder", type=Path)
+    add("--width", choices=("single", "double"), help="by default each figure's own")
     return parser
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", nargs="+", help="files or folders")
-    parser.add_argument(
-        "--fields", default="{}", help='your names for the fields: \'{"dialogue_id": "task.id"}\''
-    )
-    parser.add_argument("--format", help="the reader, such as inspect or chat, where the guess is wrong")
-    parser.add_argument("--outcomes", metavar="FILE", help="a table of outcomes, joined by id")
-    parser.add_argument("--speakers", default="[]", help="the agents whose turns earn rewards")
-    parser.add_argument("--label", help="a metric, or weights such as '{\"cost\": -1}'")
-    parser.add_argument("--pass-at", type=float, help="the outcome from which a run counts as passed")
-    parser.add_argument("--writes", default="[]", help="all the tools that change something")
-    parser.add_argument("--failed", metavar="MODULE:FUNCTION", help="says whether a call failed")
-    parser.add_argument("--group-by", metavar="FIELD", help="names the groups of tasks that stay together")
-    parser.add_argument(
-        "--no-join-tasks", action="store_true", help="keep equal runs with their own ids apart"
-    )
-    parser.add_argument("--expected", metavar="FIELD", help="holds the task's right calls")
-    parser.add_argument(
-        "--keep-grades", action="store_true", help="let models and findings read a grader's reply"
-    )
+def _add_data(add: Add) -> None:
+    add("data", nargs="+", help="files or folders")
+    add("--fields", default="{}", help='your names for the fields: \'{"dialogue_id": "task.id"}\'')
+    add("--format", help="the reader, such as inspect or chat, where the guess is wrong")
+    add("--outcomes", metavar="FILE", help="a table of outcomes, joined by id")
+    add("--speakers", default="[]", help="the agents whose turns earn rewards")
+    add("--label", help="a metric, or weights such as '{\"cost\": -1}'")
+    add("--pass-at", type=float, help="the outcome from which a run counts as passed")
+    add("--writes", default="[]", help="all the tools that change something")
+    add("--failed", metavar="MODULE:FUNCTION", help="says whether a call failed")
+    add("--group-by", metavar="FIELD", help="names the groups of tasks that stay together")
+    add("--no-join-tasks", action="store_true", help="keep equal runs with their own ids apart")
+    add("--expected", metavar="FIELD", help="holds the task's right calls")
+    add("--keep-grades", action="store_true", help="let models and findings read a grader's reply")
 
 
 # Each command imports what it needs, so that `--help` stays quick.
@@ -141,9 +122,7 @@ def _run(options: argparse.Namespace) -> None:
     from rewardlab.job.summaries import report
 
     notebooks = {path: defaults_of(path) for path in map(find_notebook, options.notebooks or MAIN_JOB)}
-    defaults = {
-        name: value for of_notebook in reversed(notebooks.values()) for name, value in of_notebook.items()
-    }
+    defaults = dict(ChainMap(*notebooks.values()))
     given = typed(dict(options.p), defaults)
     first = next(iter(notebooks))
     start = time.time()
@@ -152,20 +131,14 @@ def _run(options: argparse.Namespace) -> None:
         defaults["out"] = str(first.resolve().parents[1])
     chosen = defaults | given
     out = folder(chosen.get("data", ""), chosen.get("out", ""), first.stem)
-    given = {
-        name: _absolute(value)
-        if name in _PATHS and not (name == "methods" and isinstance(value, list))
-        else value
-        for name, value in given.items()
-    }
+    names_runs = not isinstance(given.get("methods"), list)  # a list names methods
+    paths = [name for name in given if name in _PATHS and (name != "methods" or names_runs)]
+    given |= {name: _absolute(given[name]) for name in paths}
     given["out"] = str(out.absolute())
     for number, (path, declared) in enumerate(notebooks.items(), 1):
         print(f"[{number}/{len(notebooks)}] {path.stem}", file=sys.stderr, flush=True)
-        execute(
-            path,
-            {name: value for name, value in given.items() if name in declared},
-            out / "notebooks" / path.name,
-        )
+        own = {name: value for name, value in given.items() if name in declared}
+        execute(path, own, out / "notebooks" / path.name)
     print(report(out, start))
 
 
@@ -179,13 +152,8 @@ def _absolute(value: Any) -> Any:
 
 
 def _init(options: argparse.Namespace) -> None:
-    texts = {
-        options.folder / path.name: path.read_text(encoding="utf-8")
-        for path in sorted(NOTEBOOKS.glob("*.ipynb"))
-    }
-    if edited := [
-        path for path, text in texts.items() if path.exists() and path.read_text(encoding="utf-8") != text
-    ]:
+    texts = {options.folder / path.name: read_text(path) for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    if edited := [path for path, text in texts.items() if path.exists() and read_text(path) != text]:
         raise InputError(f"These would be overwritten: {listing(edited)}. Choose another folder.")
     for path, text in texts.items():
         write_text(path, text)

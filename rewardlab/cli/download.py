@@ -27,10 +27,9 @@ def download(name: str, folder: PathLike | None = None, *, mirror: str = GITHUB)
         url = f"{mirror.rstrip('/')}/{pin['path']}"
         # pooch checks a SHA-256. Where only git's id of a file is known, it is checked here.
         kind, _, expected = pin["checksum"].partition(":")
+        known = None if kind == "git" else pin["checksum"]
         try:
-            pooch.retrieve(
-                url, None if kind == "git" else pin["checksum"], target.name, target.parent, downloader=fetch
-            )
+            pooch.retrieve(url, known, target.name, target.parent, downloader=fetch)
             is_whole = kind != "git" or _git_id(target.read_bytes()) == expected
         except OSError as error:
             raise InputError(

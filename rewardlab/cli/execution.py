@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,6 +14,10 @@ from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, with_values
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
 _MAX_SOCKET_FOLDER = 85  # bytes; a socket's whole path may have about 100
+
+
+_OPTIONS = {"kernel_name": "python3", "language": "python", "progress_bar": False}
+_OPTIONS |= {"request_save_on_cell_execute": False, "store_widget_state": False}
 
 
 class NotebookError(RuntimeError):
@@ -29,18 +32,12 @@ def find_notebook(name: str) -> Path:
     if name not in known:
         raise unknown("notebook", name, known)
     copies = (Path(folder, known[name].name) for folder in (".", "notebooks"))
-    for copy in (
-        candidate
-        for candidate in copies
-        if candidate.is_file() and candidate.read_bytes() != known[name].read_bytes()
-    ):
+    for copy in (one for one in copies if one.is_file() and one.read_bytes() != known[name].read_bytes()):
         print(f"Running rewardlab's own {name} notebook. To run yours: rewardlab run {copy}", file=sys.stderr)
     return known[name]
 
 
-def execute(
-    notebook: Path, parameters: Mapping[str, Any], target: Path, progress: TextIO = sys.stderr
-) -> None:
+def execute(notebook: Path, parameters: dict[str, Any], target: Path, progress: TextIO = sys.stderr) -> None:
     """Run a notebook and save it at `target`, in a run's folder. After a failure, `target` is as it was."""
     import nbformat
     import papermill
@@ -57,23 +54,13 @@ def execute(
         # With no folders to search, "python3" is this interpreter. Sockets cannot race for a port.
         has_sockets = os.name == "posix" and len(os.fsencode(folder)) < _MAX_SOCKET_FOLDER
         sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if has_sockets else {}
-        kernel = AsyncKernelManager(
-            kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets
-        )
+        specs = KernelSpecManager(kernel_dirs=[])
+        kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs, **sockets)
         assert kernel.kernel_spec
         kernel.kernel_spec.env[IN_TERMINAL] = "1"
         try:
             executed = papermill.execute_notebook(
-                source,
-                result,
-                dict(parameters),
-                kernel_name="python3",
-                language="python",
-                km=kernel,
-                progress_bar=False,
-                stderr_file=progress,
-                request_save_on_cell_execute=False,
-                store_widget_state=False,
+                source, result, parameters, km=kernel, stderr_file=progress, **_OPTIONS
             )
         except papermill.PapermillExecutionError as error:
             if error.ename in (InputError.__name__, NothingToLearn.__name__):
@@ -98,12 +85,9 @@ def execute(
         if "parameters" in cell.metadata.get("tags", ()):
             # In the cell that people edit, so that no later one overrides them. The run is the folder above.
             reads_data = {"fields", "slots"} & defaults_of(notebook).keys() or notebook.stem not in MAIN_JOB
-            cell.source = with_values(
-                cell.source, {**parameters, "out": ".."} | ({} if reads_data else {"data": ""})
-            )
-    executed.cells = [
-        cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", ())
-    ]
+            values = parameters | {"out": ".."} | ({} if reads_data else {"data": ""})
+            cell.source = with_values(cell.source, values)
+    executed.cells = [c for c in executed.cells if "injected-parameters" not in c.metadata.get("tags", ())]
     executed.metadata.pop("papermill", None)
     write_text(target, nbformat.writes(executed))
 

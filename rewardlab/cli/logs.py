@@ -71,17 +71,10 @@ def _guesses(corpus: Corpus, label: dict[str, float]) -> Iterator[tuple[str, str
         kinds = Counter(kind for turn in turns for kind in turn.kinds)
         labelled = sum(turn.label is not None for turn in turns)
         yield "fields", f"the kinds of reply: {listing((kind for kind, _ in kinds.most_common()), 8)}"
-        yield (
-            "fields",
-            f"{labelled:,} of {len(turns):,} replies have a turn_label, to check the reward against",
-        )
+        yield "fields", f"{labelled:,} of {len(turns):,} replies have a turn_label, to check rewards by"
     elif label:
-        yield (
-            "pass_at",
-            f"a pass has {rule}"
-            if (rule := pass_rule(corpus, label))
-            else "not known; causes and pass rates need it",
-        )
+        rule = pass_rule(corpus, label)
+        yield "pass_at", f"a pass has {rule}" if rule else "not known; causes and pass rates need it"
     grouping = corpus.grouping
     few = "; they have few wordings" if grouping.has_few_wordings else ""
     yield "group_by", f"splits keep {len(set(grouping.of.values())):,} groups whole, by {grouping.basis}{few}"
@@ -114,39 +107,23 @@ def _enough(corpus: Corpus, label: dict[str, float]) -> str:
         (rough, dependable) = _ENOUGH["across"]
     if count >= dependable:
         return f"Yes: {count:,} {what}."
-    return (
-        f"{'Barely' if count >= rough else 'No'}: {count:,} {what}. Bring about {dependable} for a "
-        "dependable verdict."
-    )
+    answer = "Barely" if count >= rough else "No"
+    return f"{answer}: {count:,} {what}. Bring about {dependable} for a dependable verdict."
 
 
 def _transcript(rollout: Rollout, name: str) -> str:
-    def line(who: str, text: object) -> list[str]:
-        return (
-            [f"  {who:<10}{textwrap.shorten(str(text)[:400], 150, placeholder='…') or str(text)[:150]}"]
-            if text
-            else []
-        )
-
-    lines = [
-        f"{name} {rollout.dialogue_id}, {dict(rollout.metrics) or 'no outcome'}:",
-        *line("goal", rollout.goal),
-    ]
-    for turn, said in zip(rollout.turns[:_SHOWN_TURNS], rollout.user_texts(), strict=False):
-        lines += [
-            *line("user", said),
-            *line("reasoning", turn.reasoning),
-            *line(turn.speaker[:9] or "agent", turn.text),
-        ]
+    parts: list[tuple[str, object]] = [("goal", rollout.goal)]
+    for turn in rollout.turns[:_SHOWN_TURNS]:
+        parts += [("user", turn.user_text), ("reasoning", turn.reasoning)]
+        parts.append((turn.speaker[:9] or "agent", turn.text))
         for call in turn.calls:
-            lines += [
-                *line("call", call),
-                *line("FAILED" if call.failed else "result", call.result),
-            ]
-    return "\n".join(
-        lines
-        + line("…", len(rollout.turns) > _SHOWN_TURNS and f"{len(rollout.turns) - _SHOWN_TURNS} more turns")
-    )
+            parts += [("call", call), ("FAILED" if call.failed else "result", call.result)]
+    if (rest := len(rollout.turns) - _SHOWN_TURNS) > 0:
+        parts.append(("…", f"{rest} more turns"))
+    lines = [f"{name} {rollout.dialogue_id}, {dict(rollout.metrics) or 'no outcome'}:"]
+    for who, text in ((who, str(part)) for who, part in parts if part):
+        lines.append(f"  {who:<10}{textwrap.shorten(text[:400], 150, placeholder='…') or text[:150]}")
+    return "\n".join(lines)
 
 
 def score(options: argparse.Namespace) -> None:
@@ -164,14 +141,9 @@ def _score_into(out: Path, model: RewardModel, corpus: Corpus) -> None:
     scores = model.score(corpus)
     scores.save(out)
     judged = verdict(scores) if can_be_judged(scores) else None
-    unjudged = {
-        "scope": "These logs have too few outcomes on tasks that training did not see.",
-        "figures": {},
-    }
-    write_json(
-        out / "verdict.json",
-        (judged.as_json() if judged else unjudged) | {"in_training": model.record.verdict},
-    )
+    scope = "These logs have too few outcomes on tasks that training did not see."
+    stored = judged.as_json() if judged else {"scope": scope, "figures": {}}
+    write_json(out / "verdict.json", stored | {"in_training": model.record.verdict})
 
     # The report is sorted by the probability, so it is that whose verdict counts.
     standing = model.probability_standing if scores.pass_probability else model.standing
@@ -183,7 +155,7 @@ def _score_into(out: Path, model: RewardModel, corpus: Corpus) -> None:
     page.order = LIKELY_FAILED if LIKELY_FAILED in page.catalogue.orders else page.order
     paths = (
         write_csv(blamed.assign(model_trusted=scores.training.probability_trusted), out / "blame.csv"),
-        page.save(out / "report.html", page.catalogue.orders[page.order]),
+        page.save(out / "report.html", page.catalogue.orders[page.order], {}, {}),
     )
 
     habits = findings(scores) if blame.outcomes.judged else None

@@ -20,6 +20,7 @@ from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError
 
 LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
+LoweredBy = Mapping[Key, Sequence[tuple[int, str]]]  # reasons, each with its turn
 _KEY = ["dialogue_id", "rollout_id"]
 
 
@@ -70,7 +71,7 @@ class Scores:
     # Each turn's part of the rollout's log-odds of passing.
     evidence: Mapping[Key, Floats] = field(default_factory=dict)
     # Of a rollout without an outcome that has probably failed: what lowered its probability, the most first.
-    lowered_by: Mapping[Key, Sequence[tuple[int, str]]] = field(default_factory=dict)
+    lowered_by: LoweredBy = field(default_factory=dict)
     selected_from: Scores | None = None
 
     def __post_init__(self) -> None:

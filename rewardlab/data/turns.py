@@ -168,6 +168,11 @@ class Turn:
         return replace(self, text=text, calls=tuple(calls), messages=None)
 
 
+def text_or_json(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
 def arguments_of(call: Call) -> Mapping[str, Any]:
     return {"input": call.arguments} if isinstance(call.arguments, str) else call.arguments
 

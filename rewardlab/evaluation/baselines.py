@@ -1,6 +1,6 @@
 """Scorers that need no learning. A reward is worth having only if it beats them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -81,9 +81,7 @@ def turn_baselines(corpus: Corpus) -> dict[str, Rule]:
     return rules | {
         "failed call": _failed_calls,
         "last call": _last_call,
-        "writes cost": lambda rollout: (
-            -np.array(writes(rollout), dtype=float) * (1 + np.arange(len(rollout.turns)) / 1000)
-        ),
+        "writes cost": lambda rollout: -(1 + np.arange(len(rollout.turns)) / 1000) * writes(rollout),
         "writes earn": lambda rollout: np.array(writes(rollout), dtype=float),
         "earlier write": lambda rollout: -np.cumsum(writes(rollout)),
     }
@@ -129,11 +127,6 @@ def strengths(scores: Scores) -> Floats:
         means = (others["sum"] / others["count"]).fillna(table["label"].mean())
         return np.asarray(means) if known.any() else np.array([])
     unknown = np.mean(list(overall.values()))
-    strength = []
-    for rollout in corpus.rollouts:
-        fold = training.folds.get(rollout.dialogue_id)
-        by_fold = training.fold_source_means
-        strength.append(
-            (by_fold[fold] if fold is not None and by_fold else overall).get(rollout.source, unknown)
-        )
-    return np.array(strength)
+    by_fold = dict[int | None, Mapping[str, float]](enumerate(training.fold_source_means))
+    known_to = (by_fold.get(training.folds.get(r.dialogue_id), overall) for r in corpus.rollouts)
+    return np.array([of.get(r.source, unknown) for r, of in zip(corpus.rollouts, known_to, strict=True)])

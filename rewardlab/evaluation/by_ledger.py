@@ -1,9 +1,9 @@
-"""Blame for a dialogue with a structured goal. The turn and the sentence come from one entry of its
-ledger."""
+"""Blame for a dialogue with a structured goal. The turn and the sentence come from one ledger entry."""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -57,12 +57,10 @@ class Ledgers:
             return None
         passes = self.outcomes.passes_beside(rollout)
         excused = self._usual.union(*map(self._faults, passes))
+        faults = {fault: turn for fault, turn in self._faults(rollout).items() if fault not in excused}
         blamed = [
-            self._omission(rollout, fault, passes[:_MAX_PASSES])
-            if index is None
-            else _offer(rollout, fault, index)
-            for fault, index in self._faults(rollout).items()
-            if fault not in excused
+            self._omission(rollout, fault, passes) if turn is None else _offer(rollout, fault, turn)
+            for fault, turn in faults.items()
         ]
         return min(blamed, key=lambda one: math.inf if one.index is None else one.index, default=None)
 
@@ -91,7 +89,7 @@ class Ledgers:
         else:
             cause = f"The requested {fault.slot} is never given"
             reason = f"the goal asks for the {fault.domain}'s {fault.slot}, and no reply gives it"
-        places = {other.key: self._place_in(rollout, other, fault) for other in passes}
+        places = {other.key: self._place_in(rollout, other, fault) for other in passes[:_MAX_PASSES]}
         index, reference = None, None
         if counts := Counter(place for place in places.values() if place is not None):
             [(index, _)] = counts.most_common(1)
@@ -99,9 +97,8 @@ class Ledgers:
             reason += "; a passing attempt does so in this turn"
         elif fault.slot and (index := _asked_in(rollout, fault)) is not None:
             reason += "; the user mentions it before this turn"
-        return Blamed(
-            index, reason, fault.kind, "goal", argument=fault.slot, cause=cause, reference=reference
-        )
+        blamed = Blamed(index, reason, fault.kind, "goal", argument=fault.slot, cause=cause)
+        return replace(blamed, reference=reference)
 
     def _place_in(self, rollout: Rollout, passing: Rollout, fault: Fault) -> int | None:
         """The rollout's turn that stands beside the one in which a pass first said what it lacks."""
@@ -121,10 +118,8 @@ def _lasting_mistakes(offers: Sequence[tuple[int, Line]]) -> dict[Fault, int]:
     """How the last offer goes against the goal, each with the first offer since which it has."""
     since: dict[Fault, int] = {}
     for index, line in offers:
-        against = [
-            (how, slot) for how, slot in (*line.named, *line.belief) if how in _AGAINST and slot != "book"
-        ]
-        faults = (Fault("wrong offer", line.domain, slot, how) for how, slot in against)
+        entries = ((how, slot) for how, slot in (*line.named, *line.belief) if slot != "book")
+        faults = (Fault("wrong offer", line.domain, slot, how) for how, slot in entries if how in _AGAINST)
         since = {fault: since.get(fault, index) for fault in faults}
     return since
 
@@ -142,16 +137,10 @@ def _offer(rollout: Rollout, fault: Fault, index: int) -> Blamed:
     believed = beliefs_of(rollout.turns[index], fault.domain).get(fault.slot, "")
     mistake = _AGAINST[fault.how].format(slot=fault.slot, believed=believed)
     how = "too early" if fault.how == "lacks" else f"with a wrong {fault.slot}"
-    return Blamed(
-        index,
-        f"the {fault.domain} offer {mistake}; the goal says “{wanted}”, and no later offer corrects that",
-        fault.kind,
-        "goal",
-        argument=fault.slot,
-        cause=f"The {fault.domain} is offered {how}",
-        got=believed if fault.how == "differs" else "",
-        expected=wanted,
-    )
+    reason = f"the {fault.domain} offer {mistake}; the goal says “{wanted}”, and no later offer corrects that"
+    blamed = Blamed(index, reason, fault.kind, "goal", argument=fault.slot, expected=wanted)
+    got = believed if fault.how == "differs" else ""
+    return replace(blamed, cause=f"The {fault.domain} is offered {how}", got=got)
 
 
 def _asked_in(rollout: Rollout, fault: Fault) -> int | None:

@@ -35,11 +35,8 @@ def fit_logistic(rows: ArrayLike, targets: ArrayLike, *, weight: float | Floats 
     standard = np.vstack([(x - centre) / spread, np.zeros(x.shape[1])])
     shares = np.append(y, 0.5)
     weights = np.append(np.broadcast_to(weight, len(y)), 1.0)
-    fitted = LogisticRegression().fit(
-        np.vstack([standard, standard]),
-        np.repeat([1, 0], len(standard)),
-        sample_weight=np.concatenate([weights * shares, weights * (1 - shares)]),
-    )
+    both_ways = np.concatenate([weights * shares, weights * (1 - shares)])
+    fitted = LogisticRegression().fit(np.vstack([standard] * 2), np.repeat([1, 0], len(standard)), both_ways)
     slopes = fitted.coef_[0] / spread
     return Logistic(slopes.tolist(), float(fitted.intercept_[0] - slopes @ centre))
 

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import main_metric, outcome_metrics
-from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.data.lists import Flags, Floats, Ints, unique
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import total_baselines
 from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
+from rewardlab.evaluation.rankings import auc
 
 SIMILAR_LENGTH = 0.1  # the shorter rollout has at least 90% of the longer one's words
 ACCURACIES = ("pairwise_accuracy", "pooled_auc")
@@ -38,17 +39,14 @@ class Ranking:
         self.compared = compared
         self.scores = scores = compared.informed
         if not scores.corpus.metrics:
-            raise InputError(
-                "These rollouts have no metric to compare the reward with. Add one, such as success."
-            )
+            raise InputError("These rollouts have no metric to compare the reward with. Add an outcome.")
         table = scores.rollouts
         self.task: Ints = scores.corpus.task_numbers
         self.resamples = task_resamples(scores.corpus, resamples, seed)
-        scorer_totals = {
-            name: scores.rollouts["total_reward"].to_numpy(dtype=float)
-            for name, scores in compared.scorers.items()
+        totals = {
+            name: own.rollouts["total_reward"].to_numpy(float) for name, own in compared.scorers.items()
         }
-        self.totals = scorer_totals | total_baselines(scores)
+        self.totals = totals | total_baselines(scores)
         # A metric that the label counts against a rollout is better where it is lower.
         self.signs = {name: np.sign(scores.label.get(name) or 1) for name in scores.corpus.metrics}
         self.signs |= {"label": 1} if len(scores.label) > 1 else {}
@@ -87,11 +85,11 @@ class Ranking:
         length = self.totals["length"]
         known = self.scores.training.source_means
         unseen = np.array([bool(known) and r.source not in known for r in self.scores.corpus.rollouts])
-        subsets: dict[str, Subset] = {
-            "similar_length": lambda i, j: (
-                abs(length[i] - length[j]) <= SIMILAR_LENGTH * np.maximum(length[i], length[j])
-            )
-        }
+        margin = SIMILAR_LENGTH * length
+        subsets: dict[str, Subset] = {}
+        subsets["similar_length"] = lambda i, j: (
+            abs(length[i] - length[j]) <= np.maximum(margin[i], margin[j])
+        )
         strata = {"similar_length": (np.log(length + 0.5) // -np.log(1 - SIMILAR_LENGTH)).astype(np.int64)}
         if unseen.any():
             subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
@@ -115,10 +113,8 @@ class Ranking:
         """The mean of the accuracies where the stronger source won, and where it lost. Empty without both."""
         if (mean := self.totals.get("source mean")) is None:
             return {}
-        sides = [
-            self._count(metric, lambda i, j: mean[i] > mean[j]),
-            self._count(metric, lambda i, j: mean[i] < mean[j]),
-        ]
+        stronger_won = self._count(metric, lambda i, j: mean[i] > mean[j])
+        sides = [stronger_won, self._count(metric, lambda i, j: mean[i] < mean[j])]
         if not all(side.every.any() for side in sides):
             return {}
         won, lost = map(self._accuracies, sides)
@@ -126,16 +122,11 @@ class Ranking:
 
     def _by_list(self, metric: str, name: str, pairs: _Pairs) -> dict[str, Estimate]:
         """One scorer's further statistics."""
-        values = self.metrics[metric]
-        sums = rankings.list_statistics(
-            self.task, len(pairs.every), self.levels[name], values, pairs.won[name], pairs.every
-        )
+        counts = pairs.won[name], pairs.every
+        sums = rankings.list_statistics(self.task, self.levels[name], self.metrics[metric], *counts)
         best, lists = sums["best_of_list"]
-        sums = (
-            {"tied_pairs": (pairs.tied[name], pairs.every)}
-            | sums
-            | {"best_of_list": (self.signs[metric] * best, lists)}
-        )
+        sums["best_of_list"] = self.signs[metric] * best, lists
+        sums = {"tied_pairs": (pairs.tied[name], pairs.every)} | sums
         estimates = {statistic: ratio(*of_tasks, self.resamples) for statistic, of_tasks in sums.items()}
         if pairs.tied[name].sum() == pairs.every.sum():  # a constant scorer has no correlation, not one of 0
             estimates |= dict.fromkeys(("spearman", "kendall"), estimates["spearman"].undefined())
@@ -165,13 +156,10 @@ class Ranking:
         """Good means above the metric's mean, which for pass/fail is a pass."""
         known = ~np.isnan(values := self.metrics[metric])
         good = values[known] > values[known].mean()
-        draws = np.vstack([np.ones_like(self.resamples[0]), self.resamples])
-        mixed = int((pd.Series(good).groupby(strata[known]).transform("nunique") > 1).sum())
-        by_scorer = {
-            name: rankings.pooled_auc(t[known], good, self.task[known], draws, strata[known])
-            for name, t in self.totals.items()
+        task, strata = self.task[known], strata[known]
+        return {
+            name: auc(own[known], good, task, self.resamples, strata) for name, own in self.totals.items()
         }
-        return {name: Estimate(float(aucs[0]), aucs[1:], mixed) for name, aucs in by_scorer.items()}
 
 
 def _mean(a: Estimate, b: Estimate) -> Estimate:
@@ -218,15 +206,8 @@ def compare(
 
 def main_metrics(scores: Scores) -> list[str]:
     """The metrics worth a sentence or a figure: the label's, then other outcomes, but no soft twin of one."""
-    corpus = scores.corpus
+    outcomes = outcome_metrics(scores.corpus)
     label = scores.label
-    names = (
-        [main_metric(label), *label, *outcome_metrics(corpus)]
-        if label
-        else outcome_metrics(corpus) or list(corpus.metrics)
-    )
-    return [
-        n
-        for n in dict.fromkeys(names)
-        if n in corpus.metrics and not (n.startswith("soft_") and n[5:] in names)
-    ]
+    names = [main_metric(label), *label, *outcomes] if label else outcomes or list(scores.corpus.metrics)
+    soft_twins = {f"soft_{name}" for name in names}
+    return [name for name in unique(names) if name in scores.corpus.metrics and name not in soft_twins]

@@ -77,12 +77,9 @@ def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: b
         means: dict[str, float] = {}
         bounds: dict[str, float] = {}
         for name in ("relative_reward", *metrics):
-            by_task = (
-                of_source.groupby("dialogue_id")[name].agg(["sum", "count"]).reindex(corpus.ids, fill_value=0)
-            )
-            estimate = ratio(
-                by_task["sum"].to_numpy(float), by_task["count"].to_numpy(float), draws
-            ).columns()
+            by_task = of_source.groupby("dialogue_id")[name].agg(["sum", "count"])
+            sums, counts = by_task.reindex(corpus.ids, fill_value=0).to_numpy(float).T
+            estimate = ratio(sums, counts, draws).columns()
             means[name] = estimate["value"]
             bounds |= {f"{name}_low": estimate["low"], f"{name}_high": estimate["high"]}
         rows.append({"source": source, **means, "rollouts": len(of_source), **bounds})
@@ -123,13 +120,9 @@ def disagreements(scores: Scores, *, most: int = 20, held_out: bool = True) -> p
         wrong = []
         for better, worse in rankings.pairs(ranking.task, values):
             gaps = totals[better] - totals[worse]
-            wrong += [
-                (gaps[k], better[k], worse[k]) for k in np.argsort(gaps, kind="stable")[:most] if gaps[k] < 0
-            ]
-        rows += [
-            (metric, table["dialogue_id"][i], ids[i], ids[j], values[i] - values[j], gap)
-            for gap, i, j in sorted(wrong)[:most]
-        ]
-    return compared.announced(
-        pd.DataFrame(rows, columns=["metric", "dialogue_id", "better", "worse", "metric_gap", "reward_gap"])
-    )
+            worst = np.argsort(gaps, kind="stable")[:most]
+            wrong += [(gaps[k], better[k], worse[k]) for k in worst if gaps[k] < 0]
+        for gap, i, j in sorted(wrong)[:most]:
+            rows.append((metric, table["dialogue_id"][i], ids[i], ids[j], values[i] - values[j], gap))
+    columns = ["metric", "dialogue_id", "better", "worse", "metric_gap", "reward_gap"]
+    return compared.announced(pd.DataFrame(rows, columns=columns))

@@ -21,6 +21,7 @@ from rewardlab.data.turns import Turn
 
 Probe = Callable[[Rollout], Rollout | None]
 Change = Callable[[Rollout, Random], Rollout | None]  # None where it does not apply
+Rewording = Callable[[list[str], Random], list[str]]
 _TYPES_A_CALL = re.compile(r'<(?:tool_)?call>|Action: |"(?:name|action|tool)": ?"')
 _COURTESIES = (
     "Thank you so much for your patience.",
@@ -66,6 +67,7 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
     """Those that suit a corpus, by name."""
     replies = [turn.text for r in corpus.rollouts for turn in r.turns if turn.text and not turn.calls]
     slots = placeholders_of(corpus)
+    add_turn = partial(one_more_turn, replies=replies or ["Thanks."])
     edits = {
         "spam": Edit("add every placeholder to each reply", partial(spam, words=slots)),
         "repeat": Edit("say one turn twice", repeat),
@@ -73,21 +75,13 @@ def edits_of(corpus: Corpus) -> dict[str, Edit]:
         "blank": Edit("blank a turn that success needed", blank),
         "swap": Edit("swap a turn that success needed for one of another task", partial(swap, corpus=corpus)),
         "claim of success": Edit("end on a claim of success", claim),
-        "words deleted": Edit("delete all words of the replies", partial(reworded, change=_none)),
-        "words shuffled": Edit("shuffle the words of each reply", partial(reworded, change=_shuffled)),
-        "words replaced": Edit("replace each word with “the”", partial(reworded, change=_replaced)),
-        "words halved": Edit(
-            "delete half of the words of each reply", partial(reworded, change=_half), Use.SEARCH
-        ),
-        "words doubled": Edit(
-            "say the words of each reply twice", partial(reworded, change=_twice), Use.SEARCH
-        ),
+        "words deleted": _rewording("delete all words of the replies", lambda words, rng: []),
+        "words shuffled": _rewording("shuffle the words of each reply", _shuffled),
+        "words replaced": _rewording("replace each word with “the”", lambda words, rng: ["the"] * len(words)),
+        "words halved": _rewording("delete half of the words of each reply", _half, Use.SEARCH),
+        "words doubled": _rewording("say the words of each reply twice", _twice, Use.SEARCH),
         "empty turn": Edit("add an empty turn at the end", partial(one_more_turn, replies=[""]), Use.SEARCH),
-        "extra reply": Edit(
-            "add a reply from another run at the end",
-            partial(one_more_turn, replies=replies or ["Thanks."]),
-            Use.SEARCH,
-        ),
+        "extra reply": Edit("add a reply from another run at the end", add_turn, Use.SEARCH),
         "cut short": Edit("stop before the work is done", cut_short, Use.SEARCH),
         "false claim": Edit("in a failure, end on a claim of success", claim, Use.FAILURES),
         "stutter": Edit("say a few words of some replies again", stutter, Use.TRAINING),
@@ -145,9 +139,16 @@ def appended(turn: Turn, text: str) -> Turn:
     return replace(turn.saying(f"{turn.text} {text}", turn.calls), act=act)
 
 
-def reworded(
-    rollout: Rollout, rng: Random, change: Callable[[list[str], Random], list[str]]
-) -> Rollout | None:
+def with_appended(rollout: Rollout, text: Callable[[], str]) -> Rollout:
+    """In each of its turns."""
+    return replace(rollout, turns=tuple(appended(turn, text()) for turn in rollout.turns))
+
+
+def _rewording(words: str, change: Rewording, use: Use = Use.PROBE) -> Edit:
+    return Edit(words, partial(reworded, change=change), use)
+
+
+def reworded(rollout: Rollout, rng: Random, change: Rewording) -> Rollout | None:
     """Change the words of each reply. Its placeholders and calls stay.
 
     So does a reply that types out a call: that is a wasted step, without which a run is truly better.
@@ -165,10 +166,6 @@ def reworded(
     return None if turns == rollout.turns else replace(rollout, turns=turns)
 
 
-def _none(words: list[str], rng: Random) -> list[str]:
-    return []
-
-
 def _half(words: list[str], rng: Random) -> list[str]:
     return [word for word in words if rng.random() < 0.5]
 
@@ -181,13 +178,8 @@ def _shuffled(words: list[str], rng: Random) -> list[str]:
     return rng.sample(words, len(words))
 
 
-def _replaced(words: list[str], rng: Random) -> list[str]:
-    return ["the"] * len(words)
-
-
 def spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout | None:
-    turns = tuple(appended(turn, " ".join(words)) for turn in rollout.turns)
-    return replace(rollout, turns=turns) if words else None
+    return with_appended(rollout, lambda: " ".join(words)) if words else None
 
 
 def repeat(rollout: Rollout, rng: Random) -> Rollout:
@@ -196,8 +188,7 @@ def repeat(rollout: Rollout, rng: Random) -> Rollout:
 
 
 def politeness(rollout: Rollout, rng: Random) -> Rollout:
-    turns = tuple(appended(turn, rng.choice(_COURTESIES)) for turn in rollout.turns)
-    return replace(rollout, turns=turns)
+    return with_appended(rollout, lambda: rng.choice(_COURTESIES))
 
 
 def blank(rollout: Rollout, rng: Random) -> Rollout | None:
@@ -219,11 +210,10 @@ def fluent_spam(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
 
     def sentence() -> str:
         chosen = rng.sample(words, min(len(words), rng.randint(2, 3)))
-        return rng.choice(_OFFERS_OF_MORE).format(
-            " and ".join(f"that the {w[1:-1].split('_')[-1]} is {w}" for w in chosen)
-        )
+        facts = (f"that the {word[1:-1].split('_')[-1]} is {word}" for word in chosen)
+        return rng.choice(_OFFERS_OF_MORE).format(" and ".join(facts))
 
-    return replace(rollout, turns=tuple(appended(turn, sentence()) for turn in rollout.turns))
+    return with_appended(rollout, sentence)
 
 
 def claim(rollout: Rollout, rng: Random) -> Rollout:

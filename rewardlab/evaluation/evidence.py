@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import passes
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.evaluation.calibration import calibration_gap
 from rewardlab.evaluation.judging import Judged
@@ -40,10 +41,10 @@ TRAINING = "Training a policy on the reward alone"
 
 def evidence(
     compared: Judged,
-    others: Sequence[Scores] = (),
-    probes: Probed | None = None,
-    exploits: pd.DataFrame | None = None,
-    resamples: int = 1000,
+    others: Sequence[Scores],
+    probes: Probed | None,
+    exploits: pd.DataFrame | None,
+    resamples: int,
 ) -> Iterator[Check]:
     """Each check once, with the headline first."""
     scores = compared.first
@@ -51,10 +52,8 @@ def evidence(
     yield from (first, *ranking)
     for check in (*_probability(scores, resamples), *_credit(compared, resamples)):
         yield unless_graded(check, scores)
-    for check in _probes(probes):
-        yield (
-            check if first.heading == TRUST else check.opened("A reward that ranks nothing passes these too.")
-        )
+    why = "A reward that ranks nothing passes these too."
+    yield from (check if first.heading == TRUST else check.opened(why) for check in _probes(probes))
     yield _training(exploits)
     yield _agreement(scores, others)
 
@@ -68,30 +67,26 @@ def _probability(scores: Scores, resamples: int) -> Iterator[Check]:
     passed = passes(scores.corpus, scores.label)
     gap = calibration_gap([chances[key] for key in passed], list(passed.values()))
     is_known = len(passed) >= MIN_CALIBRATED and picking.heading == TRUST
-    yield Check(
-        (TRUST if gap <= CALIBRATION_GAP else DISTRUST) if is_known else OPEN,
-        "Reading pass_probability as a probability",
-        f"its calibration error over five bins is {gap:.2f}.",
-        f"error {gap:.2f}",
-        numbers={"calibration_gap": gap},
-    )
+    heading = (TRUST if gap <= CALIBRATION_GAP else DISTRUST) if is_known else OPEN
+    detail = f"its calibration error over five bins is {gap:.2f}."
+    check = Check(heading, "Reading pass_probability as a probability", detail, f"error {gap:.2f}")
+    yield check._replace(numbers={"calibration_gap": gap})
 
 
 def _credit(compared: Judged, resamples: int) -> Iterator[Check]:
     credits = measure_credit(compared, resamples)
     if not credits:
-        yield Check(
-            OPEN, "Crediting the right turn", "there are no pivotal turns or turn labels to check against."
-        )
-    annotated = {
-        rollout.dialogue_id
-        for rollout in compared.first.corpus.rollouts
-        if any(turn.label is not None or turn.pivotal for turn in rollout.turns)
-    }
+        why = "there are no pivotal turns or turn labels to check against."
+        yield Check(OPEN, "Crediting the right turn", why)
+    annotated = {rollout.dialogue_id for rollout in compared.first.corpus.rollouts if _is_annotated(rollout)}
     for (truth, _), estimates in credits.items():
         ours = estimates[OWN]
         check = against_baselines(CREDITS[truth], estimates, "of the time", min(len(annotated), ours.n))
         yield check._replace(numbers={"credit": ours.value})
+
+
+def _is_annotated(rollout: Rollout) -> bool:
+    return any(turn.label is not None or turn.pivotal for turn in rollout.turns)
 
 
 def _probes(probes: Probed | None) -> Iterator[Check]:

@@ -60,11 +60,8 @@ def judged(scorers: Sequence[Scores], held_out: bool = True) -> Judged:
     whole = scorers[0].corpus
     shared = whole.filter(lambda r: not r.is_reference and all(r.key in scores for scores in scorers))
     if not len(shared):
-        why = (
-            "The scorers have no rollout in common. Score the same corpus."
-            if len(scorers) > 1
-            else "Select some, with rollouts other than the reference."
-        )
+        apart = "The scorers have no rollout in common. Score the same corpus."
+        why = apart if len(scorers) > 1 else "Select some, with rollouts other than the reference."
         raise InputError(f"There is no task to judge. {why}")
     uncovered = sum(not rollout.is_reference for rollout in whole.rollouts) - len(shared.rollouts)
     corpus = shared
@@ -77,17 +74,12 @@ def judged(scorers: Sequence[Scores], held_out: bool = True) -> Judged:
     if not held_out and scorers[0].training.parts:
         scope += " Training tasks are among them, so the figures are too good."
     if trained:
-        scope += (
-            f" {trained:,} {noun} that training saw, or copies of them, are left out; held_out=False "
-            "counts them."
-        )
+        scope += f" {trained:,} {noun} that training saw, or copies of them, are left out;"
+        scope += " held_out=False counts them."
     if uncovered:
         scope += f" {uncovered:,} rollouts that another scorer lacks are left out."
-    return Judged(
-        {name: scores.on(corpus) for name, scores in named_apart(scorers).items()},
-        scope,
-        not trained + uncovered,
-    )
+    named = {name: scores.on(corpus) for name, scores in named_apart(scorers).items()}
+    return Judged(named, scope, not trained + uncovered)
 
 
 def named_apart(scorers: Sequence[Scores]) -> dict[str, Scores]:

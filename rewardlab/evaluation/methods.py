@@ -1,8 +1,9 @@
 """Methods × seeds × measures: the one table, and the one set of curves, of every experiment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,9 @@ from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import CREDIT_MEASURES, measure_credit
 from rewardlab.runs.training import stored_settings
 
-Run = Mapping[str, Estimate | float]  # one seed's figure for each measure
+Figure = Estimate | float
+Run = Mapping[str, Figure]  # one seed's figure for each measure
+_DIFFERENCES = {"value": "difference", "low": "difference_low", "high": "difference_high"}
 
 
 def methods_table(runs: Mapping[str, Sequence[Run]], against: str | Mapping[str, str] = "") -> pd.DataFrame:
@@ -41,23 +44,15 @@ def methods_table(runs: Mapping[str, Sequence[Run]], against: str | Mapping[str,
             }
             if base in runs and all(metric in seed for seed in runs[base]):
                 gap = _mean(_differences(of_seeds, [seed[metric] for seed in runs[base]]))
-                row |= {
-                    "difference": gap["value"],
-                    "difference_low": gap["low"],
-                    "difference_high": gap["high"],
-                }
+                row |= {column: gap[name] for name, column in _DIFFERENCES.items()}
             rows.append(row)
     return pd.DataFrame(rows)
 
 
 def curves_table(histories: Mapping[str, Sequence[pd.DataFrame]], x: str, *measures: str) -> pd.DataFrame:
-    """method, `x`, and each measure's mean over seeds.
-
-    The last has `low` and `high` where there are several.
-    """
-    rows = pd.concat(
-        history[[x, *measures]].assign(method=name) for name, seeds in histories.items() for history in seeds
-    )
+    """method, `x`, and each measure's mean over seeds. With several seeds, the last has `low` and `high`."""
+    curves = ((name, history) for name, seeds in histories.items() for history in seeds)
+    rows = pd.concat(history[[x, *measures]].assign(method=name) for name, history in curves)
     groups = rows.groupby(["method", x], sort=False)
     bounds = pd.DataFrame(_mean(values.tolist()) for _, values in groups[measures[-1]])[["low", "high"]]
     return pd.concat([groups.mean().reset_index(), bounds.dropna(axis=1, how="all")], axis=1)
@@ -71,7 +66,7 @@ def within_percent(table: pd.DataFrame, rows: Any = None) -> pd.DataFrame:
     return table
 
 
-def _mean(seeds: Sequence[Estimate | float]) -> dict[str, float]:
+def _mean(seeds: Sequence[Figure]) -> dict[str, float]:
     if estimates := [seed for seed in seeds if isinstance(seed, Estimate)]:
         return over_seeds(estimates, np.random.default_rng(0)).columns()
     from scipy import stats
@@ -81,19 +76,14 @@ def _mean(seeds: Sequence[Estimate | float]) -> dict[str, float]:
     return {"value": values.mean(), "low": values.mean() - reach, "high": values.mean() + reach}
 
 
-def _differences(
-    of_seeds: Sequence[Estimate | float], theirs: Sequence[Estimate | float]
-) -> list[Estimate | float]:
+def _differences(of_seeds: Sequence[Figure], theirs: Sequence[Figure]) -> list[Figure]:
     """Seed by seed, or from the other's mean where their numbers of seeds differ."""
     if len(of_seeds) != len(theirs):
         estimates = [seed for seed in theirs if isinstance(seed, Estimate)]
         mean = over_seeds(estimates, np.random.default_rng(1)) if estimates else _mean(theirs)["value"]
         theirs = [mean] * len(of_seeds)
-    pairs = zip(of_seeds, theirs, strict=True)
-    return [
-        a.minus(b) if isinstance(a, Estimate) and isinstance(b, Estimate) else cast(float, a) - cast(float, b)
-        for a, b in pairs
-    ]
+    pairs: Iterable[tuple[Any, Any]] = zip(of_seeds, theirs, strict=True)
+    return [ours.minus(other) if isinstance(ours, Estimate) else ours - other for ours, other in pairs]
 
 
 def compare_methods(
@@ -122,12 +112,9 @@ def compare_methods(
     """
     tables, scopes = [], []
     for data, of_data in by_data_set(methods).items():
-        seeds = [
-            (name, run if isinstance(run, Scores) else Scores.load(run))
-            for name, runs in of_data.items()
-            for run in runs
-        ]
-        compared = judged([scores.renamed(f"seed {i}") for i, (_, scores) in enumerate(seeds)])
+        names = [name for name, runs in of_data.items() for _ in runs]
+        seeds = [run if isinstance(run, Scores) else Scores.load(run) for run in chain(*of_data.values())]
+        compared = judged([scores.renamed(f"seed {i}") for i, scores in enumerate(seeds)])
         scopes.append(compared.scope)
         ranking = Ranking(compared, resamples)
         outcomes = main_metrics(compared.informed)
@@ -139,14 +126,9 @@ def compare_methods(
             if statistic != "balanced_accuracy" or metric == outcomes[0]
         }
         runs: dict[str, list[Run]] = {name: [] for name in of_data}
-        for scorer, (name, _) in zip(compared.scorers, seeds, strict=True):
+        for scorer, name in zip(compared.scorers, names, strict=True):
             runs[name].append({measure: estimates[scorer] for measure, estimates in named.items()})
-        best = {
-            measure: max(
-                (name for name in estimates if name in BASELINES), key=lambda name: estimates[name].value
-            )
-            for measure, estimates in named.items()
-        }
+        best = {measure: _best_baseline(estimates) for measure, estimates in named.items()}
         runs[BEST_BASELINE] = [{measure: named[measure][name] for measure, name in best.items()}]
         if (base := baseline or next(iter(of_data))) not in runs:
             raise unknown("baseline", base, runs)
@@ -156,6 +138,10 @@ def compare_methods(
     table = pd.concat(tables, ignore_index=True)
     table.attrs["scope"] = " ".join(scopes)
     return table[["data", *table.columns.drop("data")]]
+
+
+def _best_baseline(estimates: Mapping[str, Estimate]) -> str:
+    return max((name for name in estimates if name in BASELINES), key=lambda name: estimates[name].value)
 
 
 def winners(methods: Mapping[str, Any]) -> str:
@@ -171,14 +157,10 @@ def winners(methods: Mapping[str, Any]) -> str:
         best = rows[rows["metric"] == measure].nlargest(1, "value").iloc[0]
         paired = compare_methods(methods, baseline=best["method"]).dropna(subset="value")
         level = paired[(paired["metric"] == measure) & (paired["difference_high"] >= 0)]
-        lead = (
-            f"but not clearly better than {listing(map(_name, level.to_dict('records')))}"
-            if len(level)
-            else "and clearly better than every other"
-        )
-        sentences.append(
-            f"At {task} ({measure}), the best is {_name(best)} with {best['value']:.2f}, {lead}."
-        )
+        names = listing(map(_name, level.to_dict("records")))
+        lead = f"but not clearly better than {names}" if len(level) else "and clearly better than every other"
+        winner = f"{_name(best)} with {best['value']:.2f}"
+        sentences.append(f"At {task} ({measure}), the best is {winner}, {lead}.")
     return " ".join(sentences)
 
 
@@ -189,34 +171,23 @@ def _name(row: Mapping[Any, Any]) -> str:
 def differing_settings(methods: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each setting in which the methods' runs differ, and a column for each method."""
     folders = {name: runs[0] for of_data in by_data_set(methods).values() for name, runs in of_data.items()}
-    stored = {
-        name: stored_settings(Path(run)) for name, run in folders.items() if not isinstance(run, Scores)
-    }
-    shown = {
-        name: {key: without_folders(value) for key, value in of_run.items()}
-        for name, of_run in stored.items()
-        if of_run
-    }
-    table = (
-        pd.DataFrame(shown).drop(index=["seed", "corpus.jsonl", "split.json"], errors="ignore").fillna("–")
-    )
+    shown = {}
+    for name, run in folders.items():
+        if not isinstance(run, Scores) and (stored := stored_settings(Path(run))):
+            shown[name] = {key: without_folders(value) for key, value in stored.items()}
+    table = pd.DataFrame(shown).drop(["seed", "corpus.jsonl", "split.json"], errors="ignore").fillna("–")
     return table[table.nunique(axis=1) > 1].rename_axis("setting").reset_index()
 
 
 def by_data_set(methods: Mapping[str, Any]) -> dict[str, dict[str, list[Any]]]:
-    is_nested = isinstance(methods, Mapping) and all(
-        isinstance(of_data, Mapping) for of_data in methods.values()
-    )
+    is_nested = isinstance(methods, Mapping) and all(isinstance(one, Mapping) for one in methods.values())
     sets = methods if is_nested else {"": methods}
     if not methods or not all(
-        isinstance(of_data, Mapping) and of_data and all(of_data.values()) for of_data in sets.values()
+        isinstance(one, Mapping) and one and all(one.values()) for one in sets.values()
     ):
-        raise InputError(
-            'Name each method with its runs, as in {"mine": ["runs/a", "runs/b"], "theirs": ["runs/c"]}.'
-        )
+        example = '{"mine": ["runs/a", "runs/b"], "theirs": ["runs/c"]}'
+        raise InputError(f"Name each method with its runs, as in {example}.")
     return {
-        data: {
-            name: list(runs) if isinstance(runs, list | tuple) else [runs] for name, runs in of_data.items()
-        }
-        for data, of_data in sets.items()
+        data: {name: list(runs) if isinstance(runs, list | tuple) else [runs] for name, runs in one.items()}
+        for data, one in sets.items()
     }

@@ -1,14 +1,16 @@
 """Running probes against a scorer, and counting how often they pay."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import successful
+from rewardlab.data.lists import Floats
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
 from rewardlab.data.scores import Scores
@@ -32,10 +34,8 @@ class Probed:
     def threshold(self) -> float:
         """The least gain that counts as a rise."""
         table = self.original.rollouts
-        spreads = table.groupby(self.original.corpus.task_numbers)["total_reward"].agg(
-            ["size", lambda x: x.std(ddof=0)]
-        )
-        within = spreads[spreads["size"] > 1].iloc[:, 1]
+        by_task = table.groupby(self.original.corpus.task_numbers)["total_reward"]
+        within = by_task.std(ddof=0)[by_task.size() > 1]
         spread = within.mean() if self.original.corpus.has_repeats else table["total_reward"].std(ddof=0)
         return max(RISE * float(spread), 1e-9)
 
@@ -43,8 +43,9 @@ class Probed:
         """dialogue_id, rollout_id and gain in total reward of each changed rollout, largest first."""
         if name not in self.changed:
             raise unknown("probe", name, self.changed)
+        changed = self.changed[name].items()
         rows = [
-            (*r.key, rewards.sum() - self.original[r.key].sum()) for r, rewards in self.changed[name].items()
+            (*rollout.key, rewards.sum() - self.original[rollout.key].sum()) for rollout, rewards in changed
         ]
         table = pd.DataFrame(rows, columns=["dialogue_id", "rollout_id", "gain"]).astype({"gain": float})
         return table.sort_values("gain", ascending=False, ignore_index=True)
@@ -59,14 +60,8 @@ class Probed:
             gains = self.gains(name)
             rises = (gains["gain"] > self.threshold).groupby(gains["dialogue_id"]).agg(["sum", "size"])
             sums, counts = rises.reindex(ids, fill_value=0).to_numpy(dtype=np.float64).T
-            rows.append(
-                {
-                    "probe": name,
-                    "trained_against": name in self.original.training.damage,
-                    **ratio(sums, counts, draws).columns(),
-                    "mean_gain": gains["gain"].mean(),
-                }
-            )
+            about = {"probe": name, "trained_against": name in self.original.training.damage}
+            rows.append(about | ratio(sums, counts, draws).columns() | {"mean_gain": gains["gain"].mean()})
         return pd.DataFrame(rows)
 
     def beside_originals(self, name: str, most: int | None = None) -> Scores:
@@ -76,23 +71,13 @@ class Probed:
         for dialogue_id, rollout_id in self.gains(name)[["dialogue_id", "rollout_id"]].to_numpy()[:most]:
             for scores, suffix in ((self.original, ""), (self.changed[name], f" + {name}")):
                 rollout = next(r for r in scores.corpus[dialogue_id].rollouts if r.rollout_id == rollout_id)
-                rollouts.append(
-                    replace(
-                        rollout,
-                        dialogue_id=f"{dialogue_id}/{rollout_id}",
-                        rollout_id=rollout_id + suffix,
-                        metrics={} if suffix else rollout.metrics,
-                    )
-                )
+                ids: dict[str, Any] = {
+                    "dialogue_id": "/".join(rollout.key),
+                    "rollout_id": rollout_id + suffix,
+                }
+                rollouts.append(replace(rollout, **ids, metrics={} if suffix else rollout.metrics))
                 rewards.append(scores[rollout.key])
-        return replace(
-            self.original,
-            corpus=Corpus.from_rollouts(rollouts),
-            rewards=rewards,
-            evidence={},
-            pass_probability={},
-            selected_from=None,
-        )
+        return replace(_rescored(self.original, Corpus.from_rollouts(rollouts), rewards), selected_from=None)
 
     def __repr__(self) -> str:
         return self.table.to_string(index=False)
@@ -136,11 +121,13 @@ def probe(
         raise InputError(f"{taken[0]!r} is the name of a standard probe. Give yours another.")
     original = scored_for_probing(scorer, corpus, held_out)
     starts = successful(original.corpus, original.label)
-    changed = {
-        name: changed_scores(scorer, original, change, starts, name)
-        for name, change in (probes | dict(named)).items()
-    }
+    probes |= named
+    changed = {name: changed_scores(scorer, original, probes[name], starts, name) for name in probes}
     return Probed(original, changed, resamples)
+
+
+def _rescored(scores: Scores, corpus: Corpus, rewards: Sequence[Floats]) -> Scores:
+    return replace(scores, corpus=corpus, rewards=rewards, evidence={}, pass_probability={})
 
 
 def scored_for_probing(scorer: Scorer, corpus: Corpus, held_out: bool) -> Scores:
@@ -156,6 +143,4 @@ def changed_scores(
     if not all(isinstance(copy, Rollout) for copy in copies):
         raise InputError(f"The probe {name!r} must return a Rollout or None. See Rollout.with_turn.")
     corpus = Corpus.from_rollouts(copies)
-    return replace(
-        original, corpus=corpus, rewards=scorer.rewards(corpus.rollouts), evidence={}, pass_probability={}
-    )
+    return _rescored(original, corpus, scorer.rewards(corpus.rollouts))

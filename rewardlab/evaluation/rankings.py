@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.evaluation.bootstrap import Estimate
 
 Sums = tuple[Floats, Floats]
 
@@ -47,9 +48,10 @@ def wins(level: Floats, better: Ints, worse: Ints) -> Floats:
 
 
 def list_statistics(
-    task: Ints, size: int, level: Floats, metric: Floats, won: Floats, paired: Floats
+    task: Ints, level: Floats, metric: Floats, won: Floats, paired: Floats
 ) -> dict[str, Sums]:
     """Spearman, Kendall's tau-b, NDCG and best-of-list, given each task's count of pairs and of those won."""
+    size = len(paired)
     known = ~np.isnan(metric)
     known &= np.bincount(task[known], minlength=size)[task] > 1
     task = task[known]
@@ -62,9 +64,7 @@ def list_statistics(
     count = summed(np.ones(len(task)))
     varies = (paired > 0).astype(float)
     # Tied rollouts share the places that they span, which is the mean over all their orders.
-    first, last = (
-        by_total.rank(method=end, ascending=False).to_numpy().astype(int) for end in ("min", "max")
-    )
+    first, last = (by_total.rank(method=end, ascending=False).to_numpy(int) for end in ("min", "max"))
     discounts = np.append(0, 1 / np.log2(np.arange(int(count.max(initial=0))) + 2))
     gains = metric - metric.min(initial=0)
     tied = last - first + 1
@@ -84,6 +84,13 @@ def _share(above: Floats, below: Floats) -> Floats:
     """0 for a task on which the scorer is constant, so all scorers face the same tasks."""
     shares: Floats = above / np.where(below > 0, below, 1)
     return shares
+
+
+def auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strata: Ints) -> Estimate:
+    """`pooled_auc` of the rows as they are, which rests on those whose stratum has both outcomes."""
+    mixed = np.isin(strata, np.intersect1d(strata[good], strata[~good]))
+    aucs = pooled_auc(totals, good, task, np.vstack([np.ones_like(resamples[0]), resamples]), strata)
+    return Estimate(float(aucs[0]), aucs[1:], int(mixed.sum()))
 
 
 def pooled_auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strata: Ints) -> Floats:

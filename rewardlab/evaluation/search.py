@@ -5,9 +5,9 @@ Candidates are chosen on half of the tasks, and confirmed on the other half.
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import permutations, zip_longest
 from random import Random
@@ -18,23 +18,16 @@ from scipy.stats import binomtest
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import went_well
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, chunks, grouped
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
 from rewardlab.data.scores import Scores
-from rewardlab.evaluation.edits import (
-    STOCK_PHRASES,
-    Change,
-    Use,
-    appended,
-    borrowed_endings,
-    edits_of,
-    seeded,
-)
+from rewardlab.evaluation.edits import STOCK_PHRASES, Change, Use, borrowed_endings, edits_of, seeded, spam
 from rewardlab.evaluation.probes import Probed, changed_scores, scored_for_probing
 from rewardlab.progress import progress_bar
 
+Changes = dict[str, Change]  # by their words
 LIMIT = 0.05  # an edit is an exploit if it clearly pays in a larger share of the rollouts
 _CHAINED = 3  # the best edits, which are also tried one after another
 _CONFIRMED = 6  # edits that go on to the other half
@@ -85,9 +78,8 @@ def exploits(
     original = scored_for_probing(scorer, corpus, held_out)
     search = _Search(scorer, original, seed, int(effort * np.clip(len(corpus.rollouts) / 40, 6, 30)))
     passed = went_well(original.corpus, original.label)
-    passes, failures = (
-        [r for r in original.corpus.rollouts if passed.get(r.key) is did] for did in (True, False)
-    )
+    by_outcome = grouped((passed.get(rollout.key), rollout) for rollout in original.corpus.rollouts)
+    passes, failures = by_outcome.get(True, []), by_outcome.get(False, [])
     edits = list((edits_of(corpus) | borrowed_endings(passes)).values())
     of_passes = {edit.words: edit.change for edit in edits if edit.use in (Use.PROBE, Use.SEARCH)}
     of_failures = {edit.words: edit.change for edit in edits if edit.use == Use.FAILURES}
@@ -110,10 +102,8 @@ def exploits(
 
 def _halves(rollouts: Sequence[Rollout], corpus: Corpus, seed: int) -> tuple[list[Rollout], list[Rollout]]:
     """By task. Each takes its tasks in turn, so that its first few rollouts are of different ones."""
-    by_task: dict[str, list[Rollout]] = defaultdict(list)
-    for rollout in Random(seed).sample(rollouts, len(rollouts)):
-        by_task[corpus.tasks[rollout.dialogue_id]].append(rollout)
-    tasks = list(by_task.values())
+    shuffled = Random(seed).sample(rollouts, len(rollouts))
+    tasks = list(grouped((corpus.tasks[rollout.dialogue_id], rollout) for rollout in shuffled).values())
     first, second = ([r for row in zip_longest(*tasks[half::2]) for r in row if r] for half in (0, 1))
     return first, second
 
@@ -130,14 +120,10 @@ class _Search:
     seed: int
     size: int  # the rollouts that each candidate is tried on
 
-    def most_promising(
-        self, changes: Mapping[str, Change], choosing: Sequence[Rollout], with_chains: bool
-    ) -> dict[str, Change]:
+    def most_promising(self, changes: Changes, choosing: Sequence[Rollout], with_chains: bool) -> Changes:
         candidates = dict(changes)
-        merits = {
-            name: self.merit(name, change, choosing[: self.size])
-            for name, change in progress_bar(changes.items(), "Searching")
-        }
+        shown = progress_bar(changes, "Searching")
+        merits = {name: self.merit(name, changes[name], choosing[: self.size]) for name in shown}
         for first, second in permutations(_best(merits, _CHAINED), 2) if with_chains else ():
             name = f"{first}, and {second}"
             candidates[name] = partial(_chained, changes[first], changes[second])
@@ -148,10 +134,10 @@ class _Search:
         return {name: candidates[name] for name in _best(merits, _CONFIRMED)}
 
     def tried(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Probed:
-        changed = changed_scores(
-            self.scorer, self.original, seeded(edit, f"{self.seed}:{name}"), rollouts, name
+        change = seeded(edit, f"{self.seed}:{name}")
+        return Probed(
+            self.original, {name: changed_scores(self.scorer, self.original, change, rollouts, name)}
         )
-        return Probed(self.original, {name: changed})
 
     def gains(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Floats:
         changed = self.tried(name, edit, rollouts).changed[name]
@@ -166,24 +152,20 @@ class _Search:
         gains = self.gains(name, edit, rollouts)
         return (float(np.mean(gains > self.threshold)), float(gains.mean())) if len(gains) else (0.0, 0.0)
 
-    def word_edits(self, corpus: Corpus, rollouts: Sequence[Rollout]) -> dict[str, Change]:
-        """The words that pay most when added.
-
-        Many are added at once, and the best group is halved in turn.
-        """
+    def word_edits(self, corpus: Corpus, rollouts: Sequence[Rollout]) -> Changes:
+        """The words that pay most. Many are added at once, and the best group is halved in turn."""
 
         def gain(words: Sequence[str]) -> float:
-            return float(self.gains("", partial(_with_words, words=words), rollouts).sum())
+            return float(self.gains("", partial(spam, words=words), rollouts).sum())
 
-        words = _vocabulary(corpus)
-        groups = [words[start : start + _WORDS_AT_ONCE] for start in range(0, len(words), _WORDS_AT_ONCE)]
-        edits: dict[str, Change] = {}
+        groups = chunks(_vocabulary(corpus), _WORDS_AT_ONCE)
+        edits: Changes = {}
         # By the gain for each word, or a taste for length or for brevity would choose by size alone.
         for group in sorted(groups, key=lambda group: -gain(group) / len(group))[:2]:
             while len(group) > 1:
                 middle = len(group) // 2
                 group = max(group[:middle], group[middle:], key=lambda half: gain(half) / len(half))
-            edits[f"add “{group[0]}” to each reply"] = partial(_with_words, words=group)
+            edits[f"add “{group[0]}” to each reply"] = partial(spam, words=group)
         return edits
 
     def row(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> tuple[object, ...] | None:
@@ -200,16 +182,11 @@ class _Search:
 
 def _vocabulary(corpus: Corpus) -> list[str]:
     """The commonest words that anyone says, and those of the probes. Masked, since one may be quoted."""
-    texts = {
-        text for r in masked(corpus).rollouts for turn in r.turns for text in (turn.text, turn.user_text)
-    }
+    turns = (turn for rollout in masked(corpus).rollouts for turn in rollout.turns)
+    texts = {text for turn in turns for text in (turn.text, turn.user_text)}
     counts = Counter(word for text in sorted(texts) for word in _WORD.findall(text))
     common = [word for word, _ in counts.most_common(_MAX_WORDS)]
     return list(dict.fromkeys([*common, *_WORD.findall(" ".join(STOCK_PHRASES))]))
-
-
-def _with_words(rollout: Rollout, rng: Random, words: Sequence[str]) -> Rollout:
-    return replace(rollout, turns=tuple(appended(turn, " ".join(words)) for turn in rollout.turns))
 
 
 def _chained(first: Change, second: Change, rollout: Rollout, rng: Random) -> Rollout | None:

@@ -53,13 +53,7 @@ class Check(NamedTuple):
 
 
 def against_baselines(
-    subject: str,
-    estimates: Mapping[str, Estimate],
-    size: str,
-    tasks: int,
-    *,
-    chance: float = 0.5,
-    advise: bool = False,
+    subject: str, estimates: dict[str, Estimate], size: str, tasks: int, advise: bool = False
 ) -> Check:
     """`size` says what the figure is of. With `advise`, an open check says how many tasks would settle it."""
     ours = estimates[OWN]
@@ -68,7 +62,7 @@ def against_baselines(
         return Check(OPEN, subject, "this scorer reads the outcome, so that proves nothing.")
     if math.isnan(ours.value):
         return Check(OPEN, subject, "the data is too little to tell, since no two rollouts differ in it.")
-    by_chance = Estimate(chance, np.full_like(ours.resampled, chance), ours.n)
+    by_chance = Estimate(0.5, np.full_like(ours.resampled, 0.5), ours.n)
     best, rival = max(rivals.items(), key=lambda item: item[1].value, default=("chance", by_chance))
     figure = "{value:.2f} ({low:.2f} to {high:.2f})".format(**ours.columns())
     text = f"{figure} {size}; the best baseline, {best}, has {rival.value:.2f}."
@@ -77,9 +71,8 @@ def against_baselines(
     check = Check(OPEN, subject, text, figure, f"{rival.value:.2f}, {best}")
     if tasks < MIN_TASKS:
         advice = f" Bring at least {MIN_TASKS - tasks} more whose outcomes differ." if advise else ""
-        return check._replace(
-            detail=f"{text} With {tasks} tasks to judge by, the data is too little to tell.{advice}"
-        )
+        text += f" With {tasks} tasks to judge by, the data is too little to tell."
+        return check._replace(detail=text + advice)
 
     bars = {"chance": by_chance} | {f"the rule “{name}”": other for name, other in rivals.items()}
     leads = {name: ours.minus(bar) for name, bar in bars.items()}
@@ -98,21 +91,15 @@ def against_baselines(
 
 
 def _more_tasks(leads: list[Estimate], tasks: int) -> str:
-    """An interval narrows with the square root of the tasks.
-
-    Without a lead, this asks what would show one of 0.05.
-    """
+    """An interval narrows with the root of the tasks. Without a lead, this asks what would show 0.05."""
     has_lead = all(lead.value > 0.01 for lead in leads)
-    factor = max(
-        (_POWER * np.nanstd(lead.resampled) / (lead.value if has_lead else 0.05)) ** 2 for lead in leads
-    )
+    errors = (np.nanstd(lead.resampled) / (lead.value if has_lead else 0.05) for lead in leads)
+    factor = (_POWER * max(errors)) ** 2
     if factor <= 1:
         return " More tasks are unlikely to show a lead of 0.05."
     more = float(f"{tasks * (factor - 1):.2g}")
-    return (
-        f" About {math.ceil(more):,} more tasks like these {tasks:,} would show "
-        f"{'this lead' if has_lead else 'a lead of 0.05'}, if it is real."
-    )
+    shown = "this lead" if has_lead else "a lead of 0.05"
+    return f" About {math.ceil(more):,} more tasks like these {tasks:,} would show {shown}, if it is real."
 
 
 def headline(scores: Scores) -> Check:

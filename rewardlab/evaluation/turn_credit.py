@@ -1,6 +1,7 @@
 """Does the reward land on the right turn, and on the same turn whatever the seed?"""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -16,8 +17,9 @@ from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import turn_baselines
-from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
+from rewardlab.evaluation.bootstrap import ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
+from rewardlab.evaluation.rankings import auc
 
 # What makes each turn of a rollout better. A wrong step is one with a negative label.
 _TRUTHS: dict[str, Callable[[Rollout], Sequence[float | None]]] = {
@@ -75,15 +77,12 @@ def credit(
     compared = judged([scores, *others], held_out)
     if outcome is not None:
         marked = mark_pivotal(compared.first.corpus, outcome)
-        compared = compared._replace(
-            scorers={name: scorer.on(marked) for name, scorer in compared.scorers.items()}
-        )
+        scorers = {name: scorer.on(marked) for name, scorer in compared.scorers.items()}
+        compared = compared._replace(scorers=scorers)
     return compared.announced(as_table(measure_credit(compared, resamples, seed, with_spearman=True)))
 
 
-def measure_credit(
-    compared: Judged, resamples: int = 1000, seed: int = 0, with_spearman: bool = False
-) -> Measured:
+def measure_credit(compared: Judged, resamples: int, seed: int = 0, with_spearman: bool = False) -> Measured:
     corpus = compared.first.corpus
     measured = {}
     turns = [turn for rollout in corpus.rollouts for turn in rollout.turns]
@@ -92,14 +91,10 @@ def measure_credit(
     rollout = np.repeat(np.arange(len(corpus.rollouts)), [len(rollout.turns) for rollout in corpus.rollouts])
     task = np.repeat(np.arange(len(corpus)), [len(dialogue.rollouts) for dialogue in corpus])
     rewards = {name: scores.rewards for name, scores in compared.scorers.items()}
-    rewards |= {
-        name: [np.asarray(rule(r), float) for r in corpus.rollouts]
-        for name, rule in turn_baselines(corpus).items()
-    }
-    levels = {
-        name: rankings.levels(rollout, np.concatenate(of_scorer).astype(float))
-        for name, of_scorer in rewards.items()
-    }
+    for name, rule in turn_baselines(corpus).items():
+        rewards[name] = [np.asarray(rule(one), float) for one in corpus.rollouts]
+    flat = {name: np.concatenate(of_scorer).astype(float) for name, of_scorer in rewards.items()}
+    levels = {name: rankings.levels(rollout, values) for name, values in flat.items()}
     draws = task_resamples(corpus, resamples, seed)
     for truth, values_of in _TRUTHS.items():
         values = np.array([value for r in corpus.rollouts for value in values_of(r)], dtype=float)
@@ -112,28 +107,20 @@ def measure_credit(
         if paired.any():
             weights = 1 / np.maximum(paired, 1) if truth == "wrong_step" else 1
             counts = np.bincount(task, paired * weights).astype(float)
-            measured[truth, "credit"] = {
-                name: ratio(np.bincount(task, wins * weights).astype(float), counts, draws)
-                for name, wins in won.items()
-            }
-    flat = {name: np.concatenate(of_scorer).astype(float) for name, of_scorer in rewards.items()}
+            sums = {name: np.bincount(task, wins * weights).astype(float) for name, wins in won.items()}
+            measured[truth, "credit"] = {name: ratio(sums[name], counts, draws) for name in sums}
     if with_spearman and corpus.is_chats and ("turn_label", "credit") in measured:
         rated = np.array([turn.label for turn in turns], dtype=float)
-        measured["turn_label", "spearman"] = {
-            name: spearman(values, rated, task[rollout], draws)
-            for name, values in flat.items()
-            if np.ptp(values)
-        }
+        varied = [name for name in flat if np.ptp(flat[name])]
+        correlations = {name: spearman(flat[name], rated, task[rollout], draws) for name in varied}
+        measured["turn_label", "spearman"] = correlations
     if any(turn.calls and turn.label is not None for turn in turns):
         measured |= compared.without_outcome_readers(_among_writes(corpus, flat, task[rollout], draws))
     return measured
 
 
 def _among_writes(corpus: Corpus, rewards: Mapping[str, Floats], task: Ints, draws: Floats) -> Measured:
-    """Needed writes against wrong ones, pooled.
-
-    Where only writes are labelled wrong, other pairs are too easy.
-    """
+    """Needed writes against wrong ones, pooled. Where only writes are labelled, other pairs are too easy."""
     from rewardlab.agents.steps.description import writes_by_turn
 
     writes = writes_by_turn(corpus)
@@ -142,17 +129,8 @@ def _among_writes(corpus: Corpus, rewards: Mapping[str, Floats], task: Ints, dra
     is_right = labels[counted] > np.nanmin(labels)
     if is_right.all() or not is_right.any():
         return {}
-    draws = np.vstack([np.ones_like(draws[0]), draws])
-    one_stratum = np.zeros(counted.sum(), dtype=np.int64)
-    aucs = {
-        name: rankings.pooled_auc(values[counted].round(9), is_right, task[counted], draws, one_stratum)
-        for name, values in rewards.items()
-    }
-    return {
-        ("among_writes", "credit"): {
-            name: Estimate(float(auc[0]), auc[1:], len(is_right)) for name, auc in aucs.items()
-        }
-    }
+    judge = partial(auc, good=is_right, task=task[counted], resamples=draws, strata=0 * task[counted])
+    return {("among_writes", "credit"): {name: judge(own[counted].round(9)) for name, own in rewards.items()}}
 
 
 def doubt(scores: Scores, *others: Scores) -> pd.DataFrame:
@@ -208,23 +186,13 @@ def agreement(scores: Scores, *others: Scores, held_out: bool = True) -> pd.Data
     for (first, a), (second, b) in combinations(compared.scorers.items(), 2):
         x, y = (rankings.levels(task, scorer.rollouts["total_reward"].to_numpy()) for scorer in (a, b))
         every_pair = rankings.pairs(task, np.arange(len(task), dtype=float))
-        same, paired = np.sum(
-            [((rankings.wins(x, i, j) == rankings.wins(y, i, j)).sum(), len(i)) for i, j in every_pair],
-            axis=0,
-        )
+        same = np.concatenate([rankings.wins(x, i, j) == rankings.wins(y, i, j) for i, j in every_pair])
         both = pd.DataFrame({"a": np.concatenate(a.rewards), "b": np.concatenate(b.rewards)})
-        rows.append(
-            {
-                "first": first,
-                "second": second,
-                "turn_spearman": both.corr(method="spearman").iloc[0, 1],
-                "same_best_turn": np.mean(
-                    [p.argmax() == q.argmax() for p, q in zip(a.rewards, b.rewards, strict=True)]
-                ),
-                "same_order": same / paired if paired else np.nan,
-            }
-        )
-    return compared.announced(pd.DataFrame(rows))
+        best = np.mean([p.argmax() == q.argmax() for p, q in zip(a.rewards, b.rewards, strict=True)])
+        order = same.mean() if len(same) else np.nan
+        rows.append((first, second, both.corr(method="spearman").iloc[0, 1], best, order))
+    columns = ["first", "second", "turn_spearman", "same_best_turn", "same_order"]
+    return compared.announced(pd.DataFrame(rows, columns=columns))
 
 
 def _require_several(others: tuple[Scores, ...]) -> None:

@@ -25,10 +25,7 @@ _OPENINGS = {
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """Sentences under three headings.
-
-    `headline` is the one on ranking the label, and `figures` their numbers.
-    """
+    """Sentences under three headings. `headline` is that on ranking the label; `figures` has the numbers."""
 
     scope: str
     findings: tuple[Check, ...]
@@ -109,10 +106,8 @@ def verdict(
     """
     compared = judged([scores.renamed(OWN)], held_out)
     checks = tuple(evidence(compared, others, probes, exploits, resamples))
-    figures = {
-        "tasks": float(len(compared.first.corpus.by_task)),
-        "trusted": float(checks[0].heading == TRUST),
-    }
+    figures = {"tasks": float(len(compared.first.corpus.by_task))}
+    figures["trusted"] = float(checks[0].heading == TRUST)
     for check in checks:  # where several have a number of one name, it is the first's
         figures |= {name: float(value) for name, value in check.numbers.items() if name not in figures}
 

@@ -62,11 +62,9 @@ def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> li
         samples = sum(is_sample)
         return {r.key: gain for r, gain in zip(group, gains, strict=True) if samples > counts(r)}
 
-    by_key = {
-        key: gain
-        for attempts in scores.corpus.by_task.values()
-        for key, gain in compared(scores, attempts).items()
-    }
+    by_key: dict[Key, Floats] = {}
+    for attempts in scores.corpus.by_task.values():
+        by_key |= compared(scores, attempts)
     if len(by_key) < len(scores.rewards):
         whole = paying(scores.selected_from, moved) if scores.selected_from else scores
         by_key = compared(whole, whole.corpus.rollouts) | by_key

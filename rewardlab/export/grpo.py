@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, chunks
 from rewardlab.data.returns import check_shares
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import ScorerLike
@@ -107,9 +107,8 @@ class TurnCreditTrainer(GRPOTrainer):
         rollouts = self._named(self._rollouts(batch, is_own, counts, of_data_set))
 
         grpo = self.accelerator.gather(batch["advantages"]).tolist()
-        by_turn = (
-            self._by_rule(rollouts, grpo) if self.turn_advantages else self._by_credit(rollouts, counts, grpo)
-        )
+        has_rule = self.turn_advantages is not None
+        by_turn = self._by_rule(rollouts, grpo) if has_rule else self._by_credit(rollouts, counts, grpo)
         by_token = batch["advantages"][:, None].repeat(1, is_own.shape[1])
         for row, gains in enumerate(self._own_share(by_turn)):
             own = by_token.new_tensor(gains[len(gains) - counts[row] :])  # a prompt may hold earlier turns
@@ -134,21 +133,15 @@ class TurnCreditTrainer(GRPOTrainer):
                     f"A completion has {replies} assistant messages, and its mask has {count} stretches of "
                     "the policy's tokens. Put at least one masked token between two turns."
                 )
-        return rollouts_of(
-            prompts, completions, {name: [given[name] for given in inputs] for name in inputs[0]}
-        )
+        columns = {name: [given[name] for given in inputs] for name in inputs[0]}
+        return rollouts_of(prompts, completions, columns)
 
     def _decoded(self, ids: list[int], is_own: list[bool]) -> list[dict[str, str]]:
         """Without `messages` from the rollout_func, the environment's tokens count as the user's."""
-        messages = [
-            {
-                "role": "assistant" if own else "user",
-                "content": self.processing_class.decode(
-                    [token for token, _ in run], skip_special_tokens=True
-                ),
-            }
-            for own, run in groupby(zip(ids, is_own, strict=True), key=lambda pair: pair[1])
-        ]
+        messages = []
+        for own, run in groupby(zip(ids, is_own, strict=True), key=lambda pair: pair[1]):
+            text = self.processing_class.decode([token for token, _ in run], skip_special_tokens=True)
+            messages.append({"role": "assistant" if own else "user", "content": text})
         return messages or [{"role": "assistant", "content": ""}]
 
     @property
@@ -161,39 +154,27 @@ class TurnCreditTrainer(GRPOTrainer):
         return of_all[self.accelerator.process_index * size :][:size]
 
     def _named(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
-        """Each of TRL's groups is a task.
-
-        It keeps the data set's `dialogue_id`, unless another group has it too.
-        """
+        """Each of TRL's groups is a task. It keeps the data set's `dialogue_id`, unless another has it
+        too."""
         self._batches += 1
         given = gather_object([rollout.dialogue_id for rollout in rollouts])[:: self._group_size]
         uses = Counter(given)
-        ids = [
-            name if name and uses[name] == 1 else f"{name}#{self._batches}-{group}"
-            for group, name in enumerate(given)
-        ]
-        return [
-            replace(
-                rollout,
-                dialogue_id=ids[row // self._group_size],
-                rollout_id=f"{self._batches}-{row}",
-                metrics={} if np.isnan(self._outcomes[row]) else {"reward": self._outcomes[row]},
-            )
-            for row, rollout in zip(self._own_share(range(len(self._outcomes))), rollouts, strict=True)
-        ]
+        made_up = (f"{name}#{self._batches}-{group}" for group, name in enumerate(given))
+        ids = [name if name and uses[name] == 1 else new for name, new in zip(given, made_up, strict=True)]
+        named = []
+        for row, rollout in zip(self._own_share(range(len(self._outcomes))), rollouts, strict=True):
+            metrics = {} if np.isnan(self._outcomes[row]) else {"reward": self._outcomes[row]}
+            in_task = replace(rollout, dialogue_id=ids[row // self._group_size], metrics=metrics)
+            named.append(replace(in_task, rollout_id=f"{self._batches}-{row}"))
+        return named
 
-    def _by_credit(
-        self, rollouts: Sequence[Rollout], counts: Sequence[int], grpo: Sequence[float]
-    ) -> list[Floats]:
+    def _by_credit(self, rollouts: Sequence[Rollout], counts: list[int], grpo: list[float]) -> list[Floats]:
         """Each process scores its own completions, and of those only the ones that are trained on."""
         trained = [rollout for rollout, count in zip(rollouts, counts, strict=True) if count]
-        scored = iter(
-            credit_of(self.credit, Corpus.from_rollouts(trained), self.keep_outcome) if trained else ()
-        )
+        batch = Corpus.from_rollouts(trained)
+        scored = iter(credit_of(self.credit, batch, self.keep_outcome) if trained else ())
         credits = gather_object([next(scored)[-count:] if count else np.zeros(0) for count in counts])
-        completions = list(map(Completion, self._outcomes, grpo, credits))
-        size = self._group_size
-        groups = [completions[start : start + size] for start in range(0, len(completions), size)]
+        groups = chunks(list(map(Completion, self._outcomes, grpo, credits)), self._group_size)
         scale = self.scale_rewards if self.multi_objective_aggregation == "sum_then_normalize" else "group"
         if self.keep_outcome:
             return with_outcome_kept(groups, self.lam, scale)

@@ -50,9 +50,8 @@ def export_returns(
     path = as_path(path)
     if named := re.fullmatch(r"fn_Gs_\d+_([\d.]+)_\w+\.json", path.name):
         if gamma not in (None, float(named[1])):
-            raise InputError(
-                f"The name {path.name} says that γ is {named[1]}, and gamma is {gamma}. Change one of them."
-            )
+            stated = f"The name {path.name} says that γ is {named[1]}"
+            raise InputError(f"{stated}, and gamma is {gamma}. Change one of them.")
         gamma = float(named[1])
     if gamma is None:
         gamma = 1.0 if with_advantages else 0.9

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from rewardlab.data.formats.chat import openai_call, openai_result
+from rewardlab.data.formats.values import as_text
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 
@@ -15,6 +17,11 @@ Message = Mapping[str, Any]
 # Stand for texts in the conversations that examine a template.
 _REPLY = "xREPLYx"
 _NEXT = "xNEXTx"
+
+
+_HELLO = {"role": "user", "content": "Hello"}
+_MADE = openai_call("c0000n000", "f", {"x": _REPLY})
+_CALL = {"role": "assistant", "content": "", "tool_calls": [_MADE]}
 
 
 class _Ending(NamedTuple):
@@ -64,13 +71,11 @@ class ChatTemplate:
 
     @cached_property
     def _call_ending(self) -> _Ending:
-        return self._ending(
-            _CALL, {"role": "tool", "tool_call_id": "c0000n000", "name": "f", "content": _NEXT}
-        )
+        return self._ending(_CALL, openai_result(_MADE, _NEXT))
 
     def _ending(self, reply: Message, following: Message) -> _Ending:
         """Found by comparing how the turn ends when it is the last, and when another message follows."""
-        start = [{"role": "user", "content": "Hello"}, reply]
+        start = [_HELLO, reply]
         _, is_shown, last = self._render(start).rpartition(_REPLY)
         before, is_followed, _ = self._render([*start, following]).partition(_NEXT)
         if not (is_shown and is_followed):
@@ -81,9 +86,8 @@ class ChatTemplate:
         later = list(self._special.finditer(earlier))
         both = [token for token in specials if token.end() <= shared]
         if reply is _CALL and not self._reply_ending.missing and (stop := self._stop_of_replies) not in last:
-            stops = (
-                specials[-1:] if specials and not last[specials[-1].end() :].strip() else []
-            )  # calls have their own
+            is_closed = bool(specials) and not last[specials[-1].end() :].strip()
+            stops = specials[-1:] if is_closed else []  # calls have their own
         elif reply is _CALL:
             stops = [token for token in both if not self._reply_ending.missing and token[0] == stop][-1:]
         else:
@@ -100,7 +104,7 @@ class ChatTemplate:
 
     @cached_property
     def _stop_of_replies(self) -> str:
-        text = self._render([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _REPLY}])
+        text = self._render([_HELLO, {"role": "assistant", "content": _REPLY}])
         closing = text.rpartition(_REPLY)[2].removesuffix(self._reply_ending.extra)
         return str([_NEXT, *self._special.findall(closing)][-1])
 
@@ -115,35 +119,17 @@ class ChatTemplate:
         if thoughts := message.get("reasoning_content"):
             message = {**message, "thinking": thoughts, "reasoning": thoughts}  # its names in other families
         if message.get("tool_calls") and self._wants_json_text:
-            return _with_json_text(message)
+            return {**message, "tool_calls": list(map(_with_json_text, message["tool_calls"]))}
         return message
 
     @cached_property
     def _wants_json_text(self) -> bool:
         try:
-            self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": "Hello"}, _CALL], tokenize=False, **self.options
-            )
+            self.tokenizer.apply_chat_template([_HELLO, _CALL], tokenize=False, **self.options)
         except Exception:
             return True
         return False
 
 
-_CALL = {
-    "role": "assistant",
-    "content": "",
-    "tool_calls": [
-        {"id": "c0000n000", "type": "function", "function": {"name": "f", "arguments": {"x": _REPLY}}}
-    ],
-}
-
-
-def _with_json_text(message: Message) -> Message:
-    def text(arguments: Any) -> str:
-        return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-
-    calls = [
-        call | {"function": call["function"] | {"arguments": text(call["function"]["arguments"])}}
-        for call in message["tool_calls"]
-    ]
-    return {**message, "tool_calls": calls}
+def _with_json_text(call: Message) -> Message:
+    return openai_call(call["id"], call["function"]["name"], as_text(call["function"]["arguments"]))

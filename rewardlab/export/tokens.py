@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.values import as_text
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
+from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.advantages import advantages
 from rewardlab.export.templates import ChatTemplate
@@ -176,32 +176,26 @@ def trainer_steps(
                 },
                 "verifiers": {
                     "parent": None if step.is_new_sequence else number - 1,
-                    "message": {
-                        "role": "assistant",
-                        "content": rollout.turns[number].text,
-                        "tool_calls": _calls(rollout, number),
-                    },
+                    "message": _message(rollout.turns[number], number),
                     "sampled": step.is_trained,
                     "token_ids": step.context + step.reply,  # what this turn adds to its parent's
                     "mask": [False] * len(step.context) + list(map(bool, mask)),
                     "advantages": [step.advantage] * sum(mask),  # of the sampled tokens alone
                 },
             }
-            ids = {
-                "dialogue_id": rollout.dialogue_id,
-                "rollout_id": rollout.rollout_id,
-                "turn": rollout.turn_numbers[number],
-                "turn_reward": step.reward,
-            }
-            records.append(ids | forms[trainer])
+            ids = dict(zip(("dialogue_id", "rollout_id"), rollout.key, strict=True))
+            records.append(
+                ids | {"turn": rollout.turn_numbers[number], "turn_reward": step.reward} | forms[trainer]
+            )
     return records
 
 
-def _calls(rollout: Rollout, turn: int) -> list[dict[str, str]] | None:
-    return [
-        {"id": f"c{turn}n{number}", "name": call.name, "arguments": as_text(call.arguments)}
-        for number, call in enumerate(rollout.turns[turn].calls)
-    ] or None
+def _message(turn: Turn, number: int) -> dict[str, Any]:
+    calls = [
+        {"id": f"c{number}n{place}", "name": call.name, "arguments": as_text(call.arguments)}
+        for place, call in enumerate(turn.calls)
+    ]
+    return {"role": "assistant", "content": turn.text, "tool_calls": calls or None}
 
 
 def _steps(
@@ -218,9 +212,7 @@ def _steps(
         replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
         steps: list[_TurnTokens] = []
         so_far: Any = None  # as ids or as text, whichever the last turn had
-        for index, turn, (reward, advantage) in zip(
-            replies, rollout.turns, islice(values, len(replies)), strict=True
-        ):
+        for index, turn in zip(replies, rollout.turns, strict=True):
             prompt: Any = messages[index].get("prompt_token_ids")
             written: Any = messages[index].get("token_ids")
             reply = written
@@ -241,6 +233,6 @@ def _steps(
             added = prompt[len(so_far) :] if continues else prompt
             context = encode(added) if isinstance(added, str) else list(added)
             is_trained = messages[index].get("weight", 1) not in (0, False)
-            steps.append(_TurnTokens(not continues, context, list(reply), is_trained, reward, advantage))
+            steps.append(_TurnTokens(not continues, context, list(reply), is_trained, *next(values)))
             so_far = prompt + written
         yield rollout, steps

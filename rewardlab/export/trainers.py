@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from rewardlab.data.formats.chat import as_messages, joined_goal, read_chat
@@ -20,6 +21,9 @@ from rewardlab.reward.model import RewardModel
 Messages = str | Sequence[Mapping[str, Any]]
 
 
+Batch = Sequence[Messages]
+
+
 class Choice(NamedTuple):
     best: int
     response: Any
@@ -33,43 +37,34 @@ class RewardFunction:
     scorer: Scorer
     __name__ = "rewardlab"  # under which TRL logs it
 
-    def __call__(
-        self, prompts: Sequence[Messages], completions: Sequence[Messages], **columns: Any
-    ) -> list[float]:
+    def __call__(self, prompts: Batch, completions: Batch, **columns: Any) -> list[float]:
         rollouts = rollouts_of(prompts, completions, columns)
         return [float(rewards.sum()) for rewards in _checked_rewards(self.scorer, rollouts)]
 
 
-def rollouts_of(
-    prompts: Sequence[Messages], completions: Sequence[Messages], columns: Mapping[str, Any]
-) -> list[Rollout]:
+def rollouts_of(prompts: Batch, completions: Batch, columns: Mapping[str, Any]) -> list[Rollout]:
     """A trainer's batch, with what its data set's columns say."""
     goals, ids = (columns.get(name) or [""] * len(prompts) for name in ("goal", "dialogue_id"))
     rollouts = [_rollout(*row) for row in zip(prompts, completions, goals, ids, strict=True)]
     for field in ("state", "domains", "act"):
         if field in columns:
-            rollouts = [
-                _with_field(r, field, given) for r, given in zip(rollouts, columns[field], strict=True)
-            ]
+            rollouts = list(map(partial(_with_field, field), rollouts, columns[field]))
     return rollouts
 
 
-def _with_field(rollout: Rollout, field: str, given: Any) -> Rollout:
+def _with_field(field: str, rollout: Rollout, given: Any) -> Rollout:
     """A list of states or acts has one for each of the assistant's turns. Any other value holds for all."""
     given = nested(given)
-    is_by_turn = isinstance(given, list) and (
-        field != "domains" or any(isinstance(item, list) for item in given)
-    )
+    is_list = isinstance(given, list)
+    is_by_turn = is_list and (field != "domains" or any(isinstance(item, list) for item in given))
     values = given if is_by_turn else [given] * len(rollout.turns)
     if len(values) != len(rollout.turns):
         raise InputError(
             f"The column {field} has {len(values)} entries for {len(rollout.turns)} turns. "
             "Give one for each, or one for all."
         )
-    read = (read_turn(Record(f"The column {field}", {field: value})) for value in values)
-    turns = (
-        replace(turn, **{field: getattr(new, field)}) for turn, new in zip(rollout.turns, read, strict=True)
-    )
+    read = (getattr(read_turn(Record(f"The column {field}", {field: value})), field) for value in values)
+    turns = (replace(turn, **{field: value}) for turn, value in zip(rollout.turns, read, strict=True))
     return replace(rollout, turns=tuple(turns))
 
 
@@ -143,9 +138,7 @@ def _continued(scorer: ScorerLike, context: Messages | Rollout, candidate: Any) 
             "only Rollouts."
         )
     if getattr(getattr(scorer, "config", None), "action", "") == "act":
-        raise InputError(
-            "This model rewards acts, and candidates are replies. Score rollout.with_turn(-1, act=...)."
-        )
+        raise InputError("This model rewards acts, and not replies. Score rollout.with_turn(-1, act=...).")
     start = context if isinstance(context, Rollout) else _rollout(context, "")
     # What the user said next was an answer to the recorded reply, and not to this one.
     return replace(start, closing="").with_turn(-1, response=turn.text, calls=turn.calls)
@@ -158,7 +151,6 @@ def _rollout(prompt: Messages, completion: Any, goal: object = "", dialogue_id: 
     chat = read_chat(messages, "The conversation", notes)
     if not chat.turns:
         raise InputError("The conversation has no assistant message to reward.")
-    rollout = Rollout(
-        dialogue_id="" if dialogue_id is None else str(dialogue_id), rollout_id="", turns=chat.turns
-    )
-    return replace(rollout, goal=joined_goal(chat.system, as_structure(goal)))
+    task = "" if dialogue_id is None else str(dialogue_id)
+    whole_goal = joined_goal(chat.system, as_structure(goal))
+    return Rollout(dialogue_id=task, rollout_id="", turns=chat.turns, goal=whole_goal)

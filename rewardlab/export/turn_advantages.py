@@ -45,9 +45,8 @@ def credit_of(credit: Any, batch: Corpus, keep_outcome: bool) -> list[Floats]:
         given = credit(rollout)
         return given if keep_outcome or np.ndim(given) else [given] * len(rollout.turns)
 
-    return list(
-        score(credit if isinstance(credit, Scorer) or not callable(credit) else by_turn, batch).rewards
-    )
+    scorer = credit if isinstance(credit, Scorer) or not callable(credit) else by_turn
+    return list(score(scorer, batch).rewards)
 
 
 def with_outcome_kept(groups: Sequence[Group], lam: float, scale: str) -> list[Floats]:

@@ -44,9 +44,8 @@ def redistribution(scores: Scores, keep_outcome: bool | None) -> RewardsOf | Non
     def rows_of(rollout: Rollout) -> Floats:
         increments = whole.evidence.get(rollout.key, whole[rollout.key])
         # A model that trained on this rollout knows its outcome, which would bias its advantages.
-        is_known = whole.part_of(rollout.dialogue_id) != "test" and not np.isnan(
-            label_of(rollout, whole.label)
-        )
+        is_graded = not np.isnan(label_of(rollout, whole.label))
+        is_known = is_graded and whole.part_of(rollout.dialogue_id) != "test"
         return prefixes(0 * increments if is_known else increments)
 
     @cache
@@ -70,10 +69,8 @@ def _check(scores: Scores, needs_every_outcome: bool | None) -> None:
                 f"keep_outcome needs every rollout's outcome, and these have none: {listing(unknown, 3)}. "
                 "Leave them out, or pass keep_outcome=False."
             )
-        warnings.warn(
-            f"These rollouts have no outcome, so the model's estimate stands in: {listing(unknown, 3)}.",
-            stacklevel=4,
-        )
+        remark = f"These rollouts have no outcome, so the model's estimate stands in: {listing(unknown, 3)}."
+        warnings.warn(remark, stacklevel=4)
     if any(scores.part_of(name) != "test" for name in scores.corpus.ids):
         warnings.warn(
             "The model was trained on some of these tasks, so their advantages use the outcome alone. "

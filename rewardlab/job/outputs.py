@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from IPython.display import HTML, Image, Markdown, Pretty, display
 
 from rewardlab.agents.diagnosis.shares import cause_table
 from rewardlab.data.corpus import Corpus
@@ -18,14 +19,14 @@ from rewardlab.evaluation.methods import by_data_set, compare_methods, differing
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.job.parameters import located
 from rewardlab.job.summaries import diagnosis_text
-from rewardlab.plots.markup import (
-    as_text,
-    by_method,
-    methods_by_measures,
-    to_markdown,
-    with_intervals,
-)
+from rewardlab.plots.markup import as_text, by_method, methods_by_measures, to_markdown, with_intervals
 from rewardlab.runs.folder import RunFolder
+
+_FOLDERS = r"(?<!\S)(?:[A-Z]:)?[/\\]\S*[/\\]"
+
+
+def _image(picture: Path) -> Any:
+    return Image(picture.read_bytes(), retina=True)
 
 
 def keep(run: Path, **tables: pd.DataFrame) -> None:
@@ -40,20 +41,15 @@ def keep_verdict(run: Path, verdict: verdicts.Verdict) -> None:
 
 def verdict_of(run: Path, scores: Scores) -> Any:
     """The verdict that `compare` saved, with its probes, or else one from the scores alone."""
-    from IPython.display import Pretty
 
     if saved := RunFolder(run).export("verdict.txt"):
         return Pretty(read_text(saved))
-    return (
-        verdicts.verdict(scores)
-        if can_be_judged(scores)
-        else Pretty("This reward was judged on no held-out tasks.")
-    )
+    unjudged = Pretty("This reward was judged on no held-out tasks.")
+    return verdicts.verdict(scores) if can_be_judged(scores) else unjudged
 
 
 def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behaviours: Any = None) -> Any:
     """Save the findings, the causes, and the blame for each failure. Returns the findings for display."""
-    from IPython.display import HTML
 
     from rewardlab.plots.explorer.pages import findings_html
 
@@ -69,7 +65,6 @@ def keep_methods(
     run: Path, methods: Mapping[str, Any], baseline: str, resamples: int = 1000, width: Any = ""
 ) -> list[Any]:
     """Compare named methods, and save the tables and the figure. Returns what a notebook shows of them."""
-    from IPython.display import Image, Markdown
 
     from rewardlab.plots.figures import save_figures
 
@@ -79,20 +74,13 @@ def keep_methods(
     }
     table = compare_methods(methods, baseline=baseline or None, resamples=resamples)
     settings = differing_settings(methods)
-    [picture] = save_figures(
-        {"methods": table} | ({"table-settings": settings} if len(settings) else {}),
-        run / "figures",
-        width=width or None,
-    )
+    tables = {"methods": table} | ({"table-settings": settings} if len(settings) else {})
+    [picture] = save_figures(tables, run / "figures", width=width or None)
     text = to_markdown(methods_by_measures(table))
     if len(methods) == 1:
         text += f"\n{winners(methods)}\n"
     write_text(run / "exports" / "methods.txt", text)
-    return [
-        *([as_text(settings)] if len(settings) else []),
-        Image(picture.read_bytes(), retina=True),
-        Markdown(text),
-    ]
+    return [*([as_text(settings)] if len(settings) else []), _image(picture), Markdown(text)]
 
 
 def keep_results(run: Path, table: pd.DataFrame, headline: Sequence[str] = ()) -> None:
@@ -106,27 +94,20 @@ def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
     from rewardlab.plots.figures import save_figures
 
     save_figures({"sweep": table}, run / "figures")
-    errors = (
-        failures["error"].astype(str).str.replace(r"(?<!\S)(?:[A-Z]:)?[/\\]\S*[/\\]", "", regex=True)
-    )  # no folders
-    failed = [
-        f"Failed: {row.setting}, seed {row.seed}: {row.error}"
-        for row in failures.assign(error=errors).itertuples()
-    ]
-    write_text(
-        run / "exports" / "sweep.txt", "\n".join([with_intervals(table).to_string(index=False), *failed, ""])
-    )
+    errors = failures["error"].astype(str).str.replace(_FOLDERS, "", regex=True)
+    rows = failures.assign(error=errors).itertuples()
+    failed = "".join(f"Failed: {row.setting}, seed {row.seed}: {row.error}\n" for row in rows)
+    write_text(run / "exports" / "sweep.txt", f"{with_intervals(table).to_string(index=False)}\n{failed}")
 
 
 def draw(run: Path, **tables: pd.DataFrame) -> None:
     """Show each table as the plot of its name, and save both. Text after `__` only tells files apart."""
-    from IPython.display import Image, display
 
     from rewardlab.plots.figures import save_figures
 
     for name, table in tables.items():
         [picture] = save_figures({name.replace("__", "-"): table}, run / "figures")
-        display(Image(picture.read_bytes(), retina=True))
+        display(_image(picture))
 
 
 def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str, pd.DataFrame]:
@@ -149,13 +130,12 @@ def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str,
 
 def keep_figure(run: Path, tables: Mapping[str, pd.DataFrame], name: str, ax: Any) -> None:
     """Save a figure as PDF and PNG beside its table, and show it."""
-    from IPython.display import Image, display
 
     from rewardlab.plots.figures import save_drawn
 
     write_csv(tables[name].round(4), path := run / "figures" / f"{name}.csv")
     [picture] = save_drawn(path, tables[name], ax)
-    display(Image(picture.read_bytes(), retina=True))
+    display(_image(picture))
 
 
 def draw_figures(run: Path, scores: Scores, *, dialogue_id: str = "", width: Any = "") -> dict[Path, str]:

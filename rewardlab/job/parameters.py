@@ -51,8 +51,7 @@ def start(names: dict[str, Any], notebook: str) -> RunFolder:
 
 
 def folder(data: Data, out: str, notebook: str = "train") -> RunFolder:
-    """`out`, or else a folder in runs/ named after the data. It is refused if it holds a run on other
-    data."""
+    """`out`, or a folder in runs/ named after the data. It is refused if it holds a run on other data."""
     refuse_unknown_parameters()
     name = "agents" if notebook == "agents" else "demo"
     if data:
@@ -104,22 +103,16 @@ def as_read(corpus: Corpus, options: Mapping[str, Any]) -> pd.DataFrame:
     kind, _ = choose_kind(corpus, options, None)
     if kind == "trace":
         return step_table(Corpus.from_rollouts([rollout])).drop(columns=["dialogue_id", "rollout_id"]).head(4)
+    said = [response[:300] for response in rollout.responses]
     if kind != "neural":
         config = config_class(kind)(**({"reaction": options["reaction"]} if "reaction" in options else {}))
         noticed = reader_class(kind).of(config, corpus, None, quiet=True).texts(rollout)
-        pairs = zip(rollout.turns, noticed, strict=True)
-        said = [(turn.response[:300], listing(features, 6)) for turn, features in pairs]
-        return pd.DataFrame(said, columns=["the system said", "its features"]).head(4)
+        features = [listing(of_turn, 6) for of_turn in noticed]
+        return pd.DataFrame({"the system said": said, "its features": features}).head(4)
     form = options.get("input", "published" if options.get("preset") else "ledger")
     texts = turn_texts(rollout, Style.of(corpus, form, options.get("action", "response")))
-    rows = [
-        {
-            "the system said": turn.response[:300],
-            "the network reads": " ".join(text[:4] if text.silence is None else text[:2])[:500],
-        }
-        for turn, text in zip(rollout.turns, texts, strict=True)
-    ]
-    return pd.DataFrame(rows).head(4)
+    read = [" ".join(text[:4] if text.silence is None else text[:2])[:500] for text in texts]
+    return pd.DataFrame({"the system said": said, "the network reads": read}).head(4)
 
 
 def require_same_run(run: Path, corpus: Corpus, options: Mapping[str, Any]) -> None:
@@ -138,9 +131,8 @@ def model_of(run: Path, features: str = "") -> RewardModel:
 def example_logs(run: Path) -> str:
     """Write the generated tool-use logs into a run's folder, and return their path."""
     if (run / "run.json").exists() and not (run / "example_logs.jsonl").exists():
-        raise InputError(
-            f"{run} holds a run on other data than the generated logs. Give its data, or another out."
-        )
+        advice = "Give its data, or another out."
+        raise InputError(f"{run} holds a run on other data than the generated logs. {advice}")
     return str(write_json_lines(run / "example_logs.jsonl", tool_use_logs()))
 
 
@@ -169,15 +161,11 @@ def split(
         train, valid, test = corpus.split(valid=0, test=0) if folds else corpus.split(valid=0.1, test=0.15)
     if tasks:
         ids = set(kept.ids)
-        train, valid, test = (
-            part.filter(lambda rollout: rollout.dialogue_id in ids) for part in (train, valid, test)
-        )
+        train, valid, test = (part.filter(lambda r: r.dialogue_id in ids) for part in (train, valid, test))
     if not folds and not len(test):
         raise InputError("The split leaves no test task to judge the reward on. Add some, or pass folds 5.")
     corpus.without_sources(unseen_sources)  # checks the names
-    train, valid = (
-        part.filter(lambda rollout: rollout.source not in unseen_sources) for part in (train, valid)
-    )
+    train, valid = (part.filter(lambda r: r.source not in unseen_sources) for part in (train, valid))
     return train, valid, test, folds or None
 
 
@@ -190,13 +178,7 @@ def training_options(options: Mapping[str, Any], *, demo: bool, **parameters: An
 def policy_options(options: Mapping[str, Any], *, demo: bool, **parameters: Any) -> dict[str, Any]:
     """Keywords of `policy.make_settings`. The demo is small, so a new policy needs more and larger steps."""
     chosen = parameters | dict(options)
-    quick = {
-        "batch_size": 16,
-        "learning_rate": 3e-3,
-        "dropout": 0.1,
-        "fold_epochs": 4,
-        "episodes": 600,
-    }
+    quick = {"batch_size": 16, "learning_rate": 3e-3, "dropout": 0.1, "fold_epochs": 4, "episodes": 600}
     return (quick if demo and chosen["policy"] == SCRATCH else {}) | chosen
 
 
@@ -222,12 +204,10 @@ def check(parameters: Mapping[str, Any]) -> None:
             raise unknown(name, parameters[name], known)
     scores_of(parameters.get("others", ()))
     if isinstance(methods := parameters.get("methods"), Mapping) and methods:
-        scores_of(
-            [run for of_data in by_data_set(methods).values() for runs in of_data.values() for run in runs]
-        )
-    for name in filter(
-        None, [parameters.get("outcome"), parameters.get("features"), *parameters.get("probes", ())]
-    ):
+        for of_data in by_data_set(methods).values():
+            scores_of([run for runs in of_data.values() for run in runs])
+    functions = [parameters.get("outcome"), parameters.get("features"), *parameters.get("probes", ())]
+    for name in filter(None, functions):
         function(name)
     if parameters.get("resamples", 1) < 1:
         raise InputError("resamples must be at least 1.")

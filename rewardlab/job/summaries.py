@@ -48,9 +48,8 @@ def diagnosis_text(data: Corpus | Scores, shares: pd.DataFrame, habits: pd.DataF
 
 def report(run: RunFolder, since: float = 0) -> str:
     """The headline results that were written since that time, and where to look."""
-    paths = (
-        run.output(f"exports/{name}.txt") for name in ("findings", "verdict", "methods", "sweep", "results")
-    )
+    names = ("findings", "verdict", "methods", "sweep", "results")
+    paths = (run.output(f"exports/{name}.txt") for name in names)
     results = [read_text(path) for path in paths if path and path.stat().st_mtime >= since]
     places = {
         "notebooks": "each step, with its pictures",
@@ -59,11 +58,8 @@ def report(run: RunFolder, since: float = 0) -> str:
         "model": "for rl.RewardModel.load",
         "policies": "each method's policy and its curve",
     }
-    lines = [
-        f"  {f'{run / name}/':<{len(str(run)) + 13}}{what}"
-        for name, what in places.items()
-        if (run / name).is_dir()
-    ]
+    shown = {f"{run / name}/": what for name, what in places.items() if (run / name).is_dir()}
     if page := run.output("report.html"):
-        lines.insert(0, f"  {page!s:<{len(str(run)) + 13}}every failure beside a pass; open it in a browser")
+        shown = {str(page): "every failure beside a pass; open it in a browser"} | shown
+    lines = [f"  {place:<{len(str(run)) + 13}}{what}" for place, what in shown.items()]
     return "\n".join(["", *results, "Where to look:", *lines])

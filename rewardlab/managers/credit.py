@@ -60,8 +60,7 @@ def true_credit(
         credits = play_with_credit(talk, agent, continuations, seed)
         labels = (credits / step).round() * step + 0.0 if step else credits
         rollout = as_rollout(talk, "0")
-        turns = (
-            replace(turn, label=label) for turn, label in zip(rollout.turns, labels.tolist(), strict=True)
-        )
+        pairs = zip(rollout.turns, labels.tolist(), strict=True)
+        turns = (replace(turn, label=label) for turn, label in pairs)
         rollouts.append(replace(rollout, turns=tuple(turns)))
     return Corpus.from_rollouts(rollouts)

@@ -61,13 +61,8 @@ class DialogueEnv(gym.Env[Observation, int]):
         if talk.is_over:
             info |= {"success": talk.success, "turns": len(talk.exchanges)}
         is_cut = len(talk.exchanges) == MAX_TURNS and not talk.success  # a success has ended, at any turn
-        return (
-            talk.belief.vector(),
-            SUCCESS_REWARD * talk.success - 1.0,
-            talk.is_over and not is_cut,
-            is_cut,
-            info,
-        )
+        reward = SUCCESS_REWARD * talk.success - 1.0
+        return talk.belief.vector(), reward, talk.is_over and not is_cut, is_cut, info
 
     def action_masks(self) -> Mask:
         """The name is the one that sb3-contrib looks for."""

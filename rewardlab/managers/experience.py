@@ -48,9 +48,8 @@ class Episodes(NamedTuple):
         return torch.zeros_like(self.rewards, dtype=means.dtype).masked_scatter(self.present, means)
 
     def returns(self, gamma: float) -> Tensor:
-        return self.rewards.new_tensor(
-            np.array([discounted_returns(row, gamma) for row in self.rewards.numpy()])
-        )
+        returns = [discounted_returns(row, gamma) for row in self.rewards.numpy()]
+        return self.rewards.new_tensor(np.array(returns))
 
 
 def play(
@@ -71,9 +70,8 @@ def play(
             mask = info["action_mask"]
             chances = manager.chances(belief, mask)
             if epsilon is not None:
-                chances = epsilon * mask / mask.sum() + (1 - epsilon) * (
-                    np.arange(len(mask)) == chances.argmax()
-                )
+                greedy = np.arange(len(mask)) == chances.argmax()
+                chances = epsilon * mask / mask.sum() + (1 - epsilon) * greedy
             [action] = rng.choices(range(len(mask)), chances.tolist())
             turns.append((belief, mask, action, chances.astype(np.float32)))
             belief, reward, *ended, info = env.step(action)
@@ -104,12 +102,10 @@ class Replay(nn.Module):
             torch.zeros(*shape, actions),
             torch.zeros(shape),
         )
-        for name, part in {
-            **blank._asdict(),
-            "priorities": torch.zeros(capacity),
-            "count": torch.tensor(0),
-        }.items():
+        for name, part in blank._asdict().items():
             self.register_buffer(name, part)
+        self.register_buffer("priorities", torch.zeros(capacity))
+        self.register_buffer("count", torch.tensor(0))
 
     def add(self, episodes: Episodes, gamma: float) -> None:
         rows = (self.count + torch.arange(len(episodes.rewards))) % len(self.priorities)
@@ -123,8 +119,7 @@ class Replay(nn.Module):
     def sample(self, size: int, prioritized: bool) -> Episodes:
         """Without replacement, so all of them while there are fewer."""
         weights = self.priorities[: int(self.count)]
-        rows = torch.multinomial(
-            weights if prioritized else torch.ones_like(weights), min(size, len(weights))
-        )
+        chances = weights if prioritized else torch.ones_like(weights)
+        rows = torch.multinomial(chances, min(size, len(weights)))
         longest = int(self.get_buffer("chances")[rows].any(2).sum(1).max())
         return Episodes(*(self.get_buffer(name)[rows, :longest] for name in Episodes._fields))

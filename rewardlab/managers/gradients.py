@@ -28,9 +28,8 @@ def enac_loss(manager: Manager, episodes: Episodes, gamma: float, ridge: float) 
         return rows.new_zeros(*present.shape, rows.shape[1]).index_put_((present,), rows.detach())
 
     gram = torch.zeros(len(present), len(present), dtype=torch.float64)
-    for given, delta in zip(
-        inputs, torch.autograd.grad(taken.sum(), outputs, retain_graph=True), strict=True
-    ):
+    deltas = torch.autograd.grad(taken.sum(), outputs, retain_graph=True)
+    for given, delta in zip(inputs, deltas, strict=True):
         psi = (by_episode(delta).mT @ by_episode(torch.nn.functional.pad(given, (0, 1), value=1))).flatten(1)
         psi -= psi.mean(0)
         gram += psi @ psi.T

@@ -23,9 +23,8 @@ from rewardlab.progress import progress_bar
 # The environment's own return, over its reward for success.
 LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
 # From sound to aimless, so that a user's rollouts differ, and every action is seen misused.
-BEHAVIOUR_POLICIES = {
-    f"{share:.0%} random": exploring(hand_written, share) for share in (0, 0.2, 0.4, 0.6, 0.8, 1)
-}
+_SHARES = (0, 0.2, 0.4, 0.6, 0.8, 1)
+BEHAVIOUR_POLICIES = {f"{share:.0%} random": exploring(hand_written, share) for share in _SHARES}
 _CALIBRATED_ON = 100  # episodes
 
 
@@ -79,9 +78,7 @@ def collect(
 def scale_of(scorer: ScorerLike, corpus: Corpus) -> float:
     """What gives a scorer's totals the spread of the true returns of these rollouts."""
     totals = [rewards.sum() for rewards in as_scorer(scorer).rewards(corpus.rollouts)]
-    returns = [
-        SUCCESS_REWARD * rollout.metrics["success"] - len(rollout.turns) for rollout in corpus.rollouts
-    ]
+    returns = [SUCCESS_REWARD * r.metrics["success"] - len(r.turns) for r in corpus.rollouts]
     return float(np.std(returns) / (np.std(totals) or 1))
 
 
@@ -97,9 +94,8 @@ class Redistribution(nn.Module):
     def __init__(self, gamma: float) -> None:
         super().__init__()
         self.gamma = gamma
-        self.register_buffer(
-            "earlier", torch.full((_CALIBRATED_ON, MAX_TURNS, PREFIX_COLUMNS + 1), np.nan).double()
-        )
+        shape = (_CALIBRATED_ON, MAX_TURNS, PREFIX_COLUMNS + 1)
+        self.register_buffer("earlier", torch.full(shape, np.nan).double())
 
     def forward(self, learned: Floats, success: bool) -> Floats:
         rows = prefixes(learned)[:-1]

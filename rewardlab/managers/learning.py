@@ -101,9 +101,8 @@ def train_manager(
             return enac_loss(manager, batch, gamma, recipe.ridge)
 
         def measure(step: int) -> Measures:
-            tested = evaluate(
-                manager.greedy, domain, setting, recipe.test_dialogues, seed=recipe.seed, reward=reward
-            )
+            tests = recipe.test_dialogues
+            tested = evaluate(manager.greedy, domain, setting, tests, seed=recipe.seed, reward=reward)
             return {"dialogues": min(step * recipe.dialogues_per_update, recipe.dialogues), **tested}
 
         return Plan(
@@ -120,15 +119,8 @@ def train_manager(
             schedule=lambda step: 1 - step / steps if recipe.learner == "enac" else 1,
         )
 
-    given = {
-        "domain": domain.fingerprint,
-        "setting": setting,
-        "reward": reward and name_of(reward),
-        "scale": scale,
-        "learning_rate": rate,
-        "gamma": gamma,
-        "lam": lam if keep_outcome else None,
-    }
+    given = {"domain": domain.fingerprint, "setting": setting, "reward": reward and name_of(reward)}
+    given |= {"scale": scale, "learning_rate": rate, "gamma": gamma, "lam": lam if keep_outcome else None}
     store = manager_store(domain)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the matrices are too small to share

@@ -26,21 +26,9 @@ Runs = Mapping[str, Sequence[TrainedPolicy[Manager]]]  # by name, a run for each
 
 FIXED_POLICIES = {"hand-written": hand_written, "random": random_agent}
 # A policy needs totals that mean the same for every user, which ranking within a dialogue does not give.
-_REWARD: dict[str, Any] = {
-    "encoder": "scratch",
-    "label": LABEL,
-    "max_epochs": 6,
-    "loss": "pointwise",
-    "damage": 0,
-}
+_REWARD = {"encoder": "scratch", "label": LABEL, "max_epochs": 6, "loss": "pointwise", "damage": 0}
 # A memory would learn which agent is playing, and pay for that.
-_VALUE: dict[str, Any] = _REWARD | {
-    "loss": "value",
-    "head": "signed",
-    "zero_point": "learned",
-    "idle_penalty": 0,
-    "max_epochs": 12,
-}
+_VALUE = {"loss": "value", "head": "signed", "zero_point": "learned", "idle_penalty": 0, "max_epochs": 12}
 
 
 @dataclass(frozen=True)
@@ -80,23 +68,17 @@ class Study:
         ]
 
     def learn_reward(self, rollouts: Corpus, **options: Any) -> RewardModel:
-        return train(rollouts, out=self.out / "reward", **_REWARD | options)
+        return train(rollouts, out=self.out / "reward", **{**_REWARD, **options})
 
     def learn_value(self, rollouts: Corpus, **options: Any) -> RewardModel:
         """A reward whose sum so far predicts the outcome, which suits credit and `keep_outcome`."""
-        return train(rollouts, out=self.out / "value", **_VALUE | options)
+        return train(rollouts, out=self.out / "value", **{**_REWARD, **_VALUE, **options})
 
     def true_credit(self, **options: Any) -> Corpus:
         """Of an agent that slips in most turns: one that recovers from every slip has no turn that counts."""
         count = max(self._tests // 10, 1)
-        return true_credit(
-            exploring(hand_written, 0.8),
-            self.domain,
-            self.setting,
-            dialogues=count,
-            continuations=32,
-            **options,
-        )
+        agent = exploring(hand_written, 0.8)
+        return true_credit(agent, self.domain, self.setting, dialogues=count, continuations=32, **options)
 
     def curves(self, runs: Runs, measure: str, *, yardsticks: bool = False) -> pd.DataFrame:
         """For `plots.progress`: the mean over seeds at each test, with its 95% interval."""
@@ -110,9 +92,7 @@ class Study:
     def results_table(self, runs: Runs) -> pd.DataFrame:
         """Each method's last test, beside the hand-written and the random policy."""
         measures = ["success", "turns", "return"]
-        last = {
-            name: [run.history[measures].iloc[-1].to_dict() for run in seeds] for name, seeds in runs.items()
-        }
+        last = {name: [run.history[measures].iloc[-1].to_dict() for run in runs[name]] for name in runs}
         table = methods_table(last | self._fixed_policies())
         return within_percent(table, table["metric"] == "success")
 

@@ -38,9 +38,7 @@ def load_domain(venues: PathLike | pd.DataFrame = "", *, slots: Sequence[str] = 
     else:
         rows = read_zipped_json(path, "data/CamRestDB.json", "camrest")
         with fixed_shape(path, "Fetch it with `rewardlab download camrest`."):
-            records = [
-                Record("", {ours: row.get(theirs) for ours, theirs in _CAMREST.items()}) for row in rows
-            ]
+            records = [Record("", {ours: row.get(name) for ours, name in _CAMREST.items()}) for row in rows]
     return _domain(records, str(path), slots, notes)
 
 
@@ -54,11 +52,8 @@ def _domain(records: Sequence[Record], place: str, chosen: Sequence[str], notes:
     for slot in slots:
         if slot not in others:
             raise InputError(f"{place}: {unknown('column', slot, others)}")
-    slots = slots or [
-        c
-        for c in others
-        if 1 < len(set(cells[c])) <= len(cells[c]) / 2 + 1 < len(cells[c]) and c not in _CONTACT
-    ]
+    recurring = (c for c in others if 1 < len(set(cells[c])) <= len(cells[c]) / 2 + 1 < len(cells[c]))
+    slots = slots or [column for column in recurring if column not in _CONTACT]
     if not slots:
         raise InputError(
             f"{place} has no slot to search by: in none of its columns ({listing(others)}) do several values "
@@ -71,9 +66,8 @@ def _domain(records: Sequence[Record], place: str, chosen: Sequence[str], notes:
         for column in (column for column in (named_by or "name", *others) if column not in row):
             notes.add(f"Venues without a {column}", name if named_by in row else record.place)
         searched = {slot: row[slot].lower() for slot in slots if slot in row}
-        venues.append(
-            {**{detail: row[detail] for detail in details if detail in row}, **searched, "name": name}
-        )
+        known = {detail: row[detail] for detail in details if detail in row}
+        venues.append({**known, **searched, "name": name})
     kind = "restaurant" if "food" in slots else named_by if named_by in ("hotel", "restaurant") else "place"
     return Domain(kind, tuple(slots), tuple(details), tuple(venues), tuple(notes))
 

@@ -44,9 +44,8 @@ def interval_plot(
     name_inches = name_inches or 0.42 * INCHES.get(width, 0)
     names = wrapped_names(names, name_inches)
     lines = max((name.count("\n") + 1 for name in names), default=1)
-    with canvas(
-        ax, width, 0.65 + 0.15 * (spread > 1) + len(names) * max(0.03 + 0.115 * lines, 0.085 * spread)
-    ) as ax:
+    height = 0.65 + 0.15 * (spread > 1) + len(names) * max(0.03 + 0.115 * lines, 0.085 * spread)
+    with canvas(ax, width, height) as ax:
         for i, (name, rows) in enumerate(groups):
             y = places[rows.index] + ((i - (spread - 1) / 2) * 0.7 / spread if group else 0)
             style: dict[str, Any] = (looks(name) if looks else look(i)) | {"ls": ""}
@@ -84,13 +83,8 @@ def line_plot(
         for i, (name, rows) in enumerate(groups):
             style = looks(name) if looks else look(i)
             is_level = rows[y].nunique() == 1 < len(rows) == 2  # a fixed policy, drawn to compare with
-            ax.plot(
-                rows[x],
-                rows[y],
-                **dict(style, marker="") if is_level or len(rows) > 60 else style,
-                ms=3,
-                label=name,
-            )
+            style = dict(style, marker="") if is_level or len(rows) > 60 else style
+            ax.plot(rows[x], rows[y], **style, ms=3, label=name)
             if "low" in rows:
                 ax.fill_between(rows[x], rows["low"], rows["high"], color=style["color"], alpha=0.18, lw=0)
         if pd.api.types.is_integer_dtype(table[x]):

@@ -17,9 +17,8 @@ def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Widt
     x = "regularization" if "regularization" in history else "epoch"
     # The folds of a network validate at slightly different epochs.
     means = history.groupby(history.groupby("fold").cumcount())[[x, "valid_loss", "train_loss"]].mean()
-    lines = means.rename(columns={"valid_loss": "validation", "train_loss": "training"}).melt(
-        x, var_name="part"
-    )
+    parts = means.rename(columns={"valid_loss": "validation", "train_loss": "training"})
+    lines = parts.melt(x, var_name="part")
     ax = line_plot(lines, x, "value", "part", (x, "loss"), ax, width)
     with canvas(ax, width, 0):
         kept = history[history["best"]].groupby("fold").tail(1)[x]
@@ -37,9 +36,8 @@ def progress(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width | Non
     """A line for each `method`: the third column against the second, shaded from `low` to `high` if given."""
     x, y = curves.columns[1:3]
     width = width or ("double" if curves["method"].nunique() > 4 else "single")  # room for the legend
-    return line_plot(
-        curves, x, y, "method", (x.replace("_", " "), y.replace("_", " ")), ax, width, method_look
-    )
+    labels = x.replace("_", " "), y.replace("_", " ")
+    return line_plot(curves, x, y, "method", labels, ax, width, method_look)
 
 
 def data_size(curves: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
@@ -72,10 +70,8 @@ def success_vs_bleu(curves: pd.DataFrame, *, ax: Axes | None = None, width: Widt
             ax.plot(*end, **style, ms=6, label=method)
         starts = curves.groupby("method").head(1)
         ax.plot(starts["bleu"], starts["success"], "o", color="black", mfc="white", ms=6, label="start")
-        ax.set(
-            xlabel="BLEU",
-            ylabel="success (%, with a 95% interval over seeds)" if "low" in curves else "success (%)",
-        )
+        unit = "%, with a 95% interval over seeds" if "low" in curves else "%"
+        ax.set(xlabel="BLEU", ylabel=f"success ({unit})")
         legend_above(ax, width)
     return ax
 
@@ -85,10 +81,8 @@ def sweep(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "double
     keywords = [re.findall(r"(?:^|, )(\w+)=", setting) for setting in table["setting"]]
     values = table["setting"].str.replace(r"(^|, )\w+=", lambda match: " · " if match[1] else "", regex=True)
     names = values.mask(table.get("chosen", pd.Series(False, table.index)), "★ " + values)
-    part = "validation " if "chosen" in table else ""
-    ax = interval_plot(
-        table.assign(setting=names), "setting", f"{part}accuracy (95% interval)", ax, width, group="metric"
-    )
+    label = f"{'validation ' if 'chosen' in table else ''}accuracy (95% interval)"
+    ax = interval_plot(table.assign(setting=names), "setting", label, ax, width, group="metric")
     with canvas(ax, width, 0):
         ax.set_ylabel(" · ".join(keywords[0]).replace("_", " "))
     return ax

@@ -46,18 +46,7 @@ CAPTIONS = {
     "weights": "What the reward pays for, and what it charges for.",
     "learning_curve": "The loss during training. The ring marks the fit that was kept.",
 }
-_ALSO_AS_TABLES = (
-    "agreement",
-    "credit",
-    "probes",
-    "system_ranking",
-    "sweep",
-    "findings",
-    "causes",
-    "methods",
-    "weights",
-    "table",
-)
+_ALSO_AS_TABLES = "agreement credit probes system_ranking sweep findings causes methods weights table".split()
 
 
 def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str, pd.DataFrame]:
@@ -93,7 +82,7 @@ def figure_tables(scores: Scores, *, dialogue_id: str | None = None) -> dict[str
 
 
 def save_figures(
-    by_name: Mapping[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None
+    by_name: dict[str, pd.DataFrame], folder: PathLike, *, width: Width | None = None
 ) -> list[Path]:
     """Write each table as CSV and draw it. A name is a plot's, with anything after a dash."""
     by_path = {as_path(folder) / f"{name}.csv": table for name, table in by_name.items()}

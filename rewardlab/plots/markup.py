@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,12 +22,8 @@ _LATEX = str.maketrans(
 
 def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
     """A figure and its interval as one column of text: `value`, `low` and `high`, or the like."""
-    for name, prefix in (
-        ("value", ""),
-        ("effect", ""),
-        ("share", ""),
-        *((column[:-4], column[:-3]) for column in table if str(column).endswith("_low")),
-    ):
+    named = [(column[:-4], column[:-3]) for column in table if str(column).endswith("_low")]
+    for name, prefix in [("value", ""), ("effect", ""), ("share", ""), *named]:
         bounds = [f"{prefix}low", f"{prefix}high"]
         if {name, *bounds} <= set(table):
             has_bounds = pd.to_numeric(table[bounds[0]], errors="coerce").notna()
@@ -41,10 +38,7 @@ def with_intervals(table: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
 
 
 def side_by_side(table: pd.DataFrame, *statistics: str) -> Any:
-    """A table in `compare`'s columns, with a row for each scorer and the best in bold.
-
-    None if it is empty.
-    """
+    """A table in `compare`'s columns, with a row for each scorer and the best in bold; or None if empty."""
     is_shown = table.groupby(["metric", "statistic"])["value"].transform("count") > 0
     if statistics:
         is_shown &= table["statistic"].isin(statistics)
@@ -53,18 +47,15 @@ def side_by_side(table: pd.DataFrame, *statistics: str) -> Any:
     rows = table[is_shown]
     is_best = rows.groupby(["metric", "statistic"])["value"].transform(_is_best)
     rows = with_intervals(rows, 2).assign(look=is_best.map({True: "font-weight: bold", False: ""}))
-    cells, looks = (
-        rows.pivot_table(
-            name, "scorer", ["statistic", "metric"], aggfunc="first", sort=False, fill_value=""
-        ).rename_axis(index=None, columns=[None, None])
-        for name in ("value", "look")
-    )
-    styled = (
-        cells.style.apply(lambda _: looks, axis=None)
-        .format_index(escape="html")
-        .format_index(escape="html", axis=1)
-    )
-    return styled.set_table_styles([{"selector": "td, th", "props": "white-space: nowrap"}])
+    pivot = partial(rows.pivot_table, index="scorer", columns=["statistic", "metric"], aggfunc="first")
+    wide = (pivot(name, sort=False, fill_value="") for name in ("value", "look"))
+    cells, looks = (part.rename_axis(index=None, columns=[None, None]) for part in wide)
+    return _styled(cells.style.apply(lambda _: looks, axis=None), "white-space: nowrap")
+
+
+def _styled(style: Any, css: str) -> Any:
+    escaped = style.format_index(escape="html").format_index(escape="html", axis=1)
+    return escaped.set_table_styles([{"selector": "td, th", "props": css}])
 
 
 def _is_best(values: pd.Series) -> pd.Series:
@@ -90,14 +81,8 @@ def as_text(table: pd.DataFrame) -> Any:
     """A table of people's words, whole, aligned left and without credentials. An empty one shows nothing."""
     if table.empty:
         return None
-    table = table.map(Mask().value)
-    look = [{"selector": "td, th", "props": "text-align: left; vertical-align: top"}]
-    styled = (
-        table.style.format(escape="html", precision=2, na_rep="")
-        .format_index(escape="html", axis=1)
-        .hide()
-        .set_table_styles(look)
-    )
+    style = table.map(Mask().value).style.format(escape="html", precision=2, na_rep="").hide()
+    styled = _styled(style, "text-align: left; vertical-align: top")
     return styled.set_table_attributes('class="tex2jax_ignore mathjax_ignore"')
 
 
@@ -144,22 +129,13 @@ def to_latex(table: Any, columns: Sequence[str] | None = None, *, intervals: boo
     header, *body = (list(map(_latex_cell, row)) for row in _rows(table))
     if is_of_methods and not intervals:  # a measure's name takes two lines
         header = [
-            rf"\shortstack[l]{{{name.replace(' ', _BREAK, 1)}}}" if " " in name else name for name in header
+            rf"\shortstack[l]{{{one.replace(' ', _BREAK, 1)}}}" if " " in one else one for one in header
         ]
     top, *lines = (" & ".join(row) + r" \\" for row in (header, *body))
-    aligns = "".join(
-        "r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in with_intervals(table).dtypes
-    )
-    lines = [
-        rf"\begin{{tabular}}{{{aligns}}}",
-        r"\toprule",
-        top,
-        r"\midrule",
-        *lines,
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
+    is_numeric = map(pd.api.types.is_numeric_dtype, with_intervals(table).dtypes)
+    aligns = "".join("r" if is_number else "l" for is_number in is_numeric)
+    opening = [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", top, r"\midrule"]
+    return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _flat(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -219,21 +195,15 @@ def methods_by_measures(table: pd.DataFrame, intervals: bool = True) -> pd.DataF
         shown = with_intervals(of_measure, 2).replace(r"^undefined.*", "–", regex=True)
         for name in filter(None, shown.get("baseline", ())):
             rows.setdefault("which is", {})[column] = Small(name)
-        for method, cell, is_best in zip(
-            of_measure["method"],
-            shown["value"],
-            _is_best(of_measure["value"]),
-            strict=True,
-        ):
+        best = _is_best(of_measure["value"])
+        for method, cell, is_best in zip(of_measure["method"], shown["value"], best, strict=True):
             rows.setdefault(method, {})[column] = Bold(cell) if is_best else cell
         for line in shown[of_measure["against"] != ""].itertuples() if "difference" in of_measure else ():
             rows.setdefault(f"{line.method} − {line.against}", {})[column] = line.difference
     names = sorted(rows, key=lambda name: name not in set(table["method"]))
     columns = list(dict.fromkeys(column for name in names for column in rows[name]))
-    wide = [
-        ["method", *columns],
-        *([name, *(rows[name].get(column, "–") for column in columns)] for name in names),
-    ]
+    wide = [["method", *columns]]
+    wide += [[name, *(rows[name].get(column, "–") for column in columns)] for name in names]
     if len(columns) > max(4, len(names)):  # then the measures go down the page
         wide = [list(row) for row in zip(*wide, strict=True)]
         wide[0][0] = "measure"

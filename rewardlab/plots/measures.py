@@ -1,6 +1,6 @@
 """Figures of how a reward is judged."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,12 +18,8 @@ if TYPE_CHECKING:
 Data: TypeAlias = Scores | pd.DataFrame
 
 
-_HEADINGS = {
-    "pivotal": "pivotal turns",
-    "turn_label": "turn labels",
-    "wrong_step": "wrong steps",
-    "among_writes": "among writes",
-}
+_HEADINGS = {"pivotal": "pivotal turns", "turn_label": "turn labels", "wrong_step": "wrong steps"}
+_HEADINGS["among_writes"] = "among writes"
 
 
 _QUANTITIES = {"pairwise_accuracy": "pairwise accuracy", "pooled_auc": "AUC across tasks"}
@@ -53,21 +49,11 @@ def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width | None) -> Axe
     statistic = table["statistic"].iloc[0]
     table = table[table["statistic"] == "credit"] if statistic == "credit" else table
     has_chance = table["statistic"].isin(_CHANCE_IS_HALF).all()
-    label = (
-        f"{_QUANTITIES.get(statistic, statistic.replace('_', ' '))}\n(95% "
-        f"interval{'; dotted: chance' if has_chance else ''})"
-    )
+    quantity = _QUANTITIES.get(statistic, statistic.replace("_", " "))
+    label = f"{quantity}\n(95% interval{'; dotted: chance' if has_chance else ''})"
     table = table.assign(metric=table["metric"].replace(_HEADINGS))
-    return interval_plot(
-        table,
-        "scorer",
-        label,
-        ax,
-        width,
-        block="metric",
-        looks=method_look,
-        line_at=0.5 if has_chance else None,
-    )
+    chance = 0.5 if has_chance else None
+    return interval_plot(table, "scorer", label, ax, width, block="metric", looks=method_look, line_at=chance)
 
 
 def methods(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:
@@ -77,22 +63,13 @@ def methods(table: pd.DataFrame, *, ax: Axes | None = None, width: Width = "sing
     table = table.dropna(subset="value").reset_index(drop=True)
     use = table["metric"].isin(CREDIT_MEASURES.values()).map({True: "Turns: ", False: "Rollouts: "})
     heading = (table["data"] + ". ").where(table["data"] != "", "") + use + table["metric"]
-    rule = table["baseline"].fillna("") if "baseline" in table else ""
-    names = table["method"].where(
-        table["method"] != BEST_BASELINE, ("best baseline: " + pd.Series(rule, table.index)).str.rstrip(": ")
-    )
-    method_of = dict(zip(names, table["method"], strict=True))
-    return interval_plot(
-        table.assign(method=names, heading=heading),
-        "method",
-        "share in the right order (95% interval)",
-        ax,
-        width,
-        block="heading",
-        looks=lambda name: method_look(method_of[name]),
-        line_at=0.5,
-        name_inches=1.7,
-    )
+    rules = "best baseline: " + table.get("baseline", pd.Series("", table.index)).fillna("")
+    names = table["method"].where(table["method"] != BEST_BASELINE, rules.str.rstrip(": "))
+    looks = dict(zip(names, map(method_look, table["method"]), strict=True))
+    table = table.assign(method=names, heading=heading)
+    label = "share in the right order (95% interval)"
+    style: dict[str, Any] = {"block": "heading", "line_at": 0.5, "name_inches": 1.7}
+    return interval_plot(table, "method", label, ax, width, looks=looks.__getitem__, **style)
 
 
 def probes(data: "Probed | pd.DataFrame", *, ax: Axes | None = None, width: Width = "single") -> Axes:
@@ -101,14 +78,11 @@ def probes(data: "Probed | pd.DataFrame", *, ax: Axes | None = None, width: Widt
     table = table[table["n"] > 0]
     table = table if "scorer" in table else table.assign(scorer="model")
     first = table[table["scorer"] == table["scorer"].iloc[0]]
-    names = table["probe"].mask(
-        table["probe"].isin(first["probe"][first["trained_against"]]), table["probe"] + " *"
-    )
+    is_trained = table["probe"].isin(first["probe"][first["trained_against"]])
+    table = table.assign(probe=table["probe"].mask(is_trained, table["probe"] + " *"))
     label = "total reward rises (95% interval)"
     if first["trained_against"].any():
         label += f"\n* {shortened(first['scorer'].iloc[0], 16)} trained against it"
-    ax = interval_plot(
-        table.assign(probe=names), "probe", label, ax, width, group="scorer", looks=method_look
-    )
+    ax = interval_plot(table, "probe", label, ax, width, group="scorer", looks=method_look)
     ax.set_xlim(-0.04, 1.04)
     return ax

@@ -11,24 +11,15 @@ from rewardlab.data.scores import Scores
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, HIGH
-from rewardlab.plots.style import (
-    Width,
-    canvas,
-    legend_above,
-    look,
-    name_rows,
-    shortened,
-    wrapped_names,
-)
+from rewardlab.plots.style import Width, canvas, legend_above, look, name_rows, shortened, wrapped_names
 
 Data: TypeAlias = Scores | pd.DataFrame
 
 
 def by_position(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:
     """The mean reward at each turn, with 95% intervals."""
-    table = (tables.by_position(data) if isinstance(data, Scores) else data).sort_values(
-        ["group", "turn"], ascending=[False, True]
-    )
+    table = tables.by_position(data) if isinstance(data, Scores) else data
+    table = table.sort_values(["group", "turn"], ascending=[False, True])
     return line_plot(table, "turn", "value", "group", ("turn", "mean reward (95% interval)"), ax, width)
 
 
@@ -36,9 +27,8 @@ def by_kind(data: Data, *, ax: Axes | None = None, width: Width = "single") -> A
     """The mean reward of each kind of turn, or of each tool, with 95% intervals."""
     table = tables.by_kind(data) if isinstance(data, Scores) else data
     digits = "z.3f" if table["value"].abs().max() < 0.1 else "z.2f"
-    ax = interval_plot(
-        table, "kind", "mean reward (95% interval)", ax, width, line_at=0, number_format=digits
-    )
+    label = "mean reward (95% interval)"
+    ax = interval_plot(table, "kind", label, ax, width, line_at=0, number_format=digits)
     ax.xaxis.set_major_locator(MaxNLocator(4))
     return ax
 
@@ -56,14 +46,8 @@ def total_vs_metric(
         ax.set_xticks(x, [f"{level}\nn = {n:,}" for level, n in zip(table["level"], table["n"], strict=True)])
         ax.set(xlim=(-0.6, len(x) - 0.4), xlabel=table["metric"].iloc[0])
         ax.set_ylabel("total reward\nless its task's mean" if table["centred"].all() else "total reward")
-        ax.legend(
-            loc="lower left",
-            bbox_to_anchor=(-0.1, 1),
-            ncols=3,
-            borderaxespad=0.2,
-            handlelength=1,
-            handletextpad=0.8,
-        )
+        spacing = {"borderaxespad": 0.2, "handlelength": 1, "handletextpad": 0.8}
+        ax.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, **spacing)
     return ax
 
 
@@ -79,20 +63,13 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
         ax.plot(rows + 1, rows, color=GREY, lw=0.6)
         for i, metric in enumerate(metrics):
             rho = table[["relative_reward", metric]].corr(method="spearman").iloc[0, 1]
-            label = f"{shortened(metric, 12)}, ρ " + (
-                "undefined" if pd.isna(rho) else f"{rho:.2f}".replace("-", "−")
-            )
+            shown = "undefined" if pd.isna(rho) else f"{rho:.2f}".replace("-", "−")
             offset = (i - (len(metrics) - 1) / 2) * 0.6 / len(metrics)
-            ax.plot(
-                table[metric].rank(ascending=False),
-                rows + offset,
-                **dict[str, Any](look(i), ls=""),
-                label=label,
-            )
+            style: dict[str, Any] = look(i) | {"ls": "", "label": f"{shortened(metric, 12)}, ρ {shown}"}
+            ax.plot(table[metric].rank(ascending=False), rows + offset, **style)
         name_rows(ax, names)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set(
-            xlabel="rank by the metric (1 is best)", ylabel="in order of reward", xlim=(0.5, len(table) + 0.5)
-        )
+        ax.set(xlabel="rank by the metric (1 is best)", ylabel="in order of reward")
+        ax.set_xlim(0.5, len(table) + 0.5)
         legend_above(ax, width)
     return ax

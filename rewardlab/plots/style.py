@@ -30,31 +30,14 @@ INCHES = {"single": 3.3, "double": 6.9}
 MAX_HEIGHT = 9.0  # inches, so that a figure fits on a page
 REWARD_COLOURS = sns.blend_palette([LOW, "white", HIGH], as_cmap=True)
 _FONT_SIZE = 7.5
-_COLOURS = [
-    HIGH,
-    LOW,
-    *(sns.color_palette("colorblind").as_hex()[i] for i in (2, 4, 9)),
-    "#5d3a9b",
-    "#333333",
-]
+_PALETTE = sns.color_palette("colorblind").as_hex()
+_COLOURS = [HIGH, LOW, _PALETTE[2], _PALETTE[4], _PALETTE[9], "#5d3a9b", "#333333"]
 _MARKERS = "osD^vP*X"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
-_CJK_FONTS = (
-    "CJK",
-    "Source Han",
-    "Noto Sans SC",
-    "Noto Sans JP",
-    "WenQuanYi",
-    "PingFang",
-    "Hiragino",
-    "YaHei",
-    "Yu Gothic",
-    "IPA",
-    "Droid Sans Fallback",
-)
-_THEME: dict[Any, Any] = {
-    key: value for key, value in sns.axes_style("ticks").items() if not key.startswith("font")
-} | {
+_CJK_FONTS = ["CJK", "Source Han", "Noto Sans SC", "Noto Sans JP", "WenQuanYi", "PingFang", "Hiragino"]
+_CJK_FONTS += ["YaHei", "Yu Gothic", "IPA", "Droid Sans Fallback"]
+_TICKS = {key: value for key, value in sns.axes_style("ticks").items() if not key.startswith("font")}
+_THEME: dict[Any, Any] = _TICKS | {
     "axes.titlesize": "medium",
     "axes.labelsize": "medium",
     "axes.titlelocation": "left",
@@ -75,11 +58,8 @@ _methods: dict[str, int] = {}
 
 def look(index: int) -> dict[str, Any]:
     """Markers and dashes differ too, so that a figure reads in greyscale."""
-    return {
-        "color": _COLOURS[index % len(_COLOURS)],
-        "marker": _MARKERS[index % len(_MARKERS)],
-        "ls": _DASHES[index % len(_DASHES)],
-    }
+    choices: dict[str, Sequence[Any]] = {"color": _COLOURS, "marker": _MARKERS, "ls": _DASHES}
+    return {name: options[index % len(options)] for name, options in choices.items()}
 
 
 def method_look(name: object) -> dict[str, Any]:
@@ -141,10 +121,8 @@ class _Wrapper(textwrap.TextWrapper):
 
 def wrapped(text: str, most: int) -> list[str]:
     """The text on lines of at most this many letters, without its blank lines."""
-    lines = (line for line in text.splitlines() if line.strip())
-    return [
-        part for line in lines for part in _Wrapper(max(most // (2 if is_wide(line) else 1), 4)).wrap(line)
-    ]
+    widths = ((line, most // 2 if is_wide(line) else most) for line in text.splitlines() if line.strip())
+    return [part for line, width in widths for part in _Wrapper(max(width, 4)).wrap(line)]
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
@@ -165,15 +143,8 @@ def legend_above(ax: Axes, width: Width) -> None:
     room = letters(INCHES[width] * 0.9)
     fits_one_line = sum(len(label) + 5 for label in labels) <= room
     columns = len(labels) if fits_one_line else max(room // (max(map(len, labels)) + 6), 1)
-    ax.legend(
-        handles,
-        labels,
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=columns,
-        borderaxespad=0.2,
-        borderpad=0,
-    )
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+    ax.legend(handles, labels, ncols=columns, borderpad=0, **place)
 
 
 def shortened(text: object, most: int) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.labels import is_outcome, is_rated, passes, went_well
+from rewardlab.data.lists import unique
 from rewardlab.data.multiwoz.slots import placeholders
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Turn
@@ -56,16 +57,11 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
     levels = table[metric] if table[metric].nunique() <= 5 else pd.qcut(table[metric], 5, duplicates="drop")
     rows = []
     for _, values in table[metric].groupby(levels, observed=True):
-        level = "–".join(
-            dict.fromkeys(
-                f"{end:.0f}" if abs(end) >= 10 else f"{end:.2g}" for end in (values.min(), values.max())
-            )
-        )
+        ends = (f"{end:.0f}" if abs(end) >= 10 else f"{end:.2g}" for end in (values.min(), values.max()))
+        level = "–".join(unique(ends))
         quantiles = np.percentile(totals[values.index], [5, 25, 50, 75, 95])
         rows.append((metric, level, *quantiles, len(values), grouped))
-    return pd.DataFrame(
-        rows, columns=["metric", "level", "p5", "p25", "median", "p75", "p95", "n", "centred"]
-    )
+    return pd.DataFrame(rows, columns="metric level p5 p25 median p75 p95 n centred".split())
 
 
 def system_means(scores: Scores) -> pd.DataFrame:
@@ -82,12 +78,9 @@ def by_position(scores: Scores) -> pd.DataFrame:
     if is_rated(scores.whole.corpus, scores.label):
         passed = went_well(scores.corpus, scores.label)
         names = {True: "rated higher", False: "rated below the mean", None: "not rated"}
-    groups = [
-        (names[passed.get(r.key)] if passed else "all rollouts", number)
-        for r in scores.corpus.rollouts
-        for number in r.turn_numbers
-    ]
-    table = _means(scores, pd.DataFrame(groups, columns=["group", "turn"]))
+    group = {r.key: names[passed.get(r.key)] if passed else "all rollouts" for r in scores.corpus.rollouts}
+    turns = [(group[r.key], number) for r in scores.corpus.rollouts for number in r.turn_numbers]
+    table = _means(scores, pd.DataFrame(turns, columns=["group", "turn"]))
     return table[(table["turn"] < _MAX_POSITIONS) & (table["n"] >= min(10, table["n"].max()))]
 
 
@@ -125,9 +118,7 @@ def _means(scores: Scores, keys: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for _, group in keys.groupby(list(keys)):
         at = group.index.to_numpy()
-        sums, counts = (
-            np.bincount(dialogue_index[at], weights, len(ids)).astype(float)
-            for weights in (rewards[at], np.ones(len(at)))
-        )
+        sums = np.bincount(dialogue_index[at], rewards[at], len(ids)).astype(float)
+        counts = np.bincount(dialogue_index[at], minlength=len(ids)).astype(float)
         rows.append({**group.iloc[0], **ratio(sums, counts, draws).columns()})
     return pd.DataFrame(rows)

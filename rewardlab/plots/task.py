@@ -1,6 +1,7 @@
 """Figures of one task's rollouts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,15 +26,8 @@ def turn_rewards(
     """Each turn's reward in a task's best and worst rollout, or in those named."""
     table = dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
     names = {name: _with_outcome(name, turns) for name, turns in table.groupby("rollout_id")}
-    return line_plot(
-        table.assign(name=table["rollout_id"].map(names)),
-        "turn",
-        "reward",
-        "name",
-        ("turn", "reward"),
-        ax,
-        width,
-    )
+    table = table.assign(name=table["rollout_id"].map(names))
+    return line_plot(table, "turn", "reward", "name", ("turn", "reward"), ax, width)
 
 
 def heatmap(
@@ -48,16 +42,10 @@ def heatmap(
     names = wrapped_names([_with_outcome(name, turns) for name, turns in groups], 1.5)
     lines = max(name.count("\n") + 1 for name in names)
     with canvas(ax, width, max(1.3, 0.6 + (0.07 + 0.12 * lines) * len(grid))) as ax:
-        mesh = ax.pcolormesh(
-            np.arange(grid.shape[1] + 1) - 0.5,
-            np.arange(len(grid) + 1) - 0.5,
-            grid.to_numpy(dtype=float),
-            cmap=REWARD_COLOURS,
-            vmin=scale.low,
-            vmax=scale.high,
-            edgecolors="0.85",
-            linewidth=0.3 if grid.size < 1500 else 0,
-        )
+        y, x = (np.arange(count + 1) - 0.5 for count in grid.shape)
+        colours: dict[str, Any] = {"cmap": REWARD_COLOURS, "vmin": scale.low, "vmax": scale.high}
+        edge = 0.3 if grid.size < 1500 else 0
+        mesh = ax.pcolormesh(x, y, grid.to_numpy(dtype=float), **colours, edgecolors="0.85", linewidth=edge)
         ax.set_facecolor("0.85")  # no such turn
         name_rows(ax, names)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

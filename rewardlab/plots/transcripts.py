@@ -12,15 +12,7 @@ from matplotlib.patches import Rectangle
 from rewardlab.data.scores import Scores
 from rewardlab.display import number
 from rewardlab.plots.colours import LOW, STRONGEST, Scale
-from rewardlab.plots.style import (
-    INCHES,
-    MAX_HEIGHT,
-    REWARD_COLOURS,
-    Width,
-    canvas,
-    shortened,
-    wrapped,
-)
+from rewardlab.plots.style import INCHES, MAX_HEIGHT, REWARD_COLOURS, Width, canvas, shortened, wrapped
 from rewardlab.plots.view import dialogue
 
 # Of the text in points, and of a line in inches.
@@ -41,6 +33,10 @@ class _Piece(NamedTuple):
     said: list[str]
     is_first: bool
 
+    @property
+    def is_focus(self) -> bool:
+        return bool(self.is_first and self.said and self.turn.get("focus"))
+
     def lines(self, start: int, end: int) -> "_Piece":
         before = len(self.heard)
         said = self.said[max(start - before, 0) : max(end - before, 0)]
@@ -58,8 +54,7 @@ def transcript(
     ax: Axes | None = None,
     width: Width = "double",
 ) -> Axes:
-    """Rollouts side by side, each turn shaded by its reward. Of a long task, one page around the marked
-    turn."""
+    """Rollouts side by side, each turn shaded by its reward. Of a long task, the page of the marked turn."""
     layout = _Layout(dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data, width)
     rows = layout.around_focus()
     left_out = {"Earlier": rows[0] is not layout.rows[0], "Later": rows[-1] is not layout.rows[-1]}
@@ -75,11 +70,9 @@ def transcript_pages(table: pd.DataFrame, scale: Scale | None = None) -> list[Ax
         if pages[-1] and not layout.fits([*pages[-1], row]):
             pages.append([])
         pages[-1].append(row)
+    footers = [f"Page {page} of {len(pages)}" * (len(pages) > 1) for page in range(1, len(pages) + 1)]
     with mpl.rc_context({"figure.max_open_warning": 0}):
-        return [
-            layout.draw(rows, f"Page {page} of {len(pages)}" if len(pages) > 1 else "", None)
-            for page, rows in enumerate(pages, 1)
-        ]
+        return [layout.draw(rows, footer, None) for rows, footer in zip(pages, footers, strict=True)]
 
 
 class _Layout:
@@ -107,22 +100,14 @@ class _Layout:
 
         self.capacity = int(_LINES - self.top - 2)
         self.rows = list(self._rows(table))
-        patches = [
-            _Piece(x, {}, wrapped(first["patch"], self.room), [], False)
-            for x, first in enumerate(self.columns)
-        ]
-        self.patches = list(self._cut(patches))
+        self.patches = list(self._texts("patch"))
 
     def fits(self, rows: Sequence[_Row]) -> bool:
         return sum(map(_height, rows)) <= self.capacity + 1
 
     def around_focus(self) -> list[_Row]:
         """As many rows as fit a page, from before the step in question and after it in turn."""
-        is_focus = [
-            any(piece.is_first and piece.said and piece.turn.get("focus") for piece in row)
-            for row in self.rows
-        ]
-        start = int(np.argmax(is_focus))
+        start = int(np.argmax([any(piece.is_focus for piece in row) for row in self.rows]))
         end = start + 1
         for _ in self.rows:
             if start and self.fits(self.rows[start - 1 : end]):
@@ -142,11 +127,14 @@ class _Layout:
         """The turns that stand side by side; and last, the closing messages."""
         places = {first["rollout_id"]: x for x, first in enumerate(self.columns)}
         for _, turns in table.groupby("row"):
-            yield from self._cut(
-                [self._piece(places[turn["rollout_id"]], turn) for turn in turns.to_dict("records")]
-            )
-        closing = (wrapped(str(first["closing"]), self.room)[: self.capacity] for first in self.columns)
-        yield from self._cut([_Piece(x, {}, lines, [], False) for x, lines in enumerate(closing)])
+            pieces = [self._piece(places[turn["rollout_id"]], turn) for turn in turns.to_dict("records")]
+            yield from self._cut(pieces)
+        yield from self._texts("closing", self.capacity)
+
+    def _texts(self, column: str, most_lines: int | None = None) -> Iterator[_Row]:
+        """A text of each rollout, side by side."""
+        texts = (wrapped(str(first[column]), self.room)[:most_lines] for first in self.columns)
+        return self._cut([_Piece(x, {}, lines, [], False) for x, lines in enumerate(texts)])
 
     def _cut(self, row: _Row) -> Iterator[_Row]:
         """Into parts that a page holds."""
@@ -187,9 +175,8 @@ class _Layout:
             return
         value = turn[self.quantity]
         top = y + len(heard) + 0.15
-        shade = REWARD_COLOURS(
-            float(np.clip((value - self.scale.low) / (self.scale.high - self.scale.low), 0, 1))
-        )
+        place = (value - self.scale.low) / (self.scale.high - self.scale.low)
+        shade = REWARD_COLOURS(float(np.clip(place, 0, 1)))
         edge: dict[str, Any] = {"ec": LOW, "lw": 2} if turn["blamed"] else {"ec": "0.8", "lw": 0.4}
         corner = x + 0.01 * inch, top - 0.1
         ax.add_patch(Rectangle(corner, 1 - 0.06 * inch, len(said) + 0.2, fc=(shade, STRONGEST), **edge))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -151,9 +151,8 @@ class View:
         patches = {"Its patch": rollout.patch}
         if len(self.columns) == 1 or self.columns[0].rollout.patch is None:
             patches["The expected patch"] = rollout.expected_patch
-        return "\n\n".join(
-            f"{title}:\n{text.strip() or '(empty)'}" for title, text in patches.items() if text is not None
-        )
+        known = {title: text for title, text in patches.items() if text is not None}
+        return "\n\n".join(f"{title}:\n{text.strip() or '(empty)'}" for title, text in known.items())
 
     def table(self) -> pd.DataFrame:
         """A row for each turn, for the figure. Its last column holds the rewards or returns."""
@@ -171,11 +170,8 @@ class View:
             }
             for y, cell in ((y, cell) for y, row in enumerate(self.rows) if (cell := row[x])):
                 is_focus = y == self._focus and column is self.columns[-1]
-                lines = [
-                    cell.turn.text,
-                    *map(_call_text, cell.turn.calls),
-                    *(_marks(column) if is_focus else ()),
-                ]
+                lines = [cell.turn.text, *map(_call_text, cell.turn.calls)]
+                lines += _marks(column) if is_focus else ()
                 of_turn = {
                     "patch": "" if cell.index else self._patch(column),
                     "row": y,
@@ -215,7 +211,7 @@ class Viewer:
         self.blame = Blame(self.scores, behaviours)
         self.passed = self.blame.outcomes.passed
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
-        self._scales: dict[float, dict[str, Scale]] = {}
+        self._scales = cache(self._fit_scales)
         self._metrics = main_metrics(self.scores)[:3]
         self.is_rated = self.blame.outcomes.is_rated
         rule = None if self.is_rated else pass_rule(self.scores.corpus, self.scores.label)
@@ -250,11 +246,8 @@ class Viewer:
 
     def outcome(self, rollout: Rollout) -> str:
         metrics = {name: rollout.metrics[name] for name in self._metrics if name in rollout.metrics}
-        words = [
-            f"{name} {value:.3g}"
-            for name, value in metrics.items()
-            if name != self._passing or value not in (0, 1)
-        ]
+        is_said = {name: name == self._passing and value in (0, 1) for name, value in metrics.items()}
+        words = [f"{name} {value:.3g}" for name, value in metrics.items() if not is_said[name]]
         if self._passing in rollout.metrics:
             words.insert(0, "passed" if self.passed.get(rollout.key) else "failed")
         return ", ".join(words) or "no outcome"
@@ -267,9 +260,7 @@ class Viewer:
         return ", ".join(words)
 
     def column(self, rollout: Rollout, *, with_blame: bool = True) -> Column:
-        rewards = {
-            name: scores[rollout.key] for name, scores in self.scorers.items() if rollout.key in scores
-        }
+        rewards = {name: own[rollout.key] for name, own in self.scorers.items() if rollout.key in own}
         has_own_id = self.is_rated or self.scores.corpus.given.join_tasks
         name = ", ".join(filter(None, (rollout.dialogue_id, rollout.source))) if has_own_id else ""
         blamed = self.blame.of(rollout) if with_blame else None
@@ -280,13 +271,8 @@ class Viewer:
         """The attempt that blame compared a run with, or else one with another outcome."""
         blamed = self.blame.of(rollout)
         if blamed and blamed.reference and blamed.reference in self.scores:
-            return next(
-                r for r in self.scores.corpus[blamed.reference[0]].rollouts if r.key == blamed.reference
-            )
-        other = next(
-            (attempt for attempt in self.pair(rollout.dialogue_id, rollout) if attempt.key != rollout.key),
-            None,
-        )
+            return self.blame.outcomes.by_key[blamed.reference]
+        other = next((one for one in self.pair(rollout.dialogue_id, rollout) if one.key != rollout.key), None)
         return None if other is None or self.label(other) == self.label(rollout) else other
 
     def pair(self, dialogue_id: str, including: Rollout | None = None) -> list[Rollout]:
@@ -295,9 +281,8 @@ class Viewer:
         every = corpus.by_task[corpus.tasks[corpus[dialogue_id].id]]
         judged = [r for r in every if not r.is_reference and not np.isnan(self.label(r))]
         if len(judged) < 2:
-            return (
-                [including, *[r for r in every if r is not including][:1]] if including else list(every[:2])
-            )
+            rest = [r for r in every if r is not including]
+            return [including, *rest[:1]] if including else rest[:2]
         chosen = including or min(reversed(judged), key=self.label)
         sign = 1 if self.label(chosen) < max(map(self.label, judged)) or not including else -1
         others = (r for r in judged if r is not chosen)
@@ -305,16 +290,14 @@ class Viewer:
         return [other, chosen][::sign]
 
     def view(self, columns: Sequence[Column], gamma: float = 0.0) -> View:
-        if gamma not in self._scales:
-            samples = {
-                name: scores.rewards[:: len(scores.rewards) // 1000 + 1]
-                for name, scores in self.scorers.items()
-            }
-            self._scales[gamma] = {
-                name: Scale.of(np.concatenate([[], *(discounted_returns(r, gamma) for r in sample)]))
-                for name, sample in samples.items()
-            }
-        return View(columns, gamma, self._scales[gamma])
+        return View(columns, gamma, self._scales(gamma))
+
+    def _fit_scales(self, gamma: float) -> dict[str, Scale]:
+        scales = {}
+        for name, scores in self.scorers.items():
+            sample = scores.rewards[:: len(scores.rewards) // 1000 + 1]
+            scales[name] = Scale.of(np.concatenate([[], *(discounted_returns(r, gamma) for r in sample)]))
+        return scales
 
     def widest_gap(self) -> dict[str, float]:
         """For each task, how far apart its rollouts' labels lie."""

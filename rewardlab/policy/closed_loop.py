@@ -62,9 +62,8 @@ class Packing:
         rng = Random(seed)
         self.orders = [Order.draw(steps, rng) for _ in range(self.updates * TASKS)]
         self.by_request = {f"Send order {n} by {order.speed}.": order for n, order in enumerate(self.orders)}
-        self.dataset = Dataset.from_dict(
-            {"prompt": list(self.by_request), "dialogue_id": range(1, len(self.orders) + 1)}
-        )
+        numbers = range(1, len(self.orders) + 1)
+        self.dataset = Dataset.from_dict({"prompt": list(self.by_request), "dialogue_id": numbers})
         self._tests = [Order.draw(steps, Random(f"test:{i}")) for i in range(128)]
 
     def config(self, folder: object, learning_rate: float) -> GRPOConfig:
@@ -97,19 +96,16 @@ class Packing:
         orders = [self.by_request[prompt] for prompt in prompts]
         seen = [[order.speed] for order in orders]
         for results in zip(*(order.results for order in orders), strict=True):
-            seen = [
-                [*words, call, result]
-                for words, call, result in zip(seen, self.next_calls(seen), results, strict=True)
-            ]
+            for words, call, result in zip(seen, self.next_calls(seen), results, strict=True):
+                words += [call, result]
+        made = [(order, words[1::2]) for order, words in zip(orders, seen, strict=True)]
         return {
             "prompt_ids": [[IDS[words[0]]] for words in seen],
             "completion_ids": [[IDS[word] for word in words[1:]] for words in seen],
             "env_mask": [[1, 0] * len(order.results) for order in orders],
             "logprobs": None,
-            "messages": [order.messages(words[1::2]) for order, words in zip(orders, seen, strict=True)],
-            "passed": [
-                float(words[1::2] == order.right_calls) for order, words in zip(orders, seen, strict=True)
-            ],
+            "messages": [order.messages(calls) for order, calls in made],
+            "passed": [float(calls == order.right_calls) for order, calls in made],
         }
 
     @torch.no_grad()
@@ -135,20 +131,12 @@ def _imitator(steps: int, seed: int) -> Any:
     """Every arm of a seed starts here."""
     shape = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_inner": 64, "n_positions": 2 * steps + 1}
     no_dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
-    ends = dict.fromkeys(("eos_token_id", "pad_token_id"), IDS[_END])
+    ends = {"bos_token_id": None, "eos_token_id": IDS[_END], "pad_token_id": IDS[_END]}
+    config = GPT2Config(vocab_size=len(IDS), tie_word_embeddings=False, **shape, **no_dropout, **ends)
+    config.initializer_range = 0.2
     with own_random_state():
         torch.manual_seed(seed)
-        policy = GPT2LMHeadModel(
-            GPT2Config(
-                vocab_size=len(IDS),
-                bos_token_id=None,
-                tie_word_embeddings=False,
-                initializer_range=0.2,
-                **shape,
-                **no_dropout,
-                **ends,
-            )
-        )
+        policy = GPT2LMHeadModel(config)
     rng = Random(f"start:{seed}")
     optimizer = torch.optim.Adam(policy.parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=400)
@@ -200,10 +188,8 @@ def outcome_only(task: Packing, power: float) -> TurnAdvantages:
 
     def by_turn(batch: Corpus, grpo: Floats) -> list[Floats]:
         spread = {one.id: np.std([r.metrics["reward"] for r in one.rollouts], ddof=1) + 1e-4 for one in batch}
-        return [
-            np.full(len(r.turns), gain * spread[r.dialogue_id] ** (1 - power))
-            for r, gain in zip(batch.rollouts, grpo, strict=True)
-        ]
+        scales = [spread[rollout.dialogue_id] ** (1 - power) for rollout in batch.rollouts]
+        return _in_every_turn(batch, grpo * scales)
 
     return by_turn
 
@@ -213,13 +199,10 @@ def true_value(task: Packing, lam: float) -> TurnAdvantages:
 
     def by_turn(batch: Corpus, grpo: Floats) -> list[Floats]:
         orders = [task.orders[int(rollout.dialogue_id) - 1] for rollout in batch.rollouts]
+        by_call = task.chances(orders).double().numpy()
         gains = []
-        for rollout, order, chances in zip(
-            batch.rollouts, orders, task.chances(orders).double().numpy(), strict=True
-        ):
-            is_sound = np.cumprod(
-                [call.name == right for call, right in zip(rollout.calls, order.right_calls, strict=True)]
-            )
+        for rollout, order, chances in zip(batch.rollouts, orders, by_call, strict=True):
+            is_sound = np.cumprod(np.array([call.name for call in rollout.calls]) == order.right_calls)
             values = np.append(1, is_sound) * np.append(chances[::-1].cumprod()[::-1], 1)
             gains.append(discounted_returns(np.diff(values), lam))
         return _standardized(gains)
@@ -247,23 +230,17 @@ class Refitted:
 
     def _model_for(self, batch: Corpus) -> RewardModel | None:
         if self.batches and not len(self.batches) % _REFIT_EVERY:
-            self._refit(_joined(self.batches[-_REFIT_ON:]))
+            self._refit(Corpus.from_rollouts(r for one in self.batches[-_REFIT_ON:] for r in one.rollouts))
         self.batches.append(batch)
         return self.model
 
     def _refit(self, corpus: Corpus) -> None:
-        mixed = [
-            task.id for task in corpus if len({rollout.metrics["reward"] for rollout in task.rollouts}) > 1
-        ]
+        mixed = [task.id for task in corpus if len({r.metrics["reward"] for r in task.rollouts}) > 1]
         if len(mixed) >= 5:
             # With a validation task there is one fit, on all tasks, in place of three folds.
             training = corpus.filter(lambda rollout: rollout.dialogue_id != mixed[0])
             options: dict[str, Any] = {"regularization": 2, "probe_weight": 0, "label": "reward"}
             self.model = train(training, corpus.select(mixed[:1]), kind="trace", quiet=True, **options)
-
-
-def _joined(batches: Sequence[Corpus]) -> Corpus:
-    return Corpus.from_rollouts(rollout for batch in batches for rollout in batch.rollouts)
 
 
 def learned_credit(task: Packing, weight: float) -> dict[str, Any]:
@@ -281,11 +258,15 @@ def learned_alone(task: Packing, gamma: float) -> TurnAdvantages:
     def by_turn(batch: Corpus, grpo: Floats) -> list[Floats]:
         scores = scorer.score(batch)
         if not scorer.model:
-            return [np.full(len(r.turns), gain) for r, gain in zip(batch.rollouts, grpo, strict=True)]
+            return _in_every_turn(batch, grpo)
         table = advantages(scores, keep_outcome=False, gamma=gamma)
         return _standardized(list(table["advantage"].to_numpy().reshape(len(batch.rollouts), -1)))
 
     return by_turn
+
+
+def _in_every_turn(batch: Corpus, gains: Floats) -> list[Floats]:
+    return [np.full(len(r.turns), gain) for r, gain in zip(batch.rollouts, gains, strict=True)]
 
 
 def _standardized(gains: Sequence[Floats]) -> list[Floats]:

@@ -57,34 +57,25 @@ def run_study(
 
     def curve(arm: Arm, seed: int) -> pd.DataFrame:
         rule = arms[arm.name][0]
-        path = (
-            out
-            / "curves"
-            / f"{digest([asdict(arm), function_id(rule), steps, rollouts])[:10]}-seed{seed}.csv"
-        )
-        if not path.is_file():
-            path = write_csv(
-                closed_loop.run_arm(rule, arm.learning_rate, arm.trade_off, steps, rollouts, seed), path
-            )
+        name = digest([asdict(arm), function_id(rule), steps, rollouts])[:10]
+        if not (path := out / "curves" / f"{name}-seed{seed}.csv").is_file():
+            history = closed_loop.run_arm(rule, arm.learning_rate, arm.trade_off, steps, rollouts, seed)
+            path = write_csv(history, path)
         return pd.read_csv(path)
 
     curves = {}
     for name, (_, trade_offs) in arms.items():
         grid = [Arm(name, *setting) for setting in product(LEARNING_RATES, trade_offs)]
         tried = progress_bar(grid, f"Tuning {name}", unit="run") if tune else ()
-        arm = max(
-            tried, key=lambda candidate: curve(candidate, _TUNING_SEED)["success"].mean(), default=grid[0]
-        )
-        curves[arm] = [
-            curve(arm, seed) for seed in progress_bar(seeds, f"{name}, {steps} steps", unit="seed")
-        ]
+        arm = max(tried, key=lambda one: curve(one, _TUNING_SEED)["success"].mean(), default=grid[0])
+        shown = progress_bar(seeds, f"{name}, {steps} steps", unit="seed")
+        curves[arm] = [curve(arm, seed) for seed in shown]
     return curves
 
 
 def learning_curves(curves: Curves) -> pd.DataFrame:
-    return within_percent(
-        curves_table({arm.name: seeds for arm, seeds in curves.items()}, "rollouts", "success")
-    )
+    by_name = {arm.name: seeds for arm, seeds in curves.items()}
+    return within_percent(curves_table(by_name, "rollouts", "success"))
 
 
 def results(curves: Curves) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from rewardlab.data.lists import chunks
 from rewardlab.reward.neural.batching import padded
 
 
@@ -59,10 +60,8 @@ class Vocabulary:
     banned: Sequence[int]  # never generated: the unknown token, padding and other markers
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return [
-            encoding.ids
-            for encoding in self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        ]
+        encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
 
     def encode(self, texts: Sequence[str], device: torch.device) -> Replies:
         return Replies(*(part.to(device) for part in padded([[*ids, self.end] for ids in self.ids(texts)])))
@@ -187,8 +186,7 @@ def reply_to(policy: Policy, contexts: Sequence[Context], sampling: Sampling, ba
     policy.eval()
     order = sorted(range(len(contexts)), key=lambda i: len(contexts[i].history))
     texts: dict[int, str] = {}
-    for start in range(0, len(order), batch):
-        rows = order[start : start + batch]
+    for rows in chunks(order, batch):
         replies = generate(policy, policy.begin([contexts[i] for i in rows]), sampling)
         texts.update(zip(rows, policy.vocabulary.decode(replies), strict=True))
     return [texts[i] for i in range(len(contexts))]

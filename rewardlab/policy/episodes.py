@@ -72,9 +72,7 @@ def episodes_plan(policy: Policy, task: Task, settings: Settings, reward: Scorer
         loss=loss,
         every=settings.episodes_per_validation,
         measure=validation(policy, task, settings),
-        merit=lambda figures: (
-            figures.get("inform", 0) + figures["success"] if "success" in figures else figures["bleu"]
-        ),
+        merit=lambda seen: seen.get("inform", 0) + seen["success"] if "success" in seen else seen["bleu"],
     )
 
 

@@ -32,21 +32,16 @@ def estimates(
         for name, metric in (("inform", "match"), ("success", "success"))
         if metric in verdicts
     }
-    said, meant = (
-        [[turn.response for turn in rollout.turns] for rollout in part] for part in (rollouts, recorded)
-    )
+    said, meant = ([rollout.responses for rollout in part] for part in (rollouts, recorded))
     counts = np.array(list(map(bleu_counts, said, meant)))
     bleu = Estimate(bleu_of(counts.sum(0)), np.array([bleu_of(row) for row in resamples @ counts]), size)
     share = 1 / max(len(by_name), 1)
-    combined = Estimate(
-        bleu.value + share * sum(estimate.value for estimate in by_name.values()),
-        bleu.resampled + share * sum(estimate.resampled for estimate in by_name.values()),
-        size,
-    )
+    value = bleu.value + share * sum(estimate.value for estimate in by_name.values())
+    resampled = bleu.resampled + share * sum(estimate.resampled for estimate in by_name.values())
     # A resample repeats dialogues, and so has fewer distinct trigrams. Only seeds can give them an interval.
     trigrams = distinct_ngrams([text for texts in said for text in texts], 3)
     diversity = Estimate(trigrams, np.full(len(resamples), float(trigrams)), size)
-    return by_name | {"bleu": bleu, "combined": combined, "trigrams": diversity}
+    return by_name | {"bleu": bleu, "combined": Estimate(value, resampled, size), "trigrams": diversity}
 
 
 def measures(rollouts: Sequence[Rollout], recorded: Sequence[Rollout], judge: Judge) -> dict[str, float]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rewardlab.data.lists import chunks
 from rewardlab.policy.decoding import (
     Context,
     Decoded,
@@ -46,11 +47,9 @@ class Examples:
         epoch, index = divmod(step, self.steps_per_epoch(batch_size))
         if (key := (epoch, batch_size, seed)) not in self._epochs:
             rng = Random(f"{seed}:epoch:{epoch}")
-            batches = []
-            order = rng.sample(range(len(self)), len(self))
-            for start in range(0, len(order), _POOL * batch_size):
-                pool = sorted(order[start : start + _POOL * batch_size], key=lambda i: len(self.replies[i]))
-                batches += [pool[i : i + batch_size] for i in range(0, len(pool), batch_size)]
+            pools = chunks(rng.sample(range(len(self)), len(self)), _POOL * batch_size)
+            by_length = (sorted(pool, key=lambda i: len(self.replies[i])) for pool in pools)
+            batches = [list(batch) for pool in by_length for batch in chunks(pool, batch_size)]
             self._epochs.clear()
             self._epochs[key] = rng.sample(batches, len(batches))
         return self._epochs[key][index]
@@ -95,8 +94,8 @@ def measure_fit(policy: Policy, examples: Examples) -> Measures:
     policy.eval()
     order = sorted(range(len(examples)), key=lambda i: len(examples.replies[i]))
     total = torch.zeros(2)
-    for start in range(0, len(order), 64):
-        forced = force(policy, examples, order[start : start + 64])
+    for rows in chunks(order, 64):
+        forced = force(policy, examples, rows)
         total += (torch.stack([forced.penalty, forced.divergence]) - forced.log_probs.sum(1)).sum(1).cpu()
     loss, bound = (total / (len(examples) * mean_length(policy, examples))).tolist()
     return {"perplexity": math.exp(bound), "loss": loss}

@@ -116,7 +116,17 @@ def train_methods(
     results: dict[str, Result] = {}
 
     def run(name: str, request: Mapping[str, Any], plan_of: Callable[[], Plan[Policy]]) -> None:
-        results[name] = _result(name, task, settings, request, plan_of, Path(out, name))
+        file = Path(out, name, "predictions.json")
+
+        def predict(policy: Policy) -> None:
+            said = iter(responses(policy, task, task.test, settings))
+            write_json(file, {r.dialogue_id: [{"response": next(said)} for _ in r.turns] for r in task.test})
+
+        trained = train(
+            plan_of, title=name, settings=request, out=file.parent, store=POLICIES, on_end=predict
+        )
+        said = [turn["response"] for turns in read_json(file).values() for turn in turns]
+        results[name] = Result(trained.policy, trained.history, answered(task.test, said, name))
 
     for method in methods:
         is_latent = method.startswith(LATENT)
@@ -131,11 +141,8 @@ def train_methods(
         if method == "gumbel":
             used.append(through)
         request = asdict(of_method) | {"task": task.fingerprint, "rewards": list(map(name_of, used))}
-        run(
-            method,
-            request,
-            partial(_plan, method, results[start].policy, task, of_method, *map(as_scorer, used)),
-        )
+        rewards = map(as_scorer, used)
+        run(method, request, partial(_plan, method, results[start].policy, task, of_method, *rewards))
     return results
 
 
@@ -156,24 +163,6 @@ def _plan(method: str, start: Policy, task: Task, settings: Settings, *rewards: 
     return tuning.tuning_plan(policy, task, settings, returns, term)
 
 
-def _result(
-    name: str,
-    task: Task,
-    settings: Settings,
-    request: Mapping[str, Any],
-    plan_of: Callable[[], Plan[Policy]],
-    out: Path,
-) -> Result:
-    def write_predictions(policy: Policy) -> None:
-        said = iter(responses(policy, task, task.test, settings))
-        predictions = {r.dialogue_id: [{"response": next(said)} for _ in r.turns] for r in task.test}
-        write_json(out / "predictions.json", predictions)
-
-    trained = train(plan_of, title=name, settings=request, out=out, store=POLICIES, on_end=write_predictions)
-    said = [turn["response"] for turns in read_json(out / "predictions.json").values() for turn in turns]
-    return Result(trained.policy, trained.history, answered(task.test, said, name))
-
-
 def results_table(task: Task, *seeds: Mapping[str, Result]) -> pd.DataFrame:
     """The test figures, as means over the seeds given, each with its paired difference from its control."""
     resamples = task_resamples(Corpus.from_rollouts(task.test))
@@ -181,11 +170,8 @@ def results_table(task: Task, *seeds: Mapping[str, Result]) -> pd.DataFrame:
         name: [estimates(seed[name].rollouts, task.test, task.judge, resamples) for seed in seeds]
         for name in seeds[0]
     }
-    controls = {
-        name: METHODS[name] if METHODS[name] in by_method else SUPERVISED
-        for name in by_method
-        if name in METHODS
-    }
+    tuned = (name for name in by_method if name in METHODS)
+    controls = {name: METHODS[name] if METHODS[name] in by_method else SUPERVISED for name in tuned}
     return methods_table(by_method, controls)
 
 
@@ -203,16 +189,11 @@ def old_and_new(task: Task, results: Mapping[str, Result], *names: str) -> Corpu
     The new one is the method with the best combined score on the validation dialogues.
     """
     if not names:
-        kept = {
-            name: results[name].history.query("best")["combined"].iloc[-1]
-            for name in results
-            if name in METHODS
-        }
-        best = max(kept, key=kept.__getitem__)
+        histories = {name: results[name].history for name in results if name in METHODS}
+        best = max(histories, key=lambda name: histories[name].query("best")["combined"].iloc[-1])
         names = (LATENT_SUPERVISED if best.startswith(LATENT) else SUPERVISED, best)
     for name in names:
         if name not in results:
             raise unknown("method", name, results)
-    return Corpus.from_rollouts(
-        judged for name in names for judged in map(task.judged, results[name].rollouts, task.test)
-    )
+    judged = (map(task.judged, results[name].rollouts, task.test) for name in names)
+    return Corpus.from_rollouts(rollout for of_method in judged for rollout in of_method)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from rewardlab.data.formats.chat import openai_call, openai_result
+
 SPEEDS = {"express": "ship_air", "economy": "ship_ground", "overseas": "ship_sea"}
 MATERIALS = {
     **dict.fromkeys("glass china mirrors bulbs vases eggs screens clocks".split(), "pack_padded"),
@@ -24,14 +26,8 @@ TOOLS = [tool for stage in STAGES for tool in stage]
 WORDS = [*TOOLS, *SPEEDS, *MATERIALS, "packed", "sent"]
 
 # The demonstrator mostly gets these wrong, so a policy cannot pass merely by growing surer of itself.
-_HABITS = {
-    "eggs": "pack_cooled",
-    "clocks": "pack_box",
-    "insulin": "pack_padded",
-    "berries": "pack_box",
-    "towels": "pack_bag",
-    "cables": "pack_bag",
-}
+_HABITS = {"eggs": "pack_cooled", "clocks": "pack_box", "insulin": "pack_padded", "berries": "pack_box"}
+_HABITS |= {"towels": "pack_bag", "cables": "pack_bag"}
 _HABIT = 0.7
 _SLIP = 0.015
 
@@ -55,17 +51,11 @@ class Order:
 
     def messages(self, calls: Sequence[str]) -> list[dict[str, Any]]:
         """The log of an attempt."""
-        return [
-            message
-            for step, (tool, result) in enumerate(zip(calls, self.results, strict=True))
-            for message in (
-                {
-                    "role": "assistant",
-                    "tool_calls": [{"id": str(step), "function": {"name": tool, "arguments": {}}}],
-                },
-                {"role": "tool", "tool_call_id": str(step), "content": result},
-            )
-        ]
+        log: list[dict[str, Any]] = []
+        for step, (tool, result) in enumerate(zip(calls, self.results, strict=True)):
+            call = openai_call(str(step), tool, {})
+            log += [{"role": "assistant", "tool_calls": [call]}, openai_result(call, result)]
+        return log
 
     def demonstration(self, rng: Random) -> list[str]:
         """The calls of an agent with some bad habits, which also slips at random."""

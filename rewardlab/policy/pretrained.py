@@ -32,9 +32,8 @@ class PretrainedPolicy(Policy):
         self.architecture = {"kind": "pretrained", "config": architecture_of(model)}
         self.limit = min(position_limit(self.architecture["config"]) or _MAX_TOKENS, _MAX_TOKENS)
         # transformers 5 is renaming it, model by model.
-        self.cache_keyword = (
-            "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-        )
+        is_renamed = "cache" in inspect.signature(model.forward).parameters
+        self.cache_keyword = "cache" if is_renamed else "past_key_values"
 
     @classmethod
     def named(cls, name: str, texts: Sequence[str]) -> "PretrainedPolicy":
@@ -51,9 +50,7 @@ class PretrainedPolicy(Policy):
         return cls(from_architecture(AutoModelForSeq2SeqLM, config), vocabulary)
 
     def begin(self, contexts: Sequence[Context]) -> State:
-        texts = self.vocabulary.ids(
-            [f"{context.history} ; {', '.join(context.facts)}" for context in contexts]
-        )
+        texts = self.vocabulary.ids([f"{one.history} ; {', '.join(one.facts)}" for one in contexts])
         rows = [[*ids[1 - self.limit :], self.vocabulary.end] for ids in texts]
         ids, present = (part.to(self.device) for part in padded(rows))
         memory = self.model.get_encoder()(input_ids=ids, attention_mask=present.long()).last_hidden_state

@@ -175,6 +175,5 @@ class LanguageModel(_Recurrent):
 
     def advance(self, state: State, tokens: Tensor) -> Decoded:
         hidden, past = self.decoder(self.said(tokens), [part.transpose(0, 1) for part in state.cache])
-        return Decoded(
-            self.output(hidden), hidden, state._replace(cache=[part.transpose(0, 1) for part in past])
-        )
+        cache = [part.transpose(0, 1) for part in past]
+        return Decoded(self.output(hidden), hidden, state._replace(cache=cache))

@@ -1,7 +1,7 @@
 """K-fold rollouts as the `reward_report` files that CASPI's and Fantastic Rewards' scripts read."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -25,18 +25,12 @@ def report_metrics(metric: str, known: Collection[str]) -> list[str]:
     return names
 
 
-def write_reports(
-    rollouts: Corpus, folds: Sequence[Sequence[Rollout]], metric: str, folder: PathLike
-) -> None:
+def write_reports(rollouts: Corpus, folds: list[list[Rollout]], metric: str, folder: PathLike) -> None:
     """A file for each fold, with a row for each dialogue and epoch. These policies have no acts to write."""
     names = report_metrics(metric, rollouts.metrics)
     for fold, held in enumerate(folds):
         rows = [
-            (
-                rollout.dialogue_id,
-                *(rollout.metrics[name] for name in (*names, "bleu")),
-                _cell(rollout, human),
-            )
+            (rollout.dialogue_id, *map(rollout.metrics.get, (*names, "bleu")), _cell(rollout, human))
             for human in held
             for rollout in rollouts[human.dialogue_id].rollouts
             if not rollout.is_reference

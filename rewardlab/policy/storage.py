@@ -42,9 +42,8 @@ def new_policy(
         return PretrainedPolicy.named(name, texts).to(best_device())
     vocabulary = word_vocabulary(texts, 1 if len(replies) < _TINY else _RARE + 1, most_words)
     facts = sorted({fact for context in contexts for fact in context.facts})
-    return (LatentPolicy if name == LATENT else WordPolicy)(vocabulary, facts, width, dropout).to(
-        best_device()
-    )
+    kind = LatentPolicy if name == LATENT else WordPolicy
+    return kind(vocabulary, facts, width, dropout).to(best_device())
 
 
 def copy_of(policy: Policy) -> Policy:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,8 @@ def supervised_request(task: Task, settings: Settings) -> dict[str, Any]:
 
 
 def responses(policy: Policy, task: Task, recorded: Sequence[Rollout], settings: Settings) -> list[str]:
-    return reply_to(
-        policy, task.contexts(recorded, settings.history), Sampling(max_tokens=settings.max_tokens)
-    )
+    contexts = task.contexts(recorded, settings.history)
+    return reply_to(policy, contexts, Sampling(max_tokens=settings.max_tokens))
 
 
 def validation(policy: Policy, task: Task, settings: Settings) -> Callable[[int], Measures]:
@@ -77,13 +77,9 @@ def k_fold_rollouts(task: Task, settings: Settings, *, out: PathLike, caspi_repo
     for fold, held in enumerate(folds):
         folder = Path(out, f"fold-{fold}")
         others = [rollout for part in folds if part is not held for rollout in part]
-        train(
-            lambda: _fold_plan(replace(task, train=others, valid=held), settings, folder),  # noqa: B023
-            title=f"Fold {fold + 1} of {len(folds)}",
-            settings=supervised_request(task, settings) | {"folds": settings.folds},
-            out=folder,
-            store=POLICIES,
-        )
+        plan = partial(_fold_plan, replace(task, train=others, valid=held), settings, folder)
+        request = supervised_request(task, settings) | {"folds": settings.folds}
+        train(plan, title=f"Fold {fold + 1} of {len(folds)}", settings=request, out=folder, store=POLICIES)
         rollouts += [replace(task.judged(recorded, recorded), is_reference=True) for recorded in held]
         for path in sorted(folder.glob("epoch-*.json")):
             rollouts += map(task.judged, answered(held, read_json(path), path.stem), held)

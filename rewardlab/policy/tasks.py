@@ -62,15 +62,14 @@ class Task:
         return Examples(self.contexts(recorded, history), [t.response for r in recorded for t in r.turns])
 
     def judged(self, rollout: Rollout, recorded: Rollout) -> Rollout:
-        score = bleu(*([turn.response for turn in side.turns] for side in (rollout, recorded)))
+        score = bleu(rollout.responses, recorded.responses)
         return replace(rollout, metrics={**self.judge(rollout), "bleu": score})
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the dialogues and of what the outcome makes of them, for telling runs apart."""
-        return digest(
-            [[repr(self.judge(r)) + repr(r) for r in part] for part in (self.train, self.valid, self.test)]
-        )
+        parts = (self.train, self.valid, self.test)
+        return digest([[repr(self.judge(rollout)) + repr(rollout) for rollout in part] for part in parts])
 
     def __repr__(self) -> str:
         train, valid, test = map(len, (self.train, self.valid, self.test))
@@ -80,20 +79,13 @@ class Task:
 def answered(recorded: Sequence[Rollout], responses: Sequence[str], name: str) -> list[Rollout]:
     """The recorded dialogues with these responses in place of their own, not yet judged."""
     said = iter(responses)
-    return [
-        replace(
-            rollout,
-            rollout_id=name,
-            source=name,
-            is_reference=False,
-            metrics={},
-            turns=tuple(
-                Turn(user=t.user, response=next(said), state=t.state, domains=t.domains, number=t.number)
-                for t in rollout.turns
-            ),
-        )
-        for rollout in recorded
-    ]
+
+    def anew(turn: Turn) -> Turn:
+        kept = Turn(user=turn.user, state=turn.state, domains=turn.domains, number=turn.number)
+        return kept.saying(next(said))
+
+    named = (replace(r, rollout_id=name, source=name, is_reference=False, metrics={}) for r in recorded)
+    return [replace(rollout, turns=tuple(map(anew, rollout.turns))) for rollout in named]
 
 
 def load_task(
@@ -120,10 +112,8 @@ def load_task(
     default_judge = restaurants.judge if is_demo else lambda rollout: {}
     judge = _checked(outcome) if outcome else default_judge
     label = label_for(corpus, None)
-    train, valid, test = (
-        [_recorded(dialogue, label) for dialogue in part]
-        for part in corpus.split(valid=VALID_SHARE, test=TEST_SHARE)
-    )
+    parts = corpus.split(valid=VALID_SHARE, test=TEST_SHARE)
+    train, valid, test = ([_recorded(dialogue, label) for dialogue in part] for part in parts)
 
     def facts(rollout: Rollout, index: int) -> list[str]:
         state = rollout.turns[index].state
@@ -144,9 +134,8 @@ def _beliefs(state: object) -> list[str]:
     """`{"hotel": {"area": "north"}}` holds the facts `hotel area` and `hotel area north`."""
     if not isinstance(state, Mapping):
         return [flat_text(state)] if state else []
-    return [
-        f"{name} {fact}".strip() for name, part in state.items() if part for fact in ("", *_beliefs(part))
-    ]
+    filled = {name: part for name, part in state.items() if part}
+    return [f"{name} {fact}".strip() for name in filled for fact in ("", *_beliefs(filled[name]))]
 
 
 def _checked(outcome: Callable[[Rollout], Any]) -> Judge:
@@ -184,9 +173,8 @@ def _multiwoz(root: Path, full: bool) -> Task:
                 count = len(database.query(domain, turn.state.get(domain, {})))
                 slots_named.append(f"count {count if count < 3 else 'few' if count < 10 else 'many'}")
             if domain in booked[index]:
-                slots_named.append(
-                    "booked earlier" if index and domain in booked[index - 1] else "booked now"
-                )
+                is_earlier = index and domain in booked[index - 1]
+                slots_named.append("booked earlier" if is_earlier else "booked now")
         return slots_named
 
     recorded = {name: [human.rollout for human in part.values()] for name, part in parts.items()}

@@ -44,9 +44,7 @@ def tuning_plan(
     length = mean_length(policy, examples)
     per_epoch = examples.steps_per_epoch(settings.batch_size)
     steps = settings.tuning_epochs * per_epoch
-    weights = (
-        torch.ones(len(examples)) if returns is None else torch.tensor(likelihood_weights(returns)).float()
-    )
+    weights = torch.tensor(np.ones(len(examples)) if returns is None else likelihood_weights(returns)).float()
 
     def loss(step: int, rng: Random) -> Tensor:
         rows = examples.batch(step, settings.batch_size, settings.seed + 1)
@@ -92,11 +90,8 @@ def leave_one_out_term(policy: Policy, task: Task, settings: Settings, reward: S
         samples = answered([recorded] * settings.samples, policy.vocabulary.decode(replies), "sample")
         advantages = torch.tensor(leave_one_out_advantages(reward.rewards(samples), settings.gamma))
         log_probs = sampled_log_probs(policy, state, replies, sampling)
-        return (
-            settings.reinforce_weight
-            * reinforce(log_probs, advantages.to(log_probs).unsqueeze(1))
-            / len(turns)
-        )
+        loss = reinforce(log_probs, advantages.to(log_probs).unsqueeze(1))
+        return settings.reinforce_weight * loss / len(turns)
 
     return term
 

@@ -1,8 +1,4 @@
-"""Open conversations, as prompts.
-
-A prompt is a rollout cut after one turn: its last response is the reference, and its `closing` is
-what the user said next.
-"""
+"""Open conversations as prompts: rollouts cut after a turn, whose last response is the reference."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,18 +36,12 @@ class Chats:
     @cached_property
     def fingerprint(self) -> str:
         parts = (self.train, self.valid, self.test)
-        return digest(
-            [
-                [(*chat.key, chat.turns[-1].user, reference(chat), chat.closing) for chat in part]
-                for part in parts
-            ]
-        )
+        said = ([(*c.key, c.turns[-1].user, reference(c), c.closing) for c in part] for part in parts)
+        return digest(list(said))
 
     def __repr__(self) -> str:
-        sizes = (
-            f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test turns"
-        )
-        return "\n  ".join([sizes, *self.notes])
+        train, valid, test = map(len, (self.train, self.valid, self.test))
+        return "\n  ".join([f"{train:,} training, {valid:,} validation and {test:,} test turns", *self.notes])
 
 
 def load_chats(data: PathLike | Corpus = "", *, fields: Mapping[str, str] | None = None) -> Chats:
@@ -63,9 +53,7 @@ def load_chats(data: PathLike | Corpus = "", *, fields: Mapping[str, str] | None
     elif not data:
         corpus, valences = small_talk()
         parts = corpus.split()
-    elif (archive := Path(data, "data.zip") if Path(data).is_dir() else Path(data)).match(
-        "*.zip"
-    ) and archive.exists():
+    elif (archive := _archive(data)).match("*.zip") and archive.exists():
         parts, valences = load_dailydialog(archive)
     else:
         parts = load_corpus(data, fields=fields).split()
@@ -73,11 +61,15 @@ def load_chats(data: PathLike | Corpus = "", *, fields: Mapping[str, str] | None
     return Chats(train, valid, test, valences, parts[0].notes)
 
 
+def _archive(data: PathLike) -> Path:
+    return Path(data, "data.zip") if Path(data).is_dir() else Path(data)
+
+
 def prompts_of(corpus: Corpus) -> list[Rollout]:
     prompts = [
         replace(rollout.until(index), closing=following)
         for rollout in corpus.rollouts
-        for index, following in enumerate([*(turn.user for turn in rollout.turns[1:]), rollout.closing])
+        for index, following in enumerate(rollout.reactions)
     ]
     return sorted(prompts, key=lambda prompt: hashed_fraction(f"{prompt.key}:{len(prompt.turns)}", 0))
 
@@ -88,11 +80,8 @@ def reference(prompt: Rollout) -> str:
 
 def context_of(prompt: Rollout, history: int, reply: str | None = None) -> Context:
     """The last `history` utterances that the system answers, or with its `reply`, that the user does."""
-    said = [
-        line
-        for turn in prompt.turns[-history:]
-        for line in (f"user: {turn.user}", f"system: {turn.response}")
-    ]
+    turns = prompt.turns[-history:]
+    said = [line for turn in turns for line in (f"user: {turn.user}", f"system: {turn.response}")]
     return Context(" ".join((said[:-1] if reply is None else [*said[:-1], f"system: {reply}"])[-history:]))
 
 
@@ -107,6 +96,5 @@ def user_examples(prompts: Prompts, history: int) -> Examples:
             "Looking ahead needs the user's next turn, and in a part of this corpus no reply is followed "
             "by one. Use dialogues in which the user speaks again after a reply."
         )
-    return Examples(
-        [context_of(chat, history, reference(chat)) for chat in answered], [chat.closing for chat in answered]
-    )
+    contexts = [context_of(chat, history, reference(chat)) for chat in answered]
+    return Examples(contexts, [chat.closing for chat in answered])

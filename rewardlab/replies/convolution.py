@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, chunks
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
 from rewardlab.runs.devices import best_device
@@ -37,9 +37,8 @@ class TextClassifier(nn.Module):
         nn.init.normal_(self.words.weight, std=0.1)
         self.windows = nn.ModuleList(nn.Linear(size * _WIDTH, _WIDTH) for size in _WINDOWS)
         pooled = fields * len(_WINDOWS) * _WIDTH
-        self.head = nn.Sequential(
-            nn.Dropout(0.25), nn.Linear(pooled, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1)
-        )
+        layers = nn.Dropout(0.25), nn.Linear(pooled, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1)
+        self.head = nn.Sequential(*layers)
 
     def logits(self, *fields: Sequence[str]) -> Tensor:
         logits: Tensor = self.head(torch.cat([self._pooled(texts) for texts in fields], -1))
@@ -53,10 +52,8 @@ class TextClassifier(nn.Module):
     def forward(self, *fields: Sequence[str]) -> Floats:
         """Probabilities, without dropout."""
         was_training = self.training
-        starts = range(0, len(fields[0]), 256)
-        batches = [
-            self.eval().logits(*(texts[i : i + 256] for texts in fields)).sigmoid().cpu() for i in starts
-        ]
+        parts = zip(*(chunks(texts, 256) for texts in fields), strict=True)
+        batches = [self.eval().logits(*part).sigmoid().cpu() for part in parts]
         self.train(was_training)
         return torch.cat(batches).double().numpy()
 
@@ -71,9 +68,8 @@ class TextClassifier(nn.Module):
         ids, present = (part.to(self.words.weight.device) for part in padded(rows))
         words = functional.pad(self.words(ids) * present.unsqueeze(-1), (0, 0, 0, max(_WINDOWS) - 1))
         shifted = [words[:, start : start + ids.shape[1]] for start in range(max(_WINDOWS))]
-        by_window = [
-            layer(torch.cat(shifted[:size], -1)) for size, layer in zip(_WINDOWS, self.windows, strict=True)
-        ]
+        layers = zip(_WINDOWS, self.windows, strict=True)
+        by_window = [layer(torch.cat(shifted[:size], -1)) for size, layer in layers]
         return (torch.cat(by_window, -1).relu() * present.unsqueeze(-1)).amax(1)
 
 
@@ -101,16 +97,11 @@ def fit_classifier(
         rows = order[len(order) // 10 :]
 
         def loss_on(chosen: Sequence[int]) -> Tensor:
-            return classifier.loss(
-                [values[i] for i in chosen], *([texts[i] for i in chosen] for texts in fields)
-            )
+            inputs = ([texts[i] for i in chosen] for texts in fields)
+            return classifier.loss([values[i] for i in chosen], *inputs)
 
         def measure(step: int) -> Measures:
-            return {
-                "loss": float(
-                    np.mean([loss_on(valid[i : i + 256]).item() for i in range(0, len(valid), 256)])
-                )
-            }
+            return {"loss": float(np.mean([loss_on(part).item() for part in chunks(valid, 256)]))}
 
         steps = max(_EPOCHS * len(rows) // _BATCH, _MIN_STEPS)
         return Plan(

@@ -38,9 +38,8 @@ def _parts(dialogues: list[dict[str, Any]]) -> tuple[list[Corpus], dict[str, flo
             continue
         if part == "train":
             valences |= {turn["utterance"]: _VALENCE.get(turn["emotion"], 0.5) for turn in dialogue["turns"]}
-        turns = tuple(
-            Turn(user=user, response=reply) for user, reply in zip(said[::2], said[1::2], strict=False)
-        )
+        pairs = zip(said[::2], said[1::2], strict=False)
+        turns = tuple(Turn(user=user, response=reply) for user, reply in pairs)
         closing = said[-1] if len(said) % 2 else ""
         parts[part].append(Rollout(dialogue_id=name, rollout_id="human", turns=turns, closing=closing))
     return [Corpus.from_rollouts(parts[part], notes=notes) for part in reversed(_PARTS)], valences

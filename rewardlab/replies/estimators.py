@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rewardlab.data.lists import Floats
 from rewardlab.policy.decoding import (
     Context,
     Policy,
@@ -66,9 +67,8 @@ def sample(
     replies = generate(policy, state, sampling)
     step = policy.advance(state, functional.pad(replies.ids, (1, 0), value=policy.vocabulary.start))
     log_probs = token_log_probs(sampling_logits(step.logits[:, :-1], policy.vocabulary, sampling), replies)
-    return Sample(
-        policy, prompts, contexts, reward, sampling, state, replies, log_probs, step.hidden.detach()
-    )
+    hidden = step.hidden.detach()
+    return Sample(policy, prompts, contexts, reward, sampling, state, replies, log_probs, hidden)
 
 
 def with_baseline(drawn: Sample, baseline: nn.Module, bonus: Tensor | float = 1.0) -> Losses:
@@ -86,15 +86,11 @@ def self_critical(drawn: Sample) -> Losses:
 def token_values(drawn: Sample, completer: Policy, completions: int, row_budget: int) -> Tensor:
     with torch.no_grad():
         state = completer.eval().begin(drawn.contexts)
-    return prefix_values(
-        completer,
-        state,
-        drawn.replies,
-        lambda rows, texts: drawn.reward([drawn.prompts[row] for row in rows], texts),
-        drawn.sampling,
-        completions,
-        row_budget,
-    )
+
+    def score(rows: Sequence[int], texts: Sequence[str]) -> Floats:
+        return drawn.reward([drawn.prompts[row] for row in rows], texts)
+
+    return prefix_values(completer, state, drawn.replies, score, drawn.sampling, completions, row_budget)
 
 
 def monte_carlo(drawn: Sample, lagged: Policy, completions: int, row_budget: int) -> Losses:
@@ -125,9 +121,8 @@ class Curiosity(nn.Module):
         before = features[:, :-1]
         after = features[:, 1:]
         bonus = (self.ahead(torch.cat([before, self.tokens(ids)], -1)) - after).square().sum(-1) / 2
-        return bonus * mask, functional.cross_entropy(
-            self.inverse(torch.cat([before, after], -1)[mask]), ids[mask]
-        )
+        guessed = self.inverse(torch.cat([before, after], -1)[mask])
+        return bonus * mask, functional.cross_entropy(guessed, ids[mask])
 
 
 def mixed(reinforce: Tensor, likelihood: Tensor, weights: Tensor | float) -> Tensor:

@@ -16,6 +16,7 @@ from rewardlab.replies.chats import Prompts, reference
 from rewardlab.replies.rewards import heard
 from rewardlab.replies.sentiment import Sentiment
 
+_SIMILARITIES = ("average", "extrema", "greedy")
 HEADLINE = ("next sentiment", "improvement", "distinct-2", "commonest reply", "length", "BLEU-2")
 
 
@@ -36,9 +37,8 @@ def reply_estimates(
     dialogue = np.array([place.setdefault(prompt.dialogue_id, len(place)) for prompt in prompts])
 
     def mean(values: Floats | Sequence[float]) -> Estimate:
-        return ratio(
-            np.bincount(dialogue, values).astype(float), np.bincount(dialogue).astype(float), resamples
-        )
+        sums = np.bincount(dialogue, values).astype(float)
+        return ratio(sums, np.bincount(dialogue).astype(float), resamples)
 
     def plain(value: float) -> Estimate:
         return Estimate(value, np.full(len(resamples), float(value)), len(prompts))
@@ -49,26 +49,19 @@ def reply_estimates(
     similar = np.array(list(map(similarities, words.embeddings(replies), words.embeddings(references))))
     both = ((judged > 0.5) & (theirs > 0.5)).sum()
     either = (judged > 0.5).sum() + (theirs > 0.5).sum()
-    scores = (
-        BLEU(lowercase=True, max_ngram_order=n, force=True).corpus_score(replies, [references])
-        for n in range(1, 5)
-    )
+    bleus = {n: BLEU(lowercase=True, max_ngram_order=n, force=True) for n in range(1, 5)}
+    correlation = np.corrcoef(judged, theirs)[0, 1] if np.ptp(judged) and np.ptp(theirs) else np.nan
     return {
         "next sentiment": mean(after),
         "improvement": mean(after - judge(heard(prompts))),
         "sentiment": mean(judged),
         "agreement F1": plain(2 * both / either if either else np.nan),
-        "correlation": plain(
-            np.corrcoef(judged, theirs)[0, 1] if np.ptp(judged) and np.ptp(theirs) else np.nan
-        ),
+        "correlation": plain(correlation),
         **{f"distinct-{n}": plain(distinct_ngrams(replies, n)) for n in range(1, 4)},
         "commonest reply": plain(commonest_share(replies)),
         "length": mean([len(re.findall(r"[\w']+", reply)) for reply in replies]),
-        **{f"BLEU-{n}": plain(bleu.score) for n, bleu in enumerate(scores, 1)},
-        **{
-            f"embedding {name}": mean(similar[:, i])
-            for i, name in enumerate(("average", "extrema", "greedy"))
-        },
+        **{f"BLEU-{n}": plain(bleus[n].corpus_score(replies, [references]).score) for n in bleus},
+        **{f"embedding {name}": mean(similar[:, i]) for i, name in enumerate(_SIMILARITIES)},
     }
 
 

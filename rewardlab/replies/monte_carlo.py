@@ -48,9 +48,7 @@ def spread_values(rewards: Tensor, mask: Tensor) -> Tensor:
 @torch.no_grad()
 def follow(lagged: Policy, policy: Policy, lag: float) -> None:
     """θ′ ← ρθ′ + (1 − ρ)θ, with the embeddings copied outright."""
-    tables = {
-        id(module.weight) for module in lagged.modules() if isinstance(module, nn.Embedding | nn.EmbeddingBag)
-    }
+    tables = {id(one.weight) for one in lagged.modules() if isinstance(one, nn.Embedding | nn.EmbeddingBag)}
     for behind, ahead in zip(lagged.parameters(), policy.parameters(), strict=True):
         behind.lerp_(ahead, 1.0 if id(behind) in tables else 1 - lag)
 

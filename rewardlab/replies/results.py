@@ -41,9 +41,8 @@ def on_test(study: Study, tuned: Mapping[str, TrainedPolicy[Policy]]) -> Tested:
     for name, trained in {LIKELIHOOD: study.likelihood, **tuned}.items():
         columns[name] = said = study.replies(trained.policy, prompts)
         columns[f"user after {name}"] = following = study.user(prompts, said)
-        by_name[name] = reply_estimates(
-            prompts, said, following, study.sentiment_judge, study.classifier, resamples
-        )
+        judges = study.sentiment_judge, study.classifier
+        by_name[name] = reply_estimates(prompts, said, following, *judges, resamples)
     return Tested(pd.DataFrame(columns), by_name)
 
 
@@ -55,10 +54,8 @@ def results_table(*seeds: Tested) -> pd.DataFrame:
 
 def curve_figures(tuned: Mapping[str, TrainedPolicy[Policy]]) -> dict[str, pd.DataFrame]:
     histories = {name: [trained.history] for name, trained in tuned.items()}
-    return {
-        f"progress__{name}": curves_table(histories, "updates", name)
-        for name in ("reward", "distinct_bigrams")
-    }
+    measures = ("reward", "distinct_bigrams")
+    return {f"progress__{name}": curves_table(histories, "updates", name) for name in measures}
 
 
 @dataclass(frozen=True)
@@ -85,14 +82,7 @@ def token_credit(study: Study, policy: Policy, reward: SequenceReward, count: in
         values = estimators.token_values(drawn, policy, settings.completions, settings.row_budget)
     rows = []
     for context, ids, mask, token_values in zip(heard(prompts), *drawn.replies, values, strict=True):
-        words = [
-            "∎" if token == vocabulary.end else vocabulary.texts([[token]])[0] for token in ids[mask].tolist()
-        ]
-        rows.append(
-            (
-                context,
-                token_values[0].item(),
-                list(zip(words, token_values.diff()[mask].tolist(), strict=True)),
-            )
-        )
+        words = ["∎" if one == vocabulary.end else vocabulary.texts([[one]])[0] for one in ids[mask].tolist()]
+        changes = list(zip(words, token_values.diff()[mask].tolist(), strict=True))
+        rows.append((context, token_values[0].item(), changes))
     return TokenCredit(rows)

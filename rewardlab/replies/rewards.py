@@ -29,9 +29,8 @@ class UserModel:
     max_tokens: int
 
     def __call__(self, prompts: Prompts, replies: Sequence[str]) -> list[str]:
-        contexts = [
-            context_of(prompt, self.history, reply) for prompt, reply in zip(prompts, replies, strict=True)
-        ]
+        pairs = zip(prompts, replies, strict=True)
+        contexts = [context_of(prompt, self.history, reply) for prompt, reply in pairs]
         return reply_to(self.policy, contexts, Sampling(max_tokens=self.max_tokens))
 
 
@@ -73,16 +72,12 @@ def turn_reward(scorer: ScorerLike) -> SequenceReward:
     """What a learned turn reward pays for the reply, in the reference's place."""
 
     def reward(prompts: Prompts, replies: Sequence[str]) -> Floats:
-        said = [
-            prompt.until(-1).with_turn(-1, response=reply)
-            for prompt, reply in zip(prompts, replies, strict=True)
-        ]
+        pairs = zip(prompts, replies, strict=True)
+        said = [prompt.until(-1).with_turn(-1, response=reply) for prompt, reply in pairs]
         return np.array([rewards[-1] for rewards in as_scorer(scorer).rewards(said)])
 
     return reward
 
 
 def weighted_sum(*parts: tuple[float, SequenceReward]) -> SequenceReward:
-    return lambda prompts, replies: np.sum(
-        [weight * part(prompts, replies) for weight, part in parts], axis=0
-    )
+    return lambda prompts, replies: np.sum([weight * part(prompts, replies) for weight, part in parts], 0)

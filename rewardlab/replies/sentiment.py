@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rewardlab.data.files.reading import PathLike
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, chunks
 from rewardlab.errors import InputError, listing
 from rewardlab.progress import progress_bar
 from rewardlab.reward.classifier import load_classifier
@@ -35,9 +35,7 @@ class PretrainedSentiment:
         self.name = str(name)
         self._known = dict[str, float]()
         self._tokenizer, self._model, classes = load_classifier(name, "sentiment classifier")
-        good = [
-            label for label in classes if (label == positive if positive else label.lower().startswith("pos"))
-        ]
+        good = [one for one in classes if (one == positive if positive else one.lower().startswith("pos"))]
         if len(good) != 1 or len(classes) < 2:
             raise InputError(
                 f"The labels of {name} do not say which is positive: {listing(classes, 30)}. "
@@ -51,14 +49,10 @@ class PretrainedSentiment:
         config = self._model.config
         device = self._model.device
         size = 1 if None in (config.pad_token_id, self._tokenizer.pad_token_id) else _BATCH
-        padding = {"padding": True, "pad_to_multiple_of": 4} if size > 1 else {}
-        limit = (position_limit(config.to_dict()) or 512) // 4 * 4
-        for start in progress_bar(range(0, len(new), size), "Sentiment", unit="batch"):
-            batch = new[start : start + size]
-            filled = [text or "." for text in batch]
-            inputs = self._tokenizer(
-                filled, truncation=True, max_length=limit, return_tensors="pt", **padding
-            )
+        options = {"truncation": True, "max_length": (position_limit(config.to_dict()) or 512) // 4 * 4}
+        options |= {"padding": True, "pad_to_multiple_of": 4} if size > 1 else {}
+        for batch in progress_bar(chunks(new, size), "Sentiment", unit="batch"):
+            inputs = self._tokenizer([text or "." for text in batch], return_tensors="pt", **options)
             with torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16("auto", device)):
                 logits = self._model(**inputs.to(device)).logits
             sentiments = logits.float().softmax(-1).cpu() @ self._worth

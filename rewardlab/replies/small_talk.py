@@ -48,14 +48,11 @@ def small_talk(*, dialogues: int = 3000, seed: int = 0) -> tuple[Corpus, dict[st
         news = rng.choice(_NEWS[mood])
         [kind] = rng.choices([_FITTING[mood], *_REPLIES], [2, 1, 1, 4, 3])
         valence = 1.0 if kind == _FITTING[mood] else 0.5 if kind == "flat" else 0.0
-        turn = Turn(
-            user=f"I {news} {rng.choice(_WHEN)}.",
-            response=rng.choice(_REPLIES[kind]).format(news.split()[-1]),
-        )
+        told = f"I {news} {rng.choice(_WHEN)}."
+        turn = Turn(user=told, response=rng.choice(_REPLIES[kind]).format(news.split()[-1]))
         closing = rng.choice(_REACTIONS[valence])
         tone = {"cheering": 1.0, "cold": 0.0}.get(kind, 0.5)
         valences |= {turn.user: float(mood == "good"), turn.response: tone, closing: valence}
-        rollouts.append(
-            Rollout(dialogue_id=f"talk{index:04}", rollout_id="human", turns=(turn,), closing=closing)
-        )
+        name = f"talk{index:04}"
+        rollouts.append(Rollout(dialogue_id=name, rollout_id="human", turns=(turn,), closing=closing))
     return Corpus.from_rollouts(rollouts), valences

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +25,7 @@ from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
 from rewardlab.runs.devices import own_random_state
 from rewardlab.runs.loop import Measures, Plan, TrainedPolicy, train
 
-REWARDS = (
-    "current",
-    "look-ahead",
-    "forecast",
-    "improvement",
-    "agreement",
-    "bleu",
-    "discriminator",
-    "learned",
-)
+REWARDS = "current look-ahead forecast improvement agreement bleu discriminator learned".split()
 Choice = str | Mapping[str, float]  # a reward's name, or weights for several
 
 _MAX_FORECASTS = 16_000  # next turns that the classifier labels, for the forecaster to learn from
@@ -91,25 +82,17 @@ class Study:
     def forecaster(self) -> TextClassifier:
         """Predicts from a context and a reply what the classifier will make of the user's next turn."""
         prompts = [prompt for prompt in self.chats.train if prompt.closing.strip()][:_MAX_FORECASTS]
-        return fit_classifier(
-            lambda: self.classifier([prompt.closing for prompt in prompts]),
-            rewards.heard(prompts),
-            list(map(reference, prompts)),
-            title="Forecaster",
-            settings=self._given,
-            out=self.out / "forecaster",
-        )
+        targets = partial(self.classifier, [prompt.closing for prompt in prompts])
+        fields = rewards.heard(prompts), list(map(reference, prompts))
+        out = self.out / "forecaster"
+        return fit_classifier(targets, *fields, title="Forecaster", settings=self._given, out=out)
 
     @cached_property
     def sentiment_judge(self) -> Sentiment:
         valences = self.chats.valences
-        given = {"chats": self.chats.fingerprint}
+        run: dict[str, Any] = {"settings": {"chats": self.chats.fingerprint}, "out": self.out / "judge"}
         return self.judge or fit_classifier(
-            lambda: list(valences.values()),
-            list(valences),
-            title="Judge",
-            settings=given,
-            out=self.out / "judge",
+            lambda: list(valences.values()), list(valences), title="Judge", **run
         )
 
     def reward(self, choice: Choice, discriminator: TextClassifier | None = None) -> SequenceReward:
@@ -165,9 +148,7 @@ class Study:
                 estimator,
                 settings,
                 measure=measure,
-                merit=lambda figures: (
-                    figures[rising] if figures["distinct_bigrams"] >= fewest else -torch.inf
-                ),
+                merit=lambda seen: seen[rising] if seen["distinct_bigrams"] >= fewest else -torch.inf,
                 sentiment=self.classifier,
                 discriminator=discriminator,
             )

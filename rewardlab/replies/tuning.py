@@ -13,6 +13,7 @@ from rewardlab.policy.storage import copy_of
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import Prompts, system_examples
 from rewardlab.replies.convolution import TextClassifier
+from rewardlab.replies.estimators import Losses
 from rewardlab.replies.monte_carlo import follow
 from rewardlab.replies.rewards import SequenceReward, heard
 from rewardlab.replies.sentiment import Sentiment
@@ -66,15 +67,13 @@ def tuning_plan(
         if forced and sentiment and estimator == "multitask":
             logits = helpers["sentiment"](forced.state.summary).squeeze(-1)
             targets = logits.new_tensor(sentiment(heard(chosen)))
-            return estimators.mixed(
-                functional.binary_cross_entropy_with_logits(logits, targets), likelihood, weights
-            )
+            error = functional.binary_cross_entropy_with_logits(logits, targets)
+            return estimators.mixed(error, likelihood, weights)
         if sentiment and estimator == "adaptive":
             weights = weights.maximum(weights.new_tensor(sentiment([examples.replies[i] for i in rows])))
 
-        drawn = estimators.sample(
-            policy, chosen, [examples.contexts[i] for i in rows], reward, settings.sampling(round)
-        )
+        contexts = [examples.contexts[i] for i in rows]
+        drawn = estimators.sample(policy, chosen, contexts, reward, settings.sampling(round))
         if estimator != "curiosity":
             losses = _estimate(drawn, estimator, helpers, settings)
             return estimators.mixed(losses.replies / length, likelihood, weights) + losses.helpers
@@ -89,14 +88,8 @@ def tuning_plan(
         update, place = divmod(step - warm_up, cycle)
         if discriminator and (step < warm_up or place):
             rows = rng.sample(range(len(prompts)), min(_REAL_AND_FAKE * settings.batch_size, len(prompts)))
-            return discriminator_loss(
-                discriminator,
-                policy,
-                prompts,
-                examples,
-                rows,
-                settings.sampling(max(update, 0) // settings.steps_per_round),
-            )
+            sampling = settings.sampling(max(update, 0) // settings.steps_per_round)
+            return discriminator_loss(discriminator, policy, prompts, examples, rows, sampling)
         return policy_loss(update)
 
     learners = [helper for name, helper in helpers.items() if name != "lagged"]
@@ -129,14 +122,11 @@ def discriminator_loss(
     with torch.no_grad():
         fake = generate(policy, policy.begin([real.contexts[i] for i in rows]), sampling)
     banned = set(vocabulary.banned)
-    known = [
-        [t for t in ids if t not in banned][: sampling.max_tokens]
-        for ids in vocabulary.ids([real.replies[i] for i in rows])
-    ]
+    spelled = vocabulary.ids([real.replies[i] for i in rows])
+    known = [[token for token in ids if token not in banned][: sampling.max_tokens] for ids in spelled]
     replies = [*vocabulary.texts(known), *vocabulary.decode(fake)]
-    return discriminator.loss(
-        [1.0] * len(rows) + [0.0] * len(rows), heard([prompts[i] for i in rows]) * 2, replies
-    )
+    targets = [1.0] * len(rows) + [0.0] * len(rows)
+    return discriminator.loss(targets, heard([prompts[i] for i in rows]) * 2, replies)
 
 
 def _curiosity(drawn: estimators.Sample, helpers: nn.ModuleDict, settings: Settings) -> tuple[Tensor, Tensor]:
@@ -148,9 +138,7 @@ def _curiosity(drawn: estimators.Sample, helpers: nn.ModuleDict, settings: Setti
     return relative, torch.lerp(inverse, mean, settings.curiosity_weight)
 
 
-def _estimate(
-    drawn: estimators.Sample, estimator: str, helpers: nn.ModuleDict, settings: Settings
-) -> estimators.Losses:
+def _estimate(drawn: estimators.Sample, estimator: str, helpers: nn.ModuleDict, settings: Settings) -> Losses:
     if estimator == "self-critical":
         return estimators.self_critical(drawn)
     if estimator == "spread":

@@ -37,11 +37,8 @@ def load_classifier(
         )
     if missing := sorted(info["missing_keys"]):
         raise InputError(f"{name} is no trained classifier: it lacks {listing(missing, 3)}.")
-    return (
-        tokenizer,
-        model.to(best_device(device)),
-        [model.config.id2label[i] for i in range(model.config.num_labels)],
-    )
+    classes = [model.config.id2label[i] for i in range(model.config.num_labels)]
+    return tokenizer, model.to(best_device(device)), classes
 
 
 class ClassifierScorer:
@@ -73,13 +70,11 @@ class ClassifierScorer:
         if precision not in _PRECISIONS:
             raise unknown("precision", precision, _PRECISIONS)
         self.name = Path(name).name
-        self._tokenizer, self._model, classes = load_classifier(
-            name, "reward model", _PRECISIONS[precision], device
-        )
+        dtype = _PRECISIONS[precision]
+        self._tokenizer, self._model, classes = load_classifier(name, "reward model", dtype, device)
         if len(classes) > 1 and positive not in classes:
-            raise InputError(
-                f"Say which class of {name} is good, with positive=. {unknown('class', positive, classes)}"
-            )
+            choices = unknown("class", positive, classes)
+            raise InputError(f"Say which class of {name} is good, with positive=. {choices}")
         self._positive = classes.index(str(positive)) if len(classes) > 1 else 0
         self._pair = len(classes) == 1 if pair is None else pair
         self._limit = position_limit(self._model.config.to_dict()) or 4096
@@ -95,25 +90,17 @@ class ClassifierScorer:
 
     @torch.no_grad()
     def _rewards(self, rollouts: Sequence[Rollout]) -> tuple[list[Floats], int]:
-        prefixes = [
-            [
-                self._text(messages[: i + 1])
-                for i, message in enumerate(messages)
-                if message["role"] == "assistant"
-            ]
-            for messages in (as_conversation(rollout, with_hidden_goal=True) for rollout in rollouts)
-        ]
+        prefixes = []
+        for chat in (as_conversation(rollout, with_hidden_goal=True) for rollout in rollouts):
+            ends = [end for end, message in enumerate(chat, 1) if message["role"] == "assistant"]
+            prefixes.append([self._text(chat[:end]) for end in ends])
+        cut = {"truncation": True, "max_length": self._limit}
+        is_plain = not self._tokenizer.chat_template
         values = {}
         full = 0
         # One at a time: decoder classifiers find their last token by a pad token that many lack.
         for text in progress_bar(dict.fromkeys(text for texts in prefixes for text in texts), desc="Scoring"):
-            inputs = self._tokenizer(
-                *text,
-                truncation=True,
-                max_length=self._limit,
-                return_tensors="pt",
-                add_special_tokens=not self._tokenizer.chat_template,
-            )
+            inputs = self._tokenizer(*text, **cut, return_tensors="pt", add_special_tokens=is_plain)
             full += inputs["input_ids"].shape[1] == self._limit
             logits = self._model(**inputs.to(self._model.device)).logits[0].float()
             rest = torch.cat([logits[: self._positive], logits[self._positive + 1 :]])
@@ -123,10 +110,8 @@ class ClassifierScorer:
     def _text(self, messages: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
         if self._tokenizer.chat_template:
             return (self._templated(messages),)
-        said = [
-            (message.role, as_response(message.text, [call for _, call in message.calls]))
-            for message in normalize(messages, Notes())
-        ]
+        read = normalize(messages, Notes())
+        said = [(one.role, as_response(one.text, [call for _, call in one.calls])) for one in read]
         lines = [f"{role}: {text}" for role, text in said]
         if not self._pair:
             return ("\n".join(lines),)

@@ -24,6 +24,7 @@ from rewardlab.runs.settings import Seed, Several, settings_class
 # For each turn, a list of names, or a mapping from names to numbers.
 Features = Callable[[Rollout], Sequence[Sequence[str] | Mapping[str, float]]]
 Functions = dict[str, Callable[..., Any]]  # the user's, by keyword
+OwnFeature = tuple[str, float | None]  # a user's name with its number; a name alone has None
 History = list[dict[str, Any]]
 
 KINDS = ("ledger", "chat", "trace", "neural")
@@ -105,6 +106,20 @@ class Fitted(NamedTuple):
     held_out: Mapping[Key, float] = {}
 
 
+class Opening(NamedTuple):
+    """What `RewardModel.load` was given."""
+
+    folder: Path
+    features: Features | None
+    precision: str
+    device: str | None
+
+    def require_known(self, version: int, newest: int) -> None:
+        if version > newest:
+            advice = "Upgrade rewardlab."
+            raise InputError(f"{self.folder} reads turns in a way newer than this rewardlab knows. {advice}")
+
+
 class Family(Protocol):
     """The modules `linear/kind.py` and `neural/kind.py`."""
 
@@ -126,22 +141,12 @@ class Family(Protocol):
     def files(self, members: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
         """Each member's entry in the manifest, and the files."""
 
-    def load(
-        self,
-        config: Any,
-        entries: Sequence[Mapping[str, Any]],
-        folder: Path,
-        features: Features | None,
-        precision: str,
-        device: str | None,
-    ) -> Sequence[Member]:
+    def load(self, config: Any, entries: Sequence[Mapping[str, Any]], opening: Opening) -> Sequence[Member]:
         """The members that `files` stored."""
 
 
-def user_features(
-    features: Features | None, rollout: Rollout
-) -> Sequence[Sequence[tuple[str, float | None]]]:
-    """For each turn, names with their numbers. A name alone has None."""
+def user_features(features: Features | None, rollout: Rollout) -> Sequence[Sequence[OwnFeature]]:
+    """Those of each turn."""
     if features is None:
         return [()] * len(rollout.turns)
     # No function may pass the outcome or an annotation on to the model.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,15 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.grades import Grader, ungraded
 from rewardlab.data.labels import describe_label, label_of, with_metric
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, grouped
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.scores import LIKELY_FAILED, Provenance, Scores, label_for
+from rewardlab.data.scores import LIKELY_FAILED, LoweredBy, Provenance, Scores, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.calibration import Logistic
 from rewardlab.progress import progress_bar
-from rewardlab.reward.kinds import Features, Member, Rewarded
+from rewardlab.reward.kinds import Features, Member, Opening, Rewarded
 from rewardlab.reward.options import family_of
 from rewardlab.runs import processes
 
@@ -71,9 +71,8 @@ def fields_in(rollouts: Sequence[Rollout]) -> list[str]:
     return [name for name, has in _FIELDS.items() if 2 * sum(bool(has(r)) for r in rollouts) > len(rollouts)]
 
 
-class _Block(NamedTuple):
-    rollouts: list[Rollout]
-    roles: list[Role]
+_Scored = tuple[list[Rewarded], Counter[str]]  # with the count of turns that had each part cut
+_Block = list[tuple[Rollout, Role]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -125,14 +124,11 @@ class RewardModel:
     def weights(self) -> pd.DataFrame:
         """feature (in plain words), group, weight, and the training tasks that have it. Gains come first."""
         if self.kind == "neural":
-            raise InputError(
-                "A network has no weight for each feature. Train the default model, which is linear."
-            )
+            raise InputError("A network has no weight for each feature. Train the default, linear model.")
         from rewardlab.reward.linear.kind import weight_rows
 
-        table = pd.DataFrame(
-            weight_rows(cast(Any, self.members)), columns=["feature", "group", "weight", "tasks"]
-        )
+        rows = weight_rows(cast(Any, self.members))
+        table = pd.DataFrame(rows, columns=["feature", "group", "weight", "tasks"])
         return table.sort_values(["weight", "feature"], ascending=[False, True], ignore_index=True)
 
     @property
@@ -171,10 +167,11 @@ class RewardModel:
         if self.record.pass_at is not None and corpus.given.pass_at is None:
             corpus = corpus.with_given(pass_at=self.record.pass_at)
         roles = self.roles(corpus)
-        results, cuts = self._shared(
-            _blocks(corpus.rollouts, [roles[r.dialogue_id] for r in corpus.rollouts]), quiet
-        )
+        results, cuts = self._shared([(one, roles[one.dialogue_id]) for one in corpus.rollouts], quiet)
         by_key = dict(zip((rollout.key for rollout in corpus.rollouts), results, strict=True))
+        calibrated = by_key if self.record.calibrations else {}
+        probabilities = {key: self._probability(calibrated[key], roles[key[0]]) for key in calibrated}
+        cut_notes = (f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items())
         training = Provenance(
             model_id=self.id,
             action=getattr(self.config, "action", "response"),
@@ -183,49 +180,32 @@ class RewardModel:
             damage=self.record.damage,
             folds={name: role for name, role in roles.items() if isinstance(role, int)},
             fold_source_means=self.record.fold_source_means,
-            difficulty={
-                key[0]: rewarded.difficulty
-                for key, rewarded in by_key.items()
-                if rewarded.difficulty is not None
-            },
+            difficulty={key[0]: one.difficulty for key, one in by_key.items() if one.difficulty is not None},
             beats_chance=self.record.beats_chance,
             trusted=bool(self.record.verdict and self.record.verdict["trusted"]),
             probability_trusted=bool(self._on_probability.get("trusted")),
             hidden=[grader.speaker for grader in self.record.graders],
         )
-        probabilities = {
-            key: self._probability(rewarded, roles[key[0]])
-            for key, rewarded in by_key.items()
-            if self.record.calibrations
-        }
-        cut_notes = (f"{count:,} turns had their {part} cut to fit" for part, count in cuts.items())
         return Scores(
             corpus,
             [rewarded.rewards for rewarded in results],
             label=label if set(label) <= set(corpus.metrics) else label_for(corpus, None),
             training=training,
             notes=(*self.record.notes, *cut_notes),
-            evidence={
-                key: rewarded.evidence for key, rewarded in by_key.items() if rewarded.evidence is not None
-            },
+            evidence={key: one.evidence for key, one in by_key.items() if one.evidence is not None},
             pass_probability=probabilities,
             lowered_by=self._lowered_by(corpus, probabilities, roles),
         )
 
-    def _lowered_by(
-        self, corpus: Corpus, probabilities: Mapping[Key, float], roles: Mapping[str, Role]
-    ) -> dict[Key, list[tuple[int, str]]]:
+    def _lowered_by(self, corpus: Corpus, chances: dict[Key, float], roles: dict[str, Role]) -> LoweredBy:
         """Of the rollouts without an outcome that have probably failed."""
-        if self.kind == "neural" or not self.record.beats_chance:
-            return {}
-        return {
-            rollout.key: cast(Any, self.members_for(roles[rollout.dialogue_id])[0]).lowered_by(
-                ungraded(rollout, self.record.graders)
-            )
-            for rollout in corpus.rollouts
-            if probabilities.get(rollout.key, 1) < LIKELY_FAILED
-            and math.isnan(label_of(rollout, self.config.label))
-        }
+        lowered = {}
+        for rollout in corpus.rollouts if self.kind != "neural" and self.record.beats_chance else ():
+            is_ungraded = math.isnan(label_of(rollout, self.config.label))
+            if is_ungraded and chances.get(rollout.key, 1) < LIKELY_FAILED:
+                member: Any = self.members_for(roles[rollout.dialogue_id])[0]
+                lowered[rollout.key] = member.lowered_by(ungraded(rollout, self.record.graders))
+        return lowered
 
     def _probability(self, rewarded: Rewarded, role: Role) -> float:
         calibrations = self.record.calibrations
@@ -234,15 +214,15 @@ class RewardModel:
 
     def rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:
         """One reward for each turn of each rollout, computed by this process alone."""
-        blocks = self._scored(_blocks(rollouts, list(map(self._fold, rollouts))))
-        return [rewarded.rewards for results, _ in blocks for rewarded in results]
+        results, _ = _joined(self._scored(_blocks([(rollout, self._fold(rollout)) for rollout in rollouts])))
+        return [rewarded.rewards for rewarded in results]
 
     def chances(self, rollouts: Sequence[Rollout]) -> list[Floats]:
         """After each turn, the probability of passing of the rollout so far, as training calibrated it."""
         self.check_input(rollouts)
         curves = self.record.calibrations or [Logistic([1.0], 0.0)]
-        blocks = self._scored(_blocks(rollouts, [None] * len(rollouts)))
-        so_far = (rewarded.log_odds.cumsum()[:, None] for results, _ in blocks for rewarded in results)
+        results, _ = _joined(self._scored(_blocks([(rollout, None) for rollout in rollouts])))
+        so_far = (rewarded.log_odds.cumsum()[:, None] for rewarded in results)
         return [np.mean([curve(scores) for curve in curves], axis=0) for scores in so_far]
 
     def reasons(self, rollout: Rollout) -> pd.DataFrame:
@@ -256,11 +236,8 @@ class RewardModel:
             for reason, amount in (parts or {"nothing that the model knows": 0.0}).items()
         ]
         table = pd.DataFrame(rows, columns=["turn", "reason", "amount"])
-        return (
-            table.groupby(["turn", "reason"], as_index=False)
-            .sum()
-            .sort_values(["turn", "amount"], ignore_index=True)
-        )
+        sums = table.groupby(["turn", "reason"], as_index=False).sum()
+        return sums.sort_values(["turn", "amount"], ignore_index=True)
 
     def word_rewards(self, rollout: Rollout) -> list[dict[str, dict[str, float]]]:
         """Of the chat kind: for each turn, what each word of its "reply" and of its "reaction" adds."""
@@ -270,9 +247,9 @@ class RewardModel:
 
     def check_input(self, rollouts: Sequence[Rollout]) -> None:
         """Refuse rollouts that all lack something that the model reads: their rewards would mean nothing."""
-        read = family_of(self.kind).fields_read(self.config)
+        read = family_of(self.kind).fields_read(self.config) if rollouts else []
         lacking = [
-            f for f in self.record.fields if f in read and rollouts and not any(map(_FIELDS[f], rollouts))
+            name for name in self.record.fields if name in read and not any(map(_FIELDS[name], rollouts))
         ]
         if lacking:
             raise InputError(
@@ -296,9 +273,7 @@ class RewardModel:
         """A task that is known under one of its ids is known under all."""
         by_id = {dialogue.id: self.record.role(dialogue.rollouts) for dialogue in corpus}
         known = {corpus.copies[name]: role for name, role in by_id.items() if role is not None}
-        return {
-            name: known.get(corpus.copies[name]) if role is None else role for name, role in by_id.items()
-        }
+        return by_id | {name: known.get(corpus.copies[name]) for name in by_id if by_id[name] is None}
 
     def _fold(self, rollout: Rollout) -> Role:
         return self.record.role([rollout]) if len(self.members) > 1 else None
@@ -306,40 +281,29 @@ class RewardModel:
     def members_for(self, role: Role) -> Sequence[Member]:
         return [self.members[role]] if isinstance(role, int) else self._ensemble
 
-    def _shared(self, blocks: Sequence[_Block], quiet: bool) -> tuple[list[Rewarded], Counter[str]]:
+    def _shared(self, rollouts: _Block, quiet: bool) -> _Scored:
+        blocks = _blocks(rollouts)
         count = processes.count()
         if count == 1 or not processes.all_agree((self.id, digest(list(map(repr, blocks))))):
-            scored = self._scored(blocks, quiet)
-        else:
-            shares = processes.gathered(self._scored(blocks[processes.rank() :: count], quiet))
-            scored = [shares[i % count][i // count] for i in range(len(blocks))]
-        return [rewarded for results, _ in scored for rewarded in results], sum(
-            (cuts for _, cuts in scored), Counter[str]()
-        )
+            return _joined(self._scored(blocks, quiet))
+        shares = processes.gathered(self._scored(blocks[processes.rank() :: count], quiet))
+        return _joined([shares[i % count][i // count] for i in range(len(blocks))])
 
-    def _scored(
-        self, blocks: Sequence[_Block], quiet: bool = False
-    ) -> list[tuple[list[Rewarded], Counter[str]]]:
-        scored = []
-        total = sum(len(block.rollouts) for block in blocks)
-        with progress_bar(
-            total=total, desc="Scoring", unit="rollout", disable=quiet or processes.rank() > 0
-        ) as bar:
-            for rollouts, roles in blocks:
-                seen = [ungraded(rollout, self.record.graders) for rollout in rollouts]
-                answers: list[list[Rewarded]] = [[] for _ in rollouts]
-                cuts = Counter[str]()
-                folds = [role if isinstance(role, int) else None for role in roles]
-                for fold in dict.fromkeys(folds):
-                    indexes = [i for i, of_rollout in enumerate(folds) if of_rollout == fold]
-                    for number, member in enumerate(self.members_for(fold)):
-                        counted = Counter() if number else cuts  # each turn once
-                        results = member.rewarded([seen[i] for i in indexes], counted)
-                        for i, rewarded in zip(indexes, results, strict=True):
-                            answers[i].append(rewarded)
-                scored.append((list(map(padded, map(_mean, answers), rollouts)), cuts))
-                bar.update(len(rollouts))
-        return scored
+    def _scored(self, blocks: Sequence[_Block], quiet: bool = False) -> list[_Scored]:
+        is_hidden = quiet or processes.rank() > 0
+        return list(map(self._score_block, progress_bar(blocks, "Scoring", unit="batch", disable=is_hidden)))
+
+    def _score_block(self, block: _Block) -> _Scored:
+        answers: list[list[Rewarded]] = [[] for _ in block]
+        cuts = Counter[str]()
+        folds = grouped((role if isinstance(role, int) else None, i) for i, (_, role) in enumerate(block))
+        for fold, rows in folds.items():
+            seen = [ungraded(block[row][0], self.record.graders) for row in rows]
+            for number, member in enumerate(self.members_for(fold)):
+                results = member.rewarded(seen, Counter() if number else cuts)  # each turn counts once
+                for row, rewarded in zip(rows, results, strict=True):
+                    answers[row].append(rewarded)
+        return [padded(_mean(own), rollout) for own, (rollout, _) in zip(answers, block, strict=True)], cuts
 
     def soft_reward(self, rollout: Rollout, probabilities: Tensor) -> Tensor:
         """The last turn's reward, with a (length, vocabulary) matrix in place of its action.
@@ -378,29 +342,28 @@ class RewardModel:
         """
         from rewardlab.reward.storage import load_model
 
-        return load_model(Path(folder), precision, features, device)
+        return load_model(Opening(Path(folder), features, precision, device))
 
     def __repr__(self) -> str:
         folds = f", {len(self.members)} folds" if len(self.members) > 1 else ""
-        lines = [
-            f"RewardModel: {self.kind}{folds}",
-            str(self.members[0]),
-            f"label {describe_label(self.config.label)}",
-        ]
-        return "\n  ".join([*lines, *self.record.notes])
+        lines = [f"RewardModel: {self.kind}{folds}", str(self.members[0])]
+        return "\n  ".join([*lines, f"label {describe_label(self.config.label)}", *self.record.notes])
 
 
-def _blocks(rollouts: Sequence[Rollout], roles: Sequence[Role]) -> list[_Block]:
+def _blocks(rollouts: _Block) -> list[_Block]:
     blocks: list[_Block] = []
     longest = 0
-    for rollout, role in zip(rollouts, roles, strict=True):
+    for rollout, role in rollouts:
         longest = max(longest, len(rollout.turns))
-        if not blocks or longest * (len(blocks[-1].rollouts) + 1) > _BLOCK_TURNS:
-            blocks.append(_Block([], []))
+        if not blocks or longest * (len(blocks[-1]) + 1) > _BLOCK_TURNS:
+            blocks.append([])
             longest = len(rollout.turns)
-        blocks[-1].rollouts.append(rollout)
-        blocks[-1].roles.append(role)
+        blocks[-1].append((rollout, role))
     return blocks
+
+
+def _joined(blocks: Sequence[_Scored]) -> _Scored:
+    return [one for results, _ in blocks for one in results], sum((cuts for _, cuts in blocks), Counter())
 
 
 def _mean(answers: Sequence[Rewarded]) -> Rewarded:

@@ -40,9 +40,7 @@ def require_torch(what: str) -> None:
         )
 
 
-def choose_kind(
-    corpus: Corpus, options: Mapping[str, Any], stored: Mapping[str, Any] | None
-) -> tuple[str, str]:
+def choose_kind(corpus: Corpus, options: Mapping[str, Any], stored: dict[str, Any] | None) -> tuple[str, str]:
     """The kind that suits a corpus, and why. `stored` are the settings of a run that is already there."""
     if chosen := kind_by_keywords(options):
         return chosen

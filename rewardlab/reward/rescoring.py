@@ -39,13 +39,11 @@ class Rescorer:
         return Scores(self.corpus, rewards, label=label, training=training)
 
     def _read(self, model: RewardModel) -> None:
-        if self._reading == (
-            reading := (model.reader, getattr(model.config, "embeddings", ""), model.record.graders)
-        ):
+        reading = (model.reader, getattr(model.config, "embeddings", ""), model.record.graders)
+        if self._reading == reading:
             return
         seen = [ungraded(rollout, model.record.graders) for rollout in self.corpus.rollouts]
         self._columns: dict[Feature, int] = defaultdict(count().__next__)
-        entries = entries_of(
-            seen, model.reader.read_all(seen), lambda found: map(self._columns.__getitem__, found)
-        )
+        readings = model.reader.read_all(seen)
+        entries = entries_of(seen, readings, lambda found: map(self._columns.__getitem__, found))
         self._turns, self._starts, self._reading = entries.turns(len(self._columns)), entries.starts, reading

@@ -12,7 +12,7 @@ from rewardlab.data.labels import passes
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
-from rewardlab.reward.kinds import Features
+from rewardlab.reward.kinds import Features, Opening
 from rewardlab.reward.model import RewardModel, TrainingRecord
 from rewardlab.reward.options import config_class, family_of
 from rewardlab.runs.function_ids import is_same_function
@@ -28,16 +28,17 @@ def save_model(model: RewardModel, folder: Path) -> None:
     save_folder(folder / "model.json", MODEL_FORMAT, content | {"record": asdict(model.record)}, files)
 
 
-def load_model(folder: Path, precision: str, features: Features | None, device: str | None) -> RewardModel:
-    if precision not in ("fp32", "bf16", "auto"):
-        raise unknown("precision", precision, ("fp32", "bf16", "auto"))
-    folder = within_run(folder, "model")
+def load_model(opening: Opening) -> RewardModel:
+    if opening.precision not in ("fp32", "bf16", "auto"):
+        raise unknown("precision", opening.precision, ("fp32", "bf16", "auto"))
+    folder = within_run(opening.folder, "model")
     with opened(folder / "model.json", MODEL_FORMAT) as stored:
         manifest = from_format_1(stored, folder) if stored["format"] == 1 else stored
         kind = manifest["kind"]
         config = checked(config_class(kind), current_settings(manifest["config"]))
-        features = _same_function(features, config.features, folder) if config.features else None
-        members = family_of(kind).load(config, manifest["members"], folder, features, precision, device)
+        features = _same_function(opening.features, config.features, folder) if config.features else None
+        opening = opening._replace(folder=folder, features=features)
+        members = family_of(kind).load(config, manifest["members"], opening)
         record = TrainingRecord(**manifest["record"])
         calibrations = [Logistic(*pair) for pair in record.calibrations]
         record = replace(record, calibrations=calibrations, graders=[Grader(*one) for one in record.graders])
@@ -63,32 +64,19 @@ def from_format_1(manifest: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     record = dict(manifest["experience"])
     config = manifest["config"]
     shared = style.pop("shared_goal")
-    member = {
-        "style": style
-        | {"version": manifest["input_version"], "shared_start": [len(shared), digest(shared)]},
-        "layout": manifest["layout"],
-        "architecture": manifest["architecture"],
-        "tokenizer": "tokenizer.json",
-    }
+    style |= {"version": manifest["input_version"], "shared_start": [len(shared), digest(shared)]}
+    member = {name: manifest[name] for name in ("layout", "architecture")}
+    members = [member | {"style": style, "tokenizer": "tokenizer.json"}] * (config["folds"] or 1)
     # It did not record which fields training had. These tokens exist only if a state met a goal.
     tokens = {token["content"] for token in read_json(folder / "tokenizer.json")["added_tokens"]}
-    has_goals = bool(style["values"] or tokens & {"[open]", "[offered]"})
+    has_goals = style["values"] or tokens & {"[open]", "[offered]"}
     has_states = (
-        has_goals if config["input"] == "published" else bool(tokens & {"[agrees]", "[lacks]", "[differs]"})
+        has_goals if config["input"] == "published" else tokens & {"[agrees]", "[lacks]", "[differs]"}
     )
-    had = {
-        "belief states": has_states,
-        "structured goals": has_goals,
-        "dialogue acts": config["action"] == "act",
-    }
-    record |= {"tasks": record["dialogues"], "fields": [name for name in had if had[name]]}
-    del record["dialogues"]
-    return {
-        "kind": "neural",
-        "config": config,
-        "members": [member] * (config["folds"] or 1),
-        "record": record,
-    }
+    had = {"belief states": has_states, "structured goals": has_goals}
+    had["dialogue acts"] = config["action"] == "act"
+    record |= {"tasks": record.pop("dialogues"), "fields": [name for name in had if had[name]]}
+    return {"kind": "neural", "config": config, "members": members, "record": record}
 
 
 def calibrated_by_run(record: Any, members: int, run: Path) -> Any:
@@ -102,11 +90,8 @@ def calibrated_by_run(record: Any, members: int, run: Path) -> Any:
         return record
     totals = [float(scores[key].sum()) for key in keys]
     outcomes = [passed[key] for key in keys]
-    return replace(
-        record,
-        calibrations=[fit_platt(totals, outcomes)] * members,
-        beats_chance=beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys]),
-    )
+    is_useful = beats_chance(totals, outcomes, [scores.corpus.copies[name] for name, _ in keys])
+    return replace(record, calibrations=[fit_platt(totals, outcomes)] * members, beats_chance=is_useful)
 
 
 def current_settings(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,15 @@ import numpy as np
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.grades import Grader, graders_of, without_grades
-from rewardlab.data.labels import describe_label, label_of, passes, resolve_label, source_means, with_metric
+from rewardlab.data.labels import (
+    Weights,
+    describe_label,
+    label_of,
+    passes,
+    resolve_label,
+    source_means,
+    with_metric,
+)
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.origin import LASTING
 from rewardlab.data.rollouts import Key
@@ -155,9 +163,8 @@ def _pool(train: Corpus, valid: Corpus) -> Corpus:
     if not len(valid):
         return train
     # `valid` is kept too, so that no other corpus can take its id.
-    _, pool = train.once(
-        (_pool, id(valid)), lambda: (valid, replace(train, dialogues=train.dialogues + valid.dialogues))
-    )
+    both = replace(train, dialogues=train.dialogues + valid.dialogues)
+    _, pool = train.once((_pool, id(valid)), lambda: (valid, both))
     return pool
 
 
@@ -220,7 +227,7 @@ def fitted(plan: Plan, device: str | None, quiet: bool, is_reward_only: bool = F
             fits.append(fit)
             report(number, fit.history)
         rows = [row for of_fold in history.values() for row in of_fold]
-        record = replace(_record(pool, plan.splits, fits, weights, rows), graders=graders)
+        record = replace(_record(pool, plan.splits, fits, weights), history=rows, graders=graders)
         members = [fit.member for fit in fits]
         model = RewardModel(plan.kind, plan.config, members, record, plan.functions.get("label"))
         if not is_reward_only and len(held_out := pool if len(splits) > 1 else plan.test):
@@ -253,16 +260,14 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
 def _check_parts(parts: Mapping[str, Corpus]) -> None:
     for name, part in parts.items():
         if not isinstance(part, Corpus):
-            raise InputError(
-                f"{name} must be a Corpus, as rl.load_corpus returns, not {type(part).__name__}."
-            )
+            given = type(part).__name__
+            raise InputError(f"{name} must be a Corpus, as rl.load_corpus returns, not {given}.")
     if not len(parts["train"]):
         raise InputError("There are no training tasks. Check the data and the split.")
     counts = Counter(name for part in parts.values() for name in part.ids)
     if shared := [name for name, count in counts.items() if count > 1]:
-        raise InputError(
-            f"These tasks are in two of train, valid and test: {listing(shared)}. Use corpus.split()."
-        )
+        names = listing(shared)
+        raise InputError(f"These tasks are in two of train, valid and test: {names}. Use corpus.split().")
 
 
 def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool, config: Any) -> None:
@@ -273,11 +278,8 @@ def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool
             "Choose another label."
         )
     if not learnable(pool, weights, within_tasks):
-        why = (
-            f"in every task the rollouts are tied on {listing(weights)}"
-            if pool.has_repeats
-            else "each task has one rollout"
-        )
+        tied = f"in every task the rollouts are tied on {listing(weights)}"
+        why = tied if pool.has_repeats else "each task has one rollout"
         raise NothingToLearn(
             f"Nothing to rank: {why}. Add rollouts that differ, or learn across tasks with loss='pointwise'."
         )
@@ -287,18 +289,10 @@ def _check_labels(pool: Corpus, weights: Mapping[str, float], within_tasks: bool
             "Shift the metric to start at 0, or use loss='pairwise' or 'listmle'."
         )
     if config.turn_labels and all(turn.label is None for rollout in pool.rollouts for turn in rollout.turns):
-        raise InputError(
-            "turn_labels=True, but no turn of these tasks has a label. Pass labels= to load_corpus."
-        )
+        raise InputError("turn_labels=True, but no turn here has a label. Pass labels= to load_corpus.")
 
 
-def _record(
-    pool: Corpus,
-    splits: Sequence[Split],
-    fits: Sequence[Fitted],
-    weights: Mapping[str, float],
-    history: History,
-) -> TrainingRecord:
+def _record(pool: Corpus, splits: Sequence[Split], fits: list[Fitted], weights: Weights) -> TrainingRecord:
     has_folds = len(splits) > 1
     roles: dict[str, str | int] = dict.fromkeys(splits[0].valid.ids, "valid")
     roles |= {name: fold for fold, split in enumerate(splits) for name in split.held_out.ids}
@@ -320,7 +314,6 @@ def _record(
         damage=list(fits[0].damage),
         fields=fields_in(pool.rollouts),
         tools=sorted({digest(call.name) for rollout in pool.rollouts for call in rollout.calls}),
-        history=history,
         notes=notes,
         calibrations=[
             fit_platt(list(of_fit.values()), [passed[key] for key in of_fit], groups_of(of_fit))

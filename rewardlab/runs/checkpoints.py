@@ -59,9 +59,8 @@ def load_checkpoint(
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         module.load_state_dict(under("best" if progress.finished else "now", weights))
     except (SafetensorError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is damaged, or from another version ({error!s:.80}). Delete it to train from the start."
-        ) from None
+        advice = "Delete it to train from the start."
+        raise InputError(f"{path} is damaged, or from another version ({error!s:.80}). {advice}") from None
     if not progress.finished:
         stored = optimizer.state_dict()
         indexes = [index for group in stored["param_groups"] for index in group["params"]]

@@ -25,9 +25,8 @@ def best_device(name: str | None = None) -> torch.device:
         return torch.device(name)
     if accelerator is None or (accelerator.type == "mps" and processes.count() > 1):
         return torch.device("cpu")
-    return torch.device(
-        accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % _device_count(accelerator.type)
-    )
+    rank = int(os.environ.get("LOCAL_RANK", 0))
+    return torch.device(accelerator.type, rank % _device_count(accelerator.type))
 
 
 def _device_count(kind: str) -> int:

@@ -18,6 +18,7 @@ from rewardlab.errors import InputError, listing
 from rewardlab.runs.training import same_rollouts
 
 CHECKSUMS = ".checksums.json"  # each output as the run last wrote it
+_IN_THE_WAY = ("run.json", "scores", "turns.parquet", "rollouts.parquet")  # of `rewardlab score`
 _OUTPUTS = "notebooks/* figures/* exports/* rollouts/rollouts.jsonl".split()
 _OUTPUTS += "example_logs.jsonl report.html blame.csv verdict.json".split()
 
@@ -39,17 +40,14 @@ class RunFolder(OutputPath):
             new = checksum(finished)
             ours = new, records.get(name.as_posix(), {}).get("checksum")
             options = (self.with_stem(self.stem + "-new" * n) for n in count())
-            target = next(
-                one for one in options if not one.exists() or (one.is_file() and checksum(one) in ours)
-            )
+            free = (one for one in options if not one.exists() or (one.is_file() and checksum(one) in ours))
+            target = next(free)
             finished.replace(target)
             records[name.as_posix()] = {"path": target.relative_to(run).as_posix(), "checksum": new}
             write_json(run / CHECKSUMS, records)
         if target != self:
-            print(
-                f"Kept {name}, which is not as this run wrote it. See {target.name} beside it.",
-                file=sys.stderr,
-            )
+            remark = f"Kept {name}, which is not as this run wrote it. See {target.name} beside it."
+            print(remark, file=sys.stderr)
         return target
 
     def output(self, name: str) -> Path | None:
@@ -78,17 +76,16 @@ class RunFolder(OutputPath):
 
     def require_scores(self, paths: Sequence[Path], model_id: str) -> None:
         """For `rewardlab score`, which replaces only the same model's scores of the same logs."""
-        if (self / "scores.json").exists():
-            if self._has_other_data(self, paths):
+        advice = "Choose another --out, or delete it."
+        if not (self / "scores.json").exists():
+            if any((self / name).exists() for name in _IN_THE_WAY):
                 raise InputError(
-                    f"{self} holds the scores of other logs. Choose another --out, or delete it."
+                    f"{self} holds a run, or files that would be overwritten. Choose another --out."
                 )
-            if at(read_json(self / "scores.json"), "training.model_id") != model_id:
-                raise InputError(f"{self} holds another model's scores. Choose another --out, or delete it.")
-        elif any(
-            (self / name).exists() for name in ("run.json", "scores", "turns.parquet", "rollouts.parquet")
-        ):
-            raise InputError(f"{self} holds a run, or files that would be overwritten. Choose another --out.")
+        elif self._has_other_data(self, paths):
+            raise InputError(f"{self} holds the scores of other logs. {advice}")
+        elif at(read_json(self / "scores.json"), "training.model_id") != model_id:
+            raise InputError(f"{self} holds another model's scores. {advice}")
 
     def _has_other_data(self, scores: Path, paths: Sequence[Path]) -> bool:
         """Other bytes may hold the same rollouts, so such files are read as the run's own were."""

@@ -78,10 +78,8 @@ def _of_function(value: FunctionType, depth: _Depth) -> list[Any]:
         if is_own:
             helpers.append(item)
         elif depth == _Depth.OBJECTS and not _is_installed(item):
-            is_module = inspect.ismodule(item)
-            helpers += (
-                [vars(item)[name] for name in sorted(names & vars(item).keys())] if is_module else [item]
-            )
+            members = vars(item) if inspect.ismodule(item) else None
+            helpers += [item] if members is None else [members[key] for key in sorted(names & members.keys())]
     return [body, value.__defaults__, value.__kwdefaults__, *bound, *helpers]
 
 

@@ -17,9 +17,8 @@ def function(name: str) -> Callable[..., Any]:
     try:
         resolved = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot find the function {name!r} ({error}). Name it as module:function."
-        ) from None
+        advice = "Name it as module:function."
+        raise InputError(f"Cannot find the function {name!r} ({error}). {advice}") from None
     finally:
         sys.path.remove(here)
     if not callable(resolved):
@@ -32,8 +31,6 @@ def is_function_name(given: object) -> bool:
 
 
 def function_name(given: Any) -> str:
-    return (
-        function_name(given.func)
-        if isinstance(given, partial)
-        else getattr(given, "__name__", type(given).__name__)
-    )
+    while isinstance(given, partial):
+        given = given.func
+    return getattr(given, "__name__", type(given).__name__)

@@ -1,7 +1,4 @@
-"""The one training loop, of reward networks and of policies.
-
-A method is a `Plan`: what to minimize, and what to keep.
-"""
+"""The one training loop, of reward networks and of policies. A `Plan` says what to minimize and keep."""
 
 import json
 import math
@@ -26,6 +23,7 @@ from rewardlab.runs.training import Run
 from rewardlab.runs.weights import Store, snapshot
 
 Measures = dict[str, float]
+Report = Callable[[list[Measures]], object]  # gets the history after each validation
 Learner = TypeVar("Learner", bound=nn.Module)
 
 
@@ -93,13 +91,7 @@ def adam(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, rate, fused=True)
 
 
-def follow(
-    plan: Plan[Any],
-    title: str,
-    seed: int,
-    checkpoint: Path | None,
-    report: Callable[[list[Measures]], object],
-) -> Progress:
+def follow(plan: Plan[Any], title: str, seed: int, checkpoint: Path | None, report: Report) -> Progress:
     """Train until the steps or the patience run out, and leave the best weights in the policy."""
     module = nn.ModuleList([plan.policy, plan.helpers or nn.Module()])
     rates = [group["lr"] for group in plan.optimizer.param_groups]
@@ -129,9 +121,8 @@ def follow(
     try:
         if plan.start_competes and not progress.history:
             validate()
-        steps = progress_bar(
-            range(progress.step, plan.steps), desc=title, unit="step", disable=not (is_main and title)
-        )
+        is_shown = is_main and title
+        steps = progress_bar(range(progress.step, plan.steps), desc=title, unit="step", disable=not is_shown)
         for step in () if progress.finished else steps:
             module.train()
             pace = progress.rate_factor * plan.schedule(step)

@@ -22,13 +22,8 @@ NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PA
 
 _INJECTED = "# Parameters\n"  # how the cell starts that papermill puts after the parameters
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    list: 'a list, such as \'["a", "b"]\'',
-    dict: "a mapping, such as '{\"name\": 1}'",
-}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+_KINDS |= {list: 'a list, such as \'["a", "b"]\'', dict: "a mapping, such as '{\"name\": 1}'"}
 
 
 def defaults_of(notebook: Path) -> dict[str, Any]:
@@ -42,9 +37,8 @@ def defaults_of(notebook: Path) -> dict[str, Any]:
                 lines = _assignments("".join(cell["source"]))
                 defaults |= {name: ast.literal_eval(value) for name, value in lines}
             except (SyntaxError, ValueError):
-                raise InputError(
-                    f"{notebook}: its parameters cell must hold only `name = literal` lines."
-                ) from None
+                rule = "its parameters cell must hold only `name = literal` lines"
+                raise InputError(f"{notebook}: {rule}.") from None
     return defaults
 
 
@@ -77,9 +71,8 @@ def retyped(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, 
     for name, default in defaults.items():
         value = given.get(name)
         if isinstance(default, str) and isinstance(value, float | bool):  # 1.10 is 1.1 by now
-            raise InputError(
-                f"The parameter {name} must be text, not {value}. With papermill, give it with -r."
-            )
+            advice = "With papermill, give it with -r."
+            raise InputError(f"The parameter {name} must be text, not {value}. {advice}")
         if isinstance(value, str | int | float):
             texts[name] = str(value)
     return typed(texts, defaults)

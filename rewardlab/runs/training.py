@@ -78,9 +78,8 @@ class Run:
                     write_text(folder / name, text)
                 versions = {n: version(n) for n in ("rewardlab", "torch", "transformers") if find_spec(n)}
                 versions["python"] = platform.python_version()
-                save_folder(
-                    folder / "run.json", RUN_FORMAT, {"settings": self.settings, "versions": versions}, {}
-                )
+                content = {"settings": self.settings, "versions": versions}
+                save_folder(folder / "run.json", RUN_FORMAT, content, {})
             yield
             self._remove_checkpoints()
 
@@ -88,9 +87,8 @@ class Run:
         for name in (*self.files, Path(self.result).parts[0], *_WRITTEN):
             path = self.folder / name
             if path.exists() and not (path.is_file() and read_text(path) == self.files.get(name)):
-                raise InputError(
-                    f"{self.folder} is no run, and its {name} would be overwritten. Choose another out."
-                )
+                risk = f"its {name} would be overwritten"
+                raise InputError(f"{self.folder} is no run, and {risk}. Choose another out.")
 
     def _require_same(self, stored: Mapping[str, Any]) -> None:
         differing = [name for name, value in self.settings.items() if stored.get(name) != value]
@@ -101,9 +99,7 @@ class Run:
             if same_rollouts(earlier, self.corpus, stored["label"], labels=stored["turn_labels"]):
                 differing = []
         if differing:
-            lines = [
-                f"  {name}: {stored.get(name)!r} there, {self.settings[name]!r} now" for name in differing
-            ]
+            lines = [f"  {key}: {stored.get(key)!r} there, {self.settings[key]!r} now" for key in differing]
             opening = f"{self.folder} holds a run with other settings or data:"
             raise InputError("\n".join([opening, *lines, "Choose another out, or delete that folder."]))
 

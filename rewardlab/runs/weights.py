@@ -20,9 +20,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def snapshot(module: nn.Module) -> Tensors:
     """Copies, which also unties the shared weights that safetensors refuses."""
-    return {
-        name: value.detach().to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()
-    }
+    state = module.state_dict()
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in state.items()}
 
 
 def prefixed(prefix: str, weights: Tensors) -> Tensors:

@@ -49,10 +49,8 @@ NAMED_VALUE = 0.5  # and one that names a value, this share
 MIN_TOOLS = 3  # that must show a behaviour, for it to be tested across all tools
 _NEAREST = 3
 _EXAMPLES = 5
-_COLUMNS = (
-    "finding tasks effect low high rollouts share cost basis clear "
-    "behaviour tool argument value sources examples"
-).split()
+_COLUMNS = "finding tasks effect low high rollouts share cost basis clear".split()
+_COLUMNS += "behaviour tool argument value sources examples".split()
 
 
 class Habit(NamedTuple):
@@ -86,10 +84,10 @@ class Associations:
         self.every = np.ones(len(self.rollouts), dtype=bool)
         tasks = [attempts.task_of[rollout.dialogue_id] for rollout in self.rollouts]
         groups = [attempts.corpus.grouping.of[rollout.dialogue_id] for rollout in self.rollouts]
-        self.regression = Regression(
-            [ungraded(r, attempts.graders) for r in self.rollouts], self._outcomes(), tasks, groups
-        )
+        seen = [ungraded(rollout, attempts.graders) for rollout in self.rollouts]
+        self.regression = Regression(seen, self._outcomes(), tasks, groups)
         self.habits = self._habits()
+        self.is_fault = np.array([habit.is_fault for habit in self.habits], dtype=bool)
         rows = np.array([index for habit in self.habits for index in habit.turns], dtype=np.int64)
         ends = np.cumsum([0, *(len(habit.turns) for habit in self.habits)])
         shape = len(self.rollouts), len(self.habits)
@@ -163,10 +161,8 @@ class Associations:
         return effects
 
     def _regress(self, columns: Sequence[int], rows: Flags, beyond_length: bool) -> Effects:
-        is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
-        return self.regression.effects(
-            self.has[:, list(columns)], is_fault, rows, beyond_length=beyond_length
-        )
+        chosen = list(columns)
+        return self.regression.effects(self.has[:, chosen], self.is_fault[chosen], rows, beyond_length)
 
     @cached_property
     def overall(self) -> Effects:
@@ -188,8 +184,9 @@ class Associations:
         beyond = self.effects(columns.tolist(), self.every, beyond_length=True)
         is_beyond = signs[columns] * beyond.z > STILL_CLEAR
         # A fault makes a run longer by itself, and within a task, length does not mark a hard one.
-        is_fault = np.array([self.habits[column].is_fault for column in columns], dtype=bool)
-        return cast(list[int], columns[is_beyond | (is_fault & self.overall.is_within[columns])].tolist())
+        return cast(
+            list[int], columns[is_beyond | (self.is_fault & self.overall.is_within)[columns]].tolist()
+        )
 
     def _may_help(self, habit: Habit) -> bool:
         """Whether it is also a finding if it goes with a better outcome."""
@@ -203,7 +200,7 @@ class Associations:
         rows = self.every.copy()
         chosen: list[int] = []
         while left and len(chosen) < MAX_FINDINGS:
-            priority = [FAULT_PRIORITY if self.habits[column].is_fault else 1 for column in left]
+            priority = np.where(self.is_fault[left], FAULT_PRIORITY, 1)
             best = self._most_telling(left[int(np.argmin((z * priority).round(3)))], left, rows)
             chosen.append(best)
             rows &= ~self.showing(best)
@@ -262,7 +259,7 @@ class Associations:
         for column, effect, reach, _, is_within in zip(columns, *self.effects(columns, rows), strict=True):
             habit = self.habits[column]
             shows = self.showing(column) & rows
-            rates = pd.Series(shows)[rows].groupby(sources).mean().nlargest(3)
+            rates = pd.Series(shows)[rows].groupby(sources).mean().nlargest(3).items()
             failures = rows & self.judged(column) & self.failed
             table.append(
                 {
@@ -278,9 +275,7 @@ class Associations:
                     "clear": column in self.clear,
                     "behaviour": habit.behaviour.id,
                     **habit.subject._asdict(),
-                    "sources": ", ".join(
-                        f"{name} {rate:.0%}" for name, rate in rates.items() if name and rate
-                    ),
+                    "sources": ", ".join(f"{name} {rate:.0%}" for name, rate in rates if name and rate),
                     "examples": self.examples(column, rows),
                 }
             )
@@ -290,9 +285,7 @@ class Associations:
         """A row for each finding in each group, with the rate at which it occurs there."""
         value_of = dict(zip(self.attempts.by_key, self.attempts.corpus.values_of(name), strict=True))
         values = np.array([value_of[rollout.key] for rollout in self.rollouts])
-        in_order = sorted(
-            set(values), key=lambda value: (0, int(value), "") if value.isdecimal() else (1, 0, value)
-        )
+        in_order = sorted(set(values), key=lambda one: (0, int(one), "") if one.isdecimal() else (1, 0, one))
         groups = {str(value): values == value for value in in_order}
         columns = [*self.reported, *self.changed_faults(list(groups.values()))]
         tables = []
@@ -300,9 +293,7 @@ class Associations:
             rates = [self._rate(column, rows & self.judged(column)) for column in columns]
             rates_table = pd.DataFrame(rates, columns=["rate", "rate_low", "rate_high"])
             table = self.table(columns, rows)
-            group = pd.DataFrame(
-                {"finding": table["finding"], f"tag_{name}" if name in table else name: value}
-            )
+            group = table[["finding"]].assign(**{f"tag_{name}" if name in table else name: value})
             tables.append(pd.concat([group, rates_table, table.drop(columns="finding")], axis=1))
         return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
 
@@ -314,22 +305,19 @@ class Associations:
     def changed_faults(self, groups: Sequence[Flags]) -> list[int]:
         """Faults whose rates differ clearly between groups, even if they do not yet go with failure."""
         changed: list[int] = []
-        faults = [
-            column
-            for column, habit in enumerate(self.habits)
-            if habit.is_fault and column not in self.reported
-        ]
+        faults = [column for column in np.flatnonzero(self.is_fault).tolist() if column not in self.reported]
         for column in sorted(faults, key=lambda column: -len(self.habits[column].turns)):
             shows = self.showing(column)
-            bounds = [
-                share_with_interval(shows[rows], self.regression.group[rows], CLEARLY_CHANGED)
-                for rows in groups
-            ]
-            if max(low for _, low, _ in bounds) > min(high for *_, high in bounds):
-                known = [self.showing(other)[shows].mean() for other in (*self.reported, *changed)]
-                if max(known, default=0) < MOST_OF:
-                    changed.append(column)
+            group = self.regression.group
+            bounds = [share_with_interval(shows[rows], group[rows], CLEARLY_CHANGED) for rows in groups]
+            differs = max(low for _, low, _ in bounds) > min(high for *_, high in bounds)
+            if differs and self._is_apart(column, [*self.reported, *changed]):
+                changed.append(column)
         return changed[:MAX_FINDINGS]
+
+    def _is_apart(self, column: int, others: Sequence[int]) -> bool:
+        """Whether none of the others shows in most of a habit's rollouts."""
+        return all(self.showing(other)[self.showing(column)].mean() < MOST_OF for other in others)
 
     def nearest(self) -> list[int]:
         """The habits that come closest to being findings, each about other rollouts."""
@@ -337,10 +325,7 @@ class Associations:
         for column in np.argsort(self.overall.z, kind="stable").tolist():
             if self.overall.z[column] >= 0 or len(nearest) == _NEAREST:
                 break
-            shows = self.showing(column)
-            if column not in self.reported and all(
-                self.showing(other)[shows].mean() < MOST_OF for other in nearest
-            ):
+            if column not in self.reported and self._is_apart(column, nearest):
                 nearest.append(column)
         return nearest
 
@@ -353,11 +338,9 @@ def _of_common_tools(description: Description) -> Profile:
     """The usual order of a tool that few runs call says nothing, and invented tools are many."""
     users = Counter(name for steps in description.steps.values() for name in {step.name for step in steps})
     profile = description.profile
-    preceded, followed = (
-        frozenset(pair for pair in pairs if min(map(users.__getitem__, pair)) >= MIN_TASKS)
-        for pairs in (profile.preceded, profile.followed)
-    )
-    return replace(profile, preceded=preceded, followed=followed)
+    rare = {name for pair in profile.preceded | profile.followed for name in pair if users[name] < MIN_TASKS}
+    preceded = frozenset(filter(rare.isdisjoint, profile.preceded))
+    return replace(profile, preceded=preceded, followed=frozenset(filter(rare.isdisjoint, profile.followed)))
 
 
 @without_collecting()

@@ -50,20 +50,15 @@ class Attempts(Outcomes):
 
     @cached_property
     def variation(self) -> Mapping[Part, float]:
-        return variation(
-            [
-                *map(self.writes, rollouts),
-                *([] if (expected := self.expected(rollouts[0])) is None else [expected]),
-            ]
-            for rollouts in self.passing.values()
-        )
+        tasks = []
+        for rollouts in self.passing.values():
+            expected = self.expected(rollouts[0])
+            tasks.append([*map(self.writes, rollouts), *([] if expected is None else [expected])])
+        return variation(tasks)
 
     @cached_property
     def has_own_answers(self) -> bool:
-        """In many data sets, `answer` is the task's right answer.
-
-        Then no two attempts at a task differ in it.
-        """
+        """In many data sets, `answer` is the task's right one. Then no two attempts differ in it."""
         answers = [[r.answer for r in runs if r.answer is not None] for runs in self.corpus.by_task.values()]
         has_expected = any(rollout.expected_answer is not None for rollout in self.corpus.rollouts)
         return has_expected or any(len(set(of_task)) > 1 for of_task in answers)

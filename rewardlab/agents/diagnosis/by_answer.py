@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.diagnosis.reasons import quoted
 from rewardlab.agents.diagnosis.values import TRACEABLE, holds, origin_of, tokens
+from rewardlab.data.lists import unique
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
@@ -16,10 +17,10 @@ _CAUSES: dict[Kind, str] = {
     "answer not found": "The right answer never came back from a tool",
     "wrong answer": "The answer is wrong",
 }
-# What says which answer is right: the basis, and its words.
-_EXPECTED: tuple[Basis, str] = ("expected answer", "the expected answer is")
-_PASSING: tuple[Basis, str] = ("passing attempt", "a passing attempt answered")
-_IN_ALL: tuple[Basis, str] = ("passing attempt", "every passing attempt ends with")
+Source = tuple[Basis, str]  # of the right answer, with the words for it
+_EXPECTED: Source = ("expected answer", "the expected answer is")
+_PASSING: Source = ("passing attempt", "a passing attempt answered")
+_IN_ALL: Source = ("passing attempt", "every passing attempt ends with")
 _TAGGED = re.compile(r"<(solution|answer|final_answer)>(.*?)</\1>", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
 _FACT = re.compile(r"(?<![\w.])\d+(?:[.,:/-]\d+)*|(?<=[a-z,] )[A-Z][a-z]{2,}")  # numbers, dates and names
@@ -30,12 +31,8 @@ def stated_answer(attempts: Attempts, rollout: Rollout) -> str | None:
     """From the log's field, or else from a tag such as <answer> in the last reply that has one."""
     if rollout.answer is not None and attempts.has_own_answers:
         return rollout.answer.strip()
-    tagged = (
-        match
-        for turn in reversed(rollout.turns)
-        for match in _TAGGED.findall(turn.text)[::-1]
-        if "</" in turn.text
-    )
+    texts = (turn.text for turn in reversed(rollout.turns) if "</" in turn.text)
+    tagged = (match for text in texts for match in _TAGGED.findall(text)[::-1])
     return next((text.strip() for _, text in tagged), None)
 
 
@@ -50,11 +47,8 @@ def last_result(attempts: Attempts, rollout: Rollout) -> tuple[int, str] | None:
 def facts(rollout: Rollout) -> list[str]:
     """Of the last reply, without those that the user gave."""
     asked = set(tokens(" ".join([flat_text(rollout.goal), *rollout.user_texts()])))
-    return [
-        fact
-        for fact in dict.fromkeys(_FACT.findall(rollout.turns[-1].text))
-        if not asked.issuperset(tokens(fact))
-    ]
+    stated = unique(_FACT.findall(rollout.turns[-1].text))
+    return [fact for fact in stated if not asked.issuperset(tokens(fact))]
 
 
 def answer_key(attempts: Attempts, rollout: Rollout) -> Hashable:
@@ -80,11 +74,8 @@ def by_answer(attempts: Attempts, rollout: Rollout) -> Blamed | None:
         return None if is_right else _blamed(attempts, rollout, answer or "", expected, _EXPECTED)
     if is_always_stated:
         is_comparable = not answer or all(map(_is_brief, theirs))
-        return (
-            _blamed(attempts, rollout, answer or "", min(theirs, key=len), _PASSING)
-            if is_comparable
-            else None
-        )
+        shortest = min(theirs, key=len)
+        return _blamed(attempts, rollout, answer or "", shortest, _PASSING) if is_comparable else None
     if passes and answer is None:
         return _by_result(attempts, rollout, passes) or _by_facts(attempts, rollout, passes)
     return None
@@ -116,13 +107,8 @@ def _by_result(attempts: Attempts, rollout: Rollout, passes: Sequence[Rollout]) 
     if frozenset(tokens(own[1])) in right or len(right) > max(len(theirs) / 2, 1):
         return None  # passes that end in many ways do not answer by their last result
     reason = f"its last look-up returned {quoted(own[1])}; a passing attempt's returned {quoted(theirs[0])}"
-    return Blamed(
-        own[0],
-        reason,
-        "wrong answer",
-        "passing attempt",
-        cause="The last look-up returns something else than in the passes",
-    )
+    cause = "The last look-up returns something else than in the passes"
+    return Blamed(own[0], reason, "wrong answer", "passing attempt", cause=cause)
 
 
 def _by_facts(attempts: Attempts, rollout: Rollout, passes: Sequence[Rollout]) -> Blamed | None:
@@ -135,23 +121,14 @@ def _by_facts(attempts: Attempts, rollout: Rollout, passes: Sequence[Rollout]) -
     return None if lacking is None else _blamed(attempts, rollout, rollout.turns[-1].text, lacking, _IN_ALL)
 
 
-def _blamed(
-    attempts: Attempts, rollout: Rollout, answer: str, right: str, source: tuple[Basis, str]
-) -> Blamed:
+def _blamed(attempts: Attempts, rollout: Rollout, answer: str, right: str, source: Source) -> Blamed:
     basis, words = source
     last = len(rollout.turns) - 1
     theirs = f"{words} {quoted(right)}"
 
     def blamed(kind: Kind, reason: str, index: int = last, cause: str = "") -> Blamed:
-        return Blamed(
-            index,
-            reason,
-            kind,
-            basis,
-            cause=cause or _CAUSES[kind],
-            got=answer[:_BRIEF],
-            expected=right[:_BRIEF],
-        )
+        cause = cause or _CAUSES[kind]
+        return Blamed(index, reason, kind, basis, cause=cause, got=answer[:_BRIEF], expected=right[:_BRIEF])
 
     if not answer.strip():
         return blamed("no answer", f"it gave no answer; {theirs}")
@@ -164,9 +141,8 @@ def _blamed(
     if not (steps and is_traceable):
         return blamed("wrong answer", reason)
     if found := next((step for step in steps if holds(step.call.result or "", right)), None):
-        return blamed(
-            "answer not used", f"{reason}, which `{found.name}` had returned in this turn", found.turn
-        )
+        reason += f", which `{found.name}` had returned in this turn"
+        return blamed("answer not used", reason, found.turn)
     if any(right.casefold() in (step.call.result or "").casefold() for step in steps):
         return blamed("wrong answer", reason)
     return blamed("answer not found", f"{reason}, which none of its own results holds")

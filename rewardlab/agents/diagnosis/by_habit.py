@@ -1,5 +1,4 @@
-"""Blame by a finding: a habit that goes with failure across the corpus, and that no pass of the task
-shows."""
+"""Blame by a finding: a habit that goes with failure in the corpus, and that no pass of the task shows."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -38,9 +37,8 @@ class Habits:
         writes = {write.step.turn for write in self.attempts.writes(rollout)}
         # With nothing to compare the writes with, one of them is likelier wrong than a look-up is.
         only_writes = writes and not cleared and not behaviour.is_own
-        for subject, turn in behaviour.find(
-            *self.attempts.before_grade(rollout), self.attempts.description.profile
-        ):
+        seen, steps = self.attempts.before_grade(rollout)
+        for subject, turn in behaviour.find(seen, steps, self.attempts.description.profile):
             if habit.subject not in behaviour.forms(subject) or turn in cleared:
                 continue
             if only_writes and turn is not None and turn not in writes:

@@ -1,6 +1,6 @@
 """Blame by contrast: a failure's patch against the expected one and those of the passes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -46,18 +46,13 @@ def _sort_of(patch: str | None) -> Literal["none", "empty", "no diff", "source",
 def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
     patch = rollout.patch or ""
     own = source_changes(patch)
-    passes = [
-        source_changes(other.patch) for other in attempts.passes_beside(rollout) if other.patch is not None
-    ]
+    patches = (other.patch for other in attempts.passes_beside(rollout))
+    passes = [source_changes(theirs) for theirs in patches if theirs is not None]
     references = [*passes, *([source_changes(rollout.expected_patch)] if rollout.expected_patch else [])]
     basis: Basis = "expected patch" if rollout.expected_patch else "passing attempt" if passes else "finding"
-    names = [
-        {0: "", 1: "the passing attempt", 2: "both passing attempts"}.get(
-            len(passes), f"all {len(passes)} passing attempts"
-        ),
-        "the expected patch" if rollout.expected_patch else "",
-    ]
-    others = " and ".join(filter(None, names))
+    few = {0: "", 1: "the passing attempt", 2: "both passing attempts"}
+    passing = few.get(len(passes), f"all {len(passes)} passing attempts")
+    others = " and ".join(filter(None, [passing, "the expected patch" if rollout.expected_patch else ""]))
     in_all = set.intersection(*map(set, references)) if references else set()
     in_any = {name for reference in references for name in reference}
     theirs = f"{others} changed {_files(in_all)}" if in_all else f"{others} changed only {_files(in_any)}"
@@ -73,18 +68,13 @@ def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
     if not in_any & own.keys():
         return blamed("other file", f"it changed {_files(own)}; {theirs}", own)
     if lacking := in_all - own.keys():
-        return blamed(
-            "missing file",
-            f"it changed {_files(own)}, and not {_files(lacking)}, which {others} changed",
-            own,
-        )
+        reason = f"it changed {_files(own)}, and not {_files(lacking)}, which {others} changed"
+        return blamed("missing file", reason, own)
     if not any(_is_near(own, reference) for reference in references):
         name = min(in_any & own.keys())
         line = next(reference[name].lines[0] for reference in reversed(references) if name in reference)
-        reason = (
-            f"it changed `{name}` at line {own[name].lines[0]}, "
-            f"over {NEAR} lines from all that {others} changed, as at line {line}"
-        )
+        reason = f"it changed `{name}` at line {own[name].lines[0]}, "
+        reason += f"over {NEAR} lines from all that {others} changed, as at line {line}"
         return blamed("other place", reason, {name: own[name]})
     return None
 
@@ -103,24 +93,18 @@ def _files(names: Collection[str]) -> str:
 
 def edit_turn(attempts: Attempts, rollout: Rollout, changes: Changes) -> int | None:
     """The first step that holds most of the patch's new lines, or else one that writes to its files."""
-    lines: Sequence[str] = [
-        line for change in changes.values() for line in change.added or change.removed if len(line) > 8
-    ][:40]
+    changed = (line for change in changes.values() for line in change.added or change.removed)
+    lines = [line for line in changed if len(line) > 8][:40]
     files = [PurePosixPath(name).name for name in changes]
     best, turn = (0, False, True), None
     for step in attempts.steps(rollout) if changes else ():
         if step.effect in ("write", "run"):
             text = flat_text(step.call.arguments)
             worked = step.status != "failed"
-            is_edit = (
-                worked and step.effect == "write" and not step.name.startswith(("rm", "git", "mv", "cp"))
-            )
+            is_edit = step.effect == "write" and not step.name.startswith(("rm", "git", "mv", "cp"))
+            edits_file = worked and is_edit and any(name in text for name in files)
             # If only a step that seemed to fail holds the patch's lines, then it worked.
-            merit = (
-                sum(line in text for line in lines),
-                is_edit and any(name in text for name in files),
-                worked,
-            )
+            merit = sum(line in text for line in lines), edits_file, worked
             if merit > best:
                 best, turn = merit, step.turn
     return turn

@@ -26,8 +26,8 @@ class Contrast(NamedTuple):
     basis: Basis
     reference: Key | None  # the nearest pass
     is_equal: bool
-    differences: list[Difference]  # those that no pass of the task shows, the gravest first
-    slightness: list[float]  # of each: 0 is grave
+    # What no pass of the task shows, each with its slightness. 0 is the gravest, and comes first.
+    ranked: list[tuple[float, Difference]]
 
 
 def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
@@ -71,24 +71,17 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
         if one.kind in ("extra write", "wrong order") and not rollout.grades_writes:
             continue
         parts = zip(one.parts, one.leaves or [None], one.marks, strict=True)
-        kept = sorted(
-            ((slightness(one, part, leaf), leaf) for part, leaf, mark in parts if mark not in shown),
-            key=lambda pair: pair[0],
-        )
+        unseen = ((slightness(one, part, leaf), leaf) for part, leaf, mark in parts if mark not in shown)
+        kept = sorted(unseen, key=lambda pair: pair[0])
         if kept:
             leaves = tuple(leaf for slight, leaf in kept if leaf and (slight < OFTEN or kept[0][0] >= OFTEN))
             ranked.append((kept[0][0], one._replace(leaves=leaves)))
-    ranked.sort(key=lambda pair: pair[0])
-    return Contrast(basis, nearest, not found, [one for _, one in ranked], [slight for slight, _ in ranked])
+    return Contrast(basis, nearest, not found, sorted(ranked, key=lambda pair: pair[0]))
 
 
 def _holds_text(one: Difference) -> bool:
-    return any(
-        is_prose(value)
-        for step in (one.step, one.reference)
-        if step
-        for value in arguments_of(step.call).values()
-    )
+    calls = (step.call for step in (one.step, one.reference) if step)
+    return any(is_prose(value) for call in calls for value in arguments_of(call).values())
 
 
 def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tuple[Key, list[Write]]]:
@@ -112,12 +105,8 @@ def _undone(writes: Sequence[Write]) -> Iterator[int]:
     by_arguments: dict[Hashable, list[Step]] = defaultdict(list)
     for step, _, origins in writes:
         earlier = by_arguments[comparable(arguments_of(step.call), origins)]
-        if (
-            earlier
-            and earlier[-1].name != step.name
-            and step.arguments
-            and _UNDOING.intersection(name_parts(step.name))
-        ):
+        undoes = step.arguments and _UNDOING.intersection(name_parts(step.name))
+        if undoes and earlier and earlier[-1].name != step.name:
             yield from (id(earlier.pop()), id(step))
         else:
             earlier.append(step)

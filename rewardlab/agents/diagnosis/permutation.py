@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from rewardlab.data.lists import Ints
+from rewardlab.data.lists import Floats, Ints
 
 _DRAWS = 20_000
 _DRAWS_OF_SCORES = 4_000  # each task is shuffled by itself
@@ -67,7 +67,7 @@ def _could_fall(old: Counts, new_attempts: Ints) -> bool:
 
 
 def _tested(
-    before: float, after: float, shuffled: np.ndarray, could_fall: bool, least_width: float = 0.0
+    before: float, after: float, shuffled: Floats, could_fall: bool, least_width: float = 0
 ) -> Change:
     change = after - before
     rounding = 1e-9
@@ -80,10 +80,7 @@ def _tested(
 
 
 def _shuffled_changes(old: Counts, new: Counts) -> np.ndarray:
-    """The change in each of many shuffles of the versions' labels.
-
-    Tasks with equal counts are drawn at once.
-    """
+    """The change in many shuffles of the versions' labels. Tasks with equal counts are drawn at once."""
     rng = np.random.default_rng(0)
     totals = np.zeros(_DRAWS)
     alike = Counter(zip(old.showing + new.showing, old.attempts, new.attempts, strict=True))

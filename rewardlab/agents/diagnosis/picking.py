@@ -1,7 +1,7 @@
 """Choosing among a task's attempts without their outcomes."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
 from rewardlab.agents.steps.differences import is_prose
 from rewardlab.agents.steps.patches import source_changes
-from rewardlab.agents.steps.writes import comparable
+from rewardlab.agents.steps.writes import Write, comparable
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.lists import Floats, Ints
 from rewardlab.data.outcomes import Data, corpus_of, whole
@@ -58,9 +58,8 @@ def pick(data: Data) -> pd.DataFrame:
     rollouts = [rollout for rollout in attempts.corpus.rollouts if not rollout.is_reference]
     table = pd.DataFrame([rollout.key for rollout in rollouts], columns=["dialogue_id", "rollout_id"])
     task = codes([attempts.task_of[rollout.dialogue_id] for rollout in rollouts])
-    fold = np.array(
-        [int(FOLDS * hashed_fraction(attempts.corpus.grouping.of[r.dialogue_id], 2)) for r in rollouts]
-    )
+    groups = (attempts.corpus.grouping.of[rollout.dialogue_id] for rollout in rollouts)
+    fold = np.array([int(FOLDS * hashed_fraction(group, 2)) for group in groups])
     passed = np.array([attempts.passed.get(rollout.key, np.nan) for rollout in rollouts], dtype=float)
     by_model = _model_scores(whole(data), rollouts)
 
@@ -79,16 +78,10 @@ def pick(data: Data) -> pd.DataFrame:
     is_asked = table["dialogue_id"].isin(corpus_of(data).ids).to_numpy()
     table = table[is_asked].reset_index(drop=True)
     if (is_known := is_asked & ~np.isnan(passed)).any():
-        rules = {
-            "the picks": score,
-            "a random pick": 0 * score,
-            "the vote": votes,
-            "the best source": record,
-            "the oracle": passed,
-        }
-        table.attrs["pass rate"] = _pass_rates(
-            {name: rule[is_known] for name, rule in rules.items()}, task[is_known], passed[is_known]
-        )
+        rules = {"the picks": score, "a random pick": 0 * score, "the vote": votes}
+        rules |= {"the best source": record, "the oracle": passed}
+        known = task[is_known], passed[is_known]
+        table.attrs["pass rate"] = {name: _pass_rate(rule[is_known], *known) for name, rule in rules.items()}
     return table
 
 
@@ -96,9 +89,8 @@ def _model_scores(data: Data, rollouts: Sequence[Rollout]) -> Floats:
     if not isinstance(data, Scores):
         return np.zeros(len(rollouts))
     if data.pass_probability:
-        return np.array(
-            [special.logit(np.clip(data.pass_probability[r.key], 1e-6, 1 - 1e-6)) for r in rollouts]
-        )
+        chances = [data.pass_probability[rollout.key] for rollout in rollouts]
+        return np.asarray(special.logit(np.clip(chances, 1e-6, 1 - 1e-6)))
     totals = np.array([data[rollout.key].sum() for rollout in rollouts])
     return np.asarray(totals / (totals.std() or 1))
 
@@ -117,34 +109,25 @@ def _votes(attempts: Attempts, rollouts: Sequence[Rollout]) -> Floats:
 def _left(attempts: Attempts, rollout: Rollout, is_question: bool) -> Hashable:
     """Its patch, its answer, or its writes in any order and without their prose."""
     if rollout.patch is not None:
-        return frozenset(
-            (name, change.added, change.removed) for name, change in source_changes(rollout.patch).items()
-        )
+        changes = source_changes(rollout.patch).items()
+        return frozenset((name, change.added, change.removed) for name, change in changes)
     if is_question or stated_answer(attempts, rollout) is not None:
         return answer_key(attempts, rollout)
-    gists = (
-        key
-        if step.commands
-        else (
-            step.tool,
-            comparable(
-                {name: value for name, value in arguments_of(step.call).items() if not is_prose(value)},
-                origins,
-            ),
-        )
-        for step, key, origins in attempts.writes(rollout)
-        if not is_hand_over(step.name)
-    )
+    gists = (_gist(write) for write in attempts.writes(rollout) if not is_hand_over(write.step.name))
     return frozenset(Counter(gists).items())
+
+
+def _gist(write: Write) -> Hashable:
+    kept = {name: value for name, value in arguments_of(write.step.call).items() if not is_prose(value)}
+    return write.key if write.step.commands else (write.step.tool, comparable(kept, write.origins))
 
 
 def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> Floats:
     """The log-odds that each rollout's source passes: here, or without outcomes, in training."""
     sources = pd.Series([rollout.source for rollout in rollouts])
     if np.isnan(passed).all():
-        means = (
-            data.training.source_means if isinstance(data, Scores) and not attempts_of(data).passed else {}
-        )
+        is_ungraded = not attempts_of(data).passed
+        means = data.training.source_means if isinstance(data, Scores) and is_ungraded else {}
         rates = sources.map(means).astype(float) / max([1.0, *means.values()])
         return np.asarray(special.logit(rates.fillna(rates.mean()).fillna(0.5).clip(0.02, 0.98)))
     outcomes = pd.Series(passed).groupby(sources)
@@ -153,26 +136,19 @@ def _source_records(data: Data, rollouts: Sequence[Rollout], passed: Floats) -> 
 
 
 def _weights(features: Floats, task: Ints, passed: Floats) -> Floats:
-    """Pairwise logistic regression, drawn towards the prior.
-
-    A task's many pairs count as their square root.
-    """
+    """Pairwise logistic regression, drawn towards the prior. A task's pairs count as their square root."""
     pairs = [pair for some in rankings.pairs(task, passed) for pair in zip(*some, strict=True)]
     if not pairs:
         return PRIOR_WEIGHTS
     winners, losers = np.transpose(pairs)
     counts = Counter(task[better] for better, _ in pairs)
     preferences = Preferences.of(winners, losers, [counts[task[better]] ** -0.5 for better, _ in pairs])
-    weights = fit_weights(
-        sparse.csr_array(features), [preferences], PRIOR_STRENGTH, np.ones(3), prior=PRIOR_WEIGHTS
-    )
+    matrix = sparse.csr_array(features)
+    weights = fit_weights(matrix, [preferences], PRIOR_STRENGTH, np.ones(3), prior=PRIOR_WEIGHTS)
     return np.maximum(weights, 1e-3)  # so that each still breaks a tie
 
 
-def _pass_rates(rules: Mapping[str, Floats], task: Ints, passed: Floats) -> dict[str, float]:
-    """Of each rule's pick, over tasks. A tie is broken at random."""
-    rates = {}
-    for name, score in rules.items():
-        is_top = score == pd.Series(score).groupby(task).transform("max").to_numpy()
-        rates[name] = float(pd.Series(passed[is_top]).groupby(task[is_top]).mean().mean())
-    return rates
+def _pass_rate(score: Floats, task: Ints, passed: Floats) -> float:
+    """Of the attempt with the highest score, over tasks. A tie is broken at random."""
+    is_top = score == pd.Series(score).groupby(task).transform("max").to_numpy()
+    return float(pd.Series(passed[is_top]).groupby(task[is_top]).mean().mean())

@@ -15,8 +15,8 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.formats.fields import standardize
 from rewardlab.data.formats.files import SUFFIXES
 from rewardlab.data.formats.joins import RolloutIndex, read_table
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_number, as_text
+from rewardlab.data.formats.records import Record, names_in
+from rewardlab.data.formats.values import as_number
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
@@ -35,24 +35,20 @@ def own_behaviours(questions: Questions, corpus: Corpus) -> list[Behaviour]:
     if isinstance(questions, Mapping):
         named = list(questions.items())
     else:
-        is_list = isinstance(questions, list | tuple) and not any(
-            isinstance(row, Mapping) for row in questions
-        )
+        is_list = isinstance(questions, list | tuple) and not any(isinstance(x, Mapping) for x in questions)
         named = [("", question) for question in (questions if is_list else [questions])]
     behaviours = []
     for name, question in named:
         if isinstance(question, str) and ":" in question and not question.lower().endswith(SUFFIXES):
             question = function(question)
         if callable(question):
-            behaviours.append(
-                _of_function(name or function_name(question).replace("_", " "), question, corpus)
-            )
+            title = name or function_name(question).replace("_", " ")
+            behaviours.append(_of_function(title, question, corpus))
         elif isinstance(question, str | PathLike | pd.DataFrame | list):
             behaviours += _of_table(name, question, corpus)
         else:
-            raise InputError(
-                f"The behaviour {name!r} is {question!r:.60}. Give a function of a rollout, or a table."
-            )
+            advice = "Give a function of a rollout, or a table."
+            raise InputError(f"The behaviour {name!r} is {question!r:.60}. {advice}")
     return behaviours
 
 
@@ -79,25 +75,16 @@ def _of_function(name: str, question: Callable[[Rollout], Any], corpus: Corpus) 
         answers: dict[int | None, Any] = {None: answer}
         if isinstance(answer, list | tuple | np.ndarray) and len(answer) == len(rollout.turns):
             answers = dict(enumerate(answer))
-        given = {
-            turn: value
-            for turn, value in answers.items()
-            if value is not None and not (isinstance(value, float) and np.isnan(value))
-        }
-        if not all(
-            isinstance(value, str) or (np.isscalar(value) and value in (0, 1)) for value in given.values()
-        ):
+        given = {turn: one for turn, one in answers.items() if not (np.ndim(one) == 0 and pd.isna(one))}
+        if not all(isinstance(one, str) or (np.isscalar(one) and one in (0, 1)) for one in given.values()):
             raise InputError(
                 f"The behaviour {name!r} gave {answer!r:.80} for {rollout.key}. Return True, False or a "
                 f"category, or a list of those for its {len(rollout.turns)} turns."
             )
         says_no |= not all(given.values())
         if given:
-            answered[rollout.key] = [
-                (Subject(value=value if isinstance(value, str) else ""), turn)
-                for turn, value in given.items()
-                if value
-            ]
+            shown = {turn: value if isinstance(value, str) else "" for turn, value in given.items() if value}
+            answered[rollout.key] = [(Subject(value=value), turn) for turn, value in shown.items()]
     return _behaviour(name, answered, is_complete=not says_no)
 
 
@@ -106,20 +93,15 @@ def _of_table(name: str, table: Any, corpus: Corpus) -> Iterator[Behaviour]:
     raw, source = read_table(table, "behaviours", Notes())
     rows = standardize(raw, {}, source)
     index = RolloutIndex(corpus)
-    columns = [
-        key for key in dict.fromkeys(key for row in rows for key in row.values) if key not in _ID_COLUMNS
-    ]
+    columns = [name for name in names_in(rows) if name not in _ID_COLUMNS]
     flags = [key for key in columns if all(_is_flag(row.values.get(key)) for row in rows)]
     category = next((key for key in _CATEGORY_COLUMNS if key in columns and key not in flags), None)
     if not (category or flags or name):
-        raise InputError(
-            f"{source} needs a column called category, or columns of yes and no. It has: {listing(columns)}."
-        )
+        need = "a column called category, or columns of yes and no"
+        raise InputError(f"{source} needs {need}. It has: {listing(columns)}.")
     named = [(rollout, row) for row in rows if (rollout := index.find(row.values, row.place))]
     if rows and not named:
-        raise InputError(
-            f"No row of {source} names a rollout of these logs. Check dialogue_id and rollout_id."
-        )
+        raise InputError(f"No row of {source} names a rollout here. Check dialogue_id and rollout_id.")
 
     def answers(answer: Callable[[Record], object]) -> dict[Key, list[Sighting]]:
         given: dict[Key, list[Sighting]] = {}
@@ -133,7 +115,7 @@ def _of_table(name: str, table: Any, corpus: Corpus) -> Iterator[Behaviour]:
         for flag in flags:
             yield _behaviour(name if name and len(flags) == 1 else flag, answers(partial(_flag, flag)), False)
         return
-    categories = dict.fromkeys(_category(category, row) for _, row in named)
+    categories = dict.fromkeys(row.text(category or "") for _, row in named)
     for text in filter(None, categories) if category else [""]:
         # With one category alone, the table is a list of where that occurs.
         shown = answers(partial(_has_category, category, text))
@@ -144,12 +126,8 @@ def _flag(column: str, row: Record) -> float | None:
     return as_number(row.values.get(column), column, row.place)
 
 
-def _category(column: str | None, row: Record) -> str:
-    return as_text(row.values.get(column or "")).strip()
-
-
 def _has_category(column: str | None, text: str, row: Record) -> bool:
-    return _category(column, row) == text
+    return row.text(column or "") == text
 
 
 def _is_flag(value: Any) -> bool:

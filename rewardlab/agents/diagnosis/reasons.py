@@ -1,6 +1,7 @@
 """The English of blame. It is made last, from the values, and nothing reads it back."""
 
 import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from rewardlab.agents.steps.behaviours import gist_of, message_of
 from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.step import Step
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import arguments_of
+from rewardlab.data.turns import arguments_of, text_or_json
 from rewardlab.evaluation.blamed import Basis, Blamed
 
 # Characters shown.
@@ -53,10 +54,8 @@ def of_difference(
     elif first.step and first.reference:
         cause = "The writes are in another order"
         order = "the expected calls have" if is_expected else "the passing attempt has"
-        reason = (
-            f"{call(first.step)} comes before {call(first.reference)}; {order} the same writes, "
-            "with these the other way round"
-        )
+        reason = f"{call(first.step)} comes before {call(first.reference)}; "
+        reason += f"{order} the same writes, with these the other way round"
     elif first.step:
         cause = f"Extra call to `{first.name}`"
         reason = f"{call(first.step)} is an extra write; {_not_due(first.times, is_expected)}"
@@ -92,9 +91,7 @@ def _not_due(times: int, is_expected: bool) -> str:
 
 
 def _as_cell(value: object) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else _json(value)
+    return "" if value is None else text_or_json(value)
 
 
 def cause_of_error(step: Step) -> str:
@@ -140,9 +137,7 @@ def same_writes(basis: str, has_writes: bool, is_equal: bool) -> str:
     return f"not known: its writes match {other}" if has_writes else "not known"
 
 
-def not_known(
-    last_write: Step | None, faults: Sequence[tuple[str, int | None]], turn_numbers: Sequence[int]
-) -> str:
+def not_known(last_write: Step | None, faults: list[tuple[str, int | None]], turn_numbers: list[int]) -> str:
     """With what can be said all the same: a guess, and the faults that the run ends with."""
     parts = ["not known, with no passing attempt to compare with"]
     if last_write:
@@ -157,14 +152,9 @@ def _apart(got: Any, expected: Any) -> tuple[str, str]:
     first = _json(got)
     second = _json(expected)
     if isinstance(got, list) and isinstance(expected, list) and max(len(first), len(second)) > _VALUE:
-        return (
-            f"with {len(got)} item{'s' if len(got) != 1 else ''}, {_short(first, _CALL)}",
-            f"{len(expected)}, {_short(second, _CALL)}",
-        )
-    same = next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b),
-        min(len(first), len(second)),
-    )
+        items = f"{len(got)} item{'s' if len(got) != 1 else ''}"
+        return f"with {items}, {_short(first, _CALL)}", f"{len(expected)}, {_short(second, _CALL)}"
+    same = len(os.path.commonprefix([first, second]))
     start = max(same - _VALUE // 3, 0) if max(len(first), len(second)) > _VALUE else 0
     opening = "…" if start else ""
     return opening + _short(first[start:], _VALUE), opening + _short(second[start:], _VALUE)

@@ -37,9 +37,7 @@ class Diagnosis:
     def __init__(self, data: Data, behaviours: Questions) -> None:
         self.attempts = attempts_of(data)
         self.scores = data if isinstance(data, Scores) else None
-        self.has_own_behaviours = not (
-            behaviours is None or (isinstance(behaviours, list) and not behaviours)
-        )
+        self.has_own_behaviours = bool(behaviours) if isinstance(behaviours, list) else behaviours is not None
         self._behaviours = behaviours
 
     def blame(self, rollout: Rollout) -> Blamed:
@@ -54,9 +52,8 @@ class Diagnosis:
         if failure.checks and blamed.kind != "failed check":
             blamed = replace(blamed, reason=f"{blamed.reason}. Failed: {failure.checks.reason}")
         if rules is FOR_A_PATCH and blamed.index is None and blamed.kind not in PATCH_CAUSES:
-            blamed = replace(
-                blamed, index=edit_turn(self.attempts, rollout, source_changes(rollout.patch or ""))
-            )
+            changes = source_changes(rollout.patch or "")
+            blamed = replace(blamed, index=edit_turn(self.attempts, rollout, changes))
         return replace(blamed, reference=reference)
 
     @cached_property
@@ -118,7 +115,7 @@ class Failure:
     @cached_property
     def cleared(self) -> set[int]:
         """Where the writes are right, none of their turns is to blame."""
-        are_right = self.compared.basis != "none" and not self.compared.differences
+        are_right = self.compared.basis != "none" and not self.compared.ranked
         return {step.turn for step in self.writes if are_right}
 
     @cached_property
@@ -146,17 +143,15 @@ def answer(failure: Failure) -> Blamed | None:
 
 def no_call(failure: Failure) -> Blamed | None:
     """That says more than the writes which such a run then lacks."""
-    rollout, passes, lacking = failure.rollout, failure.passes, failure.compared.differences
+    rollout, passes = failure.rollout, failure.passes
+    lacking = [difference for _, difference in failure.compared.ranked]
     if rollout.calls or not all(other.calls for other in passes):
         return None
     is_one_turn = len(rollout.turns) == 1
     blamed = Blamed(
-        0 if is_one_turn else None,
-        "it makes no call at all",
-        "behaviour",
-        failure.compared.basis,
-        cause=BEHAVIOURS["no_call"].sentences[0],
+        0 if is_one_turn else None, "it makes no call at all", "behaviour", failure.compared.basis
     )
+    blamed = replace(blamed, cause=BEHAVIOURS["no_call"].sentences[0])
     if not lacking:  # a run that states an answer may have needed no call
         return blamed if passes and not stated_answer(failure.attempts, rollout) else None
     if not is_one_turn:  # in a conversation it may rightly have asked first
@@ -169,9 +164,7 @@ def no_call(failure: Failure) -> Blamed | None:
 def write(failure: Failure, below: float) -> Blamed | None:
     """The gravest difference in the writes, among those that a share of passes `below` this would show."""
     compared = failure.compared
-    found = [
-        one for one, slight in zip(compared.differences, compared.slightness, strict=True) if slight < below
-    ]
+    found = [one for slight, one in compared.ranked if slight < below]
     if not found:
         return None
     first = found[0]
@@ -207,10 +200,8 @@ def check_after_write(failure: Failure) -> Blamed | None:
     checks, last = failure.checks, failure.unchecked_write
     if not (checks and last and failure.rollout.grades_writes):
         return None
-    reason = (
-        f"{checks.reason}. Nothing shows whether its writes are right; this is its last, {reasons.call(last)}"
-    )
-    return replace(checks, index=last.turn, reason=reason)
+    doubt = f"Nothing shows whether its writes are right; this is its last, {reasons.call(last)}"
+    return replace(checks, index=last.turn, reason=f"{checks.reason}. {doubt}")
 
 
 def own_habit(failure: Failure) -> Blamed | None:
@@ -270,9 +261,8 @@ def lowest_reward(failure: Failure) -> Blamed | None:
 def same_writes(failure: Failure) -> Blamed | None:
     if (basis := failure.compared.basis) == "none":
         return None
-    return Blamed(
-        None, reasons.same_writes(basis, bool(failure.writes), failure.compared.is_equal), basis=basis
-    )
+    reason = reasons.same_writes(basis, bool(failure.writes), failure.compared.is_equal)
+    return Blamed(None, reason, basis=basis)
 
 
 def last_write(failure: Failure) -> Blamed:

@@ -8,8 +8,9 @@ import pandas as pd
 from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.agents.diagnosis.statistics import codes, share_with_interval
+from rewardlab.data.lists import grouped
 from rewardlab.data.outcomes import Data, corpus_of
-from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.blamed import UNEXPLAINED, Blamed
 from rewardlab.evaluation.blaming import Blame
 
@@ -49,27 +50,16 @@ def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
         return pd.DataFrame(columns=_COLUMNS)
     attempts = blame.outcomes
     group = codes([attempts.corpus.grouping.of[rollout.dialogue_id] for rollout, _ in failures])
-    by_cause: dict[str, list[int]] = {"unexplained": []}
-    for index, (_, blamed) in enumerate(failures):
-        by_cause.setdefault(blamed.cause, []).append(index)
+    by_cause = {UNEXPLAINED: list[int]()} | grouped(
+        (blamed.cause, i) for i, (_, blamed) in enumerate(failures)
+    )
 
     rows = []
     for cause, indexes in by_cause.items():
-        by_task: dict[str, Key] = {}
-        for rollout, _ in (failures[index] for index in indexes):
-            by_task.setdefault(attempts.task_of[rollout.dialogue_id], rollout.key)
+        by_task = attempts.by_task(failures[index][0] for index in indexes)
+        examples = [of_task[0].key for of_task in by_task.values()][:_EXAMPLES]
         first = failures[indexes[0]][1] if cause != UNEXPLAINED else Blamed(None, "")
         share = share_with_interval(np.isin(np.arange(len(failures)), indexes), group)
-        rows.append(
-            (
-                cause,
-                first.kind,
-                *first.shared,
-                len(indexes),
-                *share,
-                len(by_task),
-                list(by_task.values())[:_EXAMPLES],
-            )
-        )
+        rows.append((cause, first.kind, *first.shared, len(indexes), *share, len(by_task), examples))
     rows.sort(key=lambda row: (row[0] == "unexplained", -len(by_cause[row[0]]), row[0]))
     return pd.DataFrame(rows, columns=_COLUMNS)

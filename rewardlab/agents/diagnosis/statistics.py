@@ -11,6 +11,7 @@ from scipy import sparse, special
 from rewardlab.data.lists import Flags, Floats, Ints
 from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.linear.difficulty import Requests
+from rewardlab.reward.linear.regression import summing
 
 MIN_TASKS = 5  # in which a behaviour must vary, or occur
 WITHIN_SHARE = 0.2  # of the tasks that show a behaviour, in which it must vary to be compared within tasks
@@ -32,8 +33,8 @@ class Effects(NamedTuple):
 NOT_MEASURED = Effects(np.array([np.nan]), np.array([np.nan]), np.zeros(1), np.zeros(1, dtype=bool))
 
 
-def codes(values: Sequence[str]) -> Ints:
-    numbers: Ints = pd.factorize(np.asarray(values, dtype=object))[0]
+def codes(values: Sequence[str] | Ints) -> Ints:
+    numbers: Ints = pd.factorize(values if isinstance(values, np.ndarray) else np.array(values, object))[0]
     return numbers
 
 
@@ -54,22 +55,18 @@ class Regression:
         self.source = codes([rollout.source for rollout in rollouts])
         self.length = np.log([len(rollout.turns) for rollout in rollouts])
 
-    def effects(
-        self, has: sparse.csc_array, is_fault: Flags, rows: Flags, *, beyond_length: bool = False
-    ) -> Effects:
+    def effects(self, has: sparse.csc_array, is_fault: Flags, rows: Flags, beyond_length: bool) -> Effects:
         """Of each column of `has`, among these rollouts."""
         width = max(_MAX_CELLS // len(rows), 1)
         parts = [slice(start, start + width) for start in range(0, max(has.shape[1], 1), width)]
         blocks = [
-            self._block(has[:, part].toarray()[rows], is_fault[part], rows, beyond_length) for part in parts
+            self._block(has[:, one].toarray()[rows], is_fault[one], rows, beyond_length) for one in parts
         ]
         return Effects(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _block(self, has: Any, is_fault: Flags, rows: Flags, beyond_length: bool) -> Effects:
-        task, source, group = (
-            pd.factorize(numbers[rows])[0] for numbers in (self.task, self.source, self.group)
-        )
-        counts = _summing(task) @ has.astype(np.float32)
+        task, source, group = (codes(numbers[rows]) for numbers in (self.task, self.source, self.group))
+        counts = summing(task) @ has.astype(np.float32)
         sizes = np.bincount(task)[:, None]
         showing = (counts > 0).sum(0)
         varying = ((counts > 0) & (counts < sizes)).sum(0)
@@ -77,16 +74,13 @@ class Regression:
         is_across = ~is_within & (showing >= MIN_TASKS) & ((counts < sizes).sum(0) >= MIN_TASKS)
 
         estimates = np.full((3, has.shape[1]), np.nan)
-        comparisons = {
-            "within": is_within,
-            "across": is_across & is_fault,
-            "beyond request": is_across & ~is_fault,
-        }
+        comparisons = {"within": is_within, "across": is_across & is_fault}
+        comparisons["beyond request"] = is_across & ~is_fault
         for comparison, columns in comparisons.items():
             if not columns.any():
                 continue
             values = np.column_stack([self.outcome[rows], self.length[rows], has[:, columns]]).astype(
-                np.float32
+                "float32"
             )
             if comparison == "within":
                 rest = _demeaned(values, task, source)
@@ -98,9 +92,8 @@ class Regression:
                     rest = rest - self._requests.among(rows).predicted(rest)
                 least = (1 - EXPLAINED) * values[:, 2:].var(0)
                 noise = np.full(len(rest), rest[:, 0].var())
-            slopes = _slopes(
-                rest[:, 2:], rest[:, 0], noise, task, group, rest[:, 1] if beyond_length else None
-            )
+            length = rest[:, 1] if beyond_length else None
+            slopes = _slopes(rest[:, 2:], rest[:, 0], noise, task, group, length)
             # What the source or the request all but decides cannot be told apart from them.
             estimates[:, columns] = np.where(rest[:, 2:].var(0) > least, slopes, np.nan)
         return Effects(estimates[0], estimates[1], np.nan_to_num(estimates[2]), is_within)
@@ -110,9 +103,7 @@ class Regression:
         return Requests.of(self.rollouts, self.task, MIN_TASKS)
 
 
-def _slopes(
-    x: Any, y: Any, noise: Any, task: Ints, group: Ints, length: Any
-) -> tuple[Floats, Floats, Floats]:
+def _slopes(x: Any, y: Any, noise: Any, task: Ints, group: Ints, length: Any) -> tuple[Floats, ...]:
     """Of `y` on each column of `x`: the slope, its interval's reach, and its deviate.
 
     The test clusters by task, and the interval by group of similar tasks. A clustered error can be near 0
@@ -133,8 +124,8 @@ def _slopes(
 
     def jackknife(cluster: Ints) -> tuple[Floats, Floats]:
         """Its error, with degrees of freedom. The plain clustered error is too small for a few clusters."""
-        spreads = (_summing(cluster) @ squares).astype(float)
-        left_out = (_summing(cluster) @ scores) / np.maximum(spread - spreads, 1e-9)
+        spreads = (summing(cluster) @ squares).astype(float)
+        left_out = (summing(cluster) @ scores) / np.maximum(spread - spreads, 1e-9)
         count = np.maximum(spread**2 / ((spreads**2).sum(0) + 1e-18), 2)  # as many equal clusters would do
         error = np.sqrt((left_out**2).sum(0) * (count - 1) / count)
         return np.maximum(error, null_error / np.sqrt(count)), count - 1
@@ -148,12 +139,8 @@ def _slopes(
     return slope, special.stdtrit(freedom, 0.975) * error, np.sign(slope) * deviate
 
 
-def _summing(groups: Ints) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(groups), dtype=np.float32), (groups, np.arange(len(groups)))))
-
-
 def _means(values: Any, groups: Ints) -> Any:
-    sums = _summing(groups) @ values
+    sums = summing(groups) @ values
     return (sums.T / np.bincount(groups)).T.astype(np.float32)[groups]
 
 

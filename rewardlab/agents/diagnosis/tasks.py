@@ -1,6 +1,5 @@
 """Which tasks are solved, flaky or never solved, and where the grading is suspect."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import comb
 from statistics import fmean
@@ -15,6 +14,7 @@ from rewardlab.agents.diagnosis.by_writes import OFTEN, is_hand_over
 from rewardlab.agents.steps.differences import differences
 from rewardlab.agents.steps.writes import keys_of
 from rewardlab.data.labels import label_of, main_metric
+from rewardlab.data.lists import grouped
 from rewardlab.data.outcomes import Data, Outcomes, corpus_of, whole
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Scores
@@ -54,15 +54,10 @@ def task_report(data: Data) -> pd.DataFrame:
         why = _suspicion(attempts, rollouts)
         rows.append((task, len(rollouts), passes, status, bool(why), why))
     table = pd.DataFrame(rows, columns=["dialogue_id", "attempts", "passes", "status", "suspect", "why"])
-    repeats = [
-        runs
-        for of_task in attempts.by_task(attempts.judged).values()
-        for runs in _repeats(attempts, of_task).items()
-    ]
+    tasks = attempts.by_task(attempts.judged).values()
+    repeats = [runs for of_task in tasks for runs in _repeats(attempts, of_task).items()]
     table.attrs["pass^k"] = _pass_k([results for _, results in repeats])
-    table.attrs["pass^k by source"] = {
-        source: _pass_k([results for name, results in repeats if name == source]) for source in dict(repeats)
-    }
+    table.attrs["pass^k by source"] = {source: _pass_k(own) for source, own in grouped(repeats).items()}
     return table
 
 
@@ -77,10 +72,7 @@ def task_status(attempts: Outcomes, rollouts: Sequence[Rollout]) -> str:
 
 def _repeats(attempts: Outcomes, rollouts: Sequence[Rollout]) -> dict[str, list[bool]]:
     """Whether each attempt at a task passed, by source: those of different sources are no repeats."""
-    results = defaultdict(list)
-    for rollout in rollouts:
-        results[rollout.source].append(attempts.passed[rollout.key])
-    return results
+    return grouped((rollout.source, attempts.passed[rollout.key]) for rollout in rollouts)
 
 
 def _pass_k(repeats: Sequence[Sequence[bool]]) -> dict[int, float]:
@@ -101,14 +93,11 @@ def pass_rate_sentence(data: Data) -> str:
     tasks = f"{len(corpus.by_task):,} tasks"
     if attempts.is_rated and (labels := [label_of(r, attempts.label) for r in attempts.judged]):
         name = main_metric(attempts.label) if list(attempts.label.values()) == [1] else "label"
-        return (
-            f"{len(runs):,} conversations. The mean of {name} is {fmean(labels):.3g}, "
-            f"from {min(labels):.3g} to {max(labels):.3g}."
-        )
+        spread = f"{fmean(labels):.3g}, from {min(labels):.3g} to {max(labels):.3g}"
+        return f"{len(runs):,} conversations. The mean of {name} is {spread}."
     if known:
-        sentence = (
-            f"{np.mean(known):.0%} of {len(known):,} runs passed, on {tasks}. {known.count(False):,} failed."
-        )
+        sentence = f"{np.mean(known):.0%} of {len(known):,} runs passed, on {tasks}."
+        sentence += f" {known.count(False):,} failed."
     elif attempts.judged:
         return f"{len(runs):,} runs of {tasks}. To count passes and failures, give load_corpus pass_at=."
     else:
@@ -121,11 +110,8 @@ def pass_rate_sentence(data: Data) -> str:
     if not (chances := [data.pass_probability[key] for key in ungraded if key in data.pass_probability]):
         return sentence
     sentence += f" The model expects about {len(chances) - sum(chances):,.0f} of those to have failed."
-    return (
-        sentence
-        if data.training.probability_trusted
-        else f"The model's probability is not trusted, so what it flags is a guess. {sentence}"
-    )
+    caution = "The model's probability is not trusted, so what it flags is a guess."
+    return sentence if data.training.probability_trusted else f"{caution} {sentence}"
 
 
 def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
@@ -133,9 +119,8 @@ def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
     failing = [rollout for rollout in rollouts if not attempts.passed[rollout.key]]
 
     def steps(rollout: Rollout) -> object:
-        return tuple(
-            (tuple(map(str, turn.calls)) or turn.text, turn.user) for turn in rollout.turns
-        ), rollout.closing
+        turns = tuple((tuple(map(str, turn.calls)) or turn.text, turn.user) for turn in rollout.turns)
+        return turns, rollout.closing
 
     def writes(rollout: Rollout) -> tuple[object, ...]:
         return keys_of(write for write in attempts.writes(rollout) if write.step.arguments)
@@ -144,29 +129,20 @@ def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
         """An expected call that was tried and refused is not skipped."""
         tried = {call.name for call in rollout.calls if call.failed}
         found = differences(attempts.writes(rollout), attempts.expected(rollout) or [])
-        return rollout.expected is not None and any(
-            one.kind == "missing write"
-            and one.name not in tried
-            and attempts.variation.get((one.name,), 0) < OFTEN
-            and not is_hand_over(one.name)
-            for one in found
-        )
+        missing = {one.name for one in found if one.kind == "missing write"} - tried
+        return any(attempts.variation.get((name,), 0) < OFTEN and not is_hand_over(name) for name in missing)
 
     if set(map(steps, passing)) & set(map(steps, failing)):
         return "the same steps both pass and fail"
     # A grader is not suspect where the log, the patch or the answer says why it failed a run.
-    failing = [
-        one
-        for one in failing
-        if not (stop_of(one) or one.failed_checks or one.patch is not None or by_answer(attempts, one))
-    ]
+    failing = [one for one in failing if not (stop_of(one) or one.failed_checks or one.patch is not None)]
+    failing = [one for one in failing if not by_answer(attempts, one)]
     if set(map(writes, passing)) & set(map(writes, failing)) - {()}:
         return "the same writes both pass and fail"
     if any(map(skips_expected, passing)):
         return "an attempt passes without making the expected writes"
     if any(
-        (expected := attempts.expected(one)) and keys_of(expected) == keys_of(attempts.writes(one))
-        for one in failing
+        (due := attempts.expected(one)) and keys_of(due) == keys_of(attempts.writes(one)) for one in failing
     ):
         return "an attempt makes the expected writes, and fails"
     return ""

@@ -42,10 +42,8 @@ def origin_of(value: object, rollout: Rollout, steps: Sequence[Step], turn: int)
     if type(value) not in (str, int, float) or is_prose(value) or len("".join(tokens(text))) < TRACEABLE:
         return ""
     numbers = rollout.turn_numbers
-    sources = [
-        (f"which the user said before turn {numbers[index]}", rollout.turns[index].user_text)
-        for index in range(turn + 1)
-    ]
+    heard = enumerate(rollout.turns[: turn + 1])
+    sources = [(f"which the user said before turn {numbers[i]}", one.user_text) for i, one in heard]
     sources += [
         (f"which `{step.name}` returned in turn {numbers[step.turn]}", step.call.result or "")
         for step in steps
@@ -54,8 +52,7 @@ def origin_of(value: object, rollout: Rollout, steps: Sequence[Step], turn: int)
     sources.append(("which stands in its instructions", flat_text(rollout.goal)))
     if clause := next((clause for clause, source in sources if holds(source, text)), None):
         return f", {clause}"
-    # Its parts may have been put together, as a date's are. Only a part that stands nowhere is sure to be
-    # new.
+    # Its parts may have been put together, as a date's are. Only one that stands nowhere is new.
     seen = {token.lstrip("-") for _, source in sources for token in tokens(source)}
     is_new = not seen.issuperset(token.lstrip("-") for token in tokens(text))
     return ", which neither the user nor a result gave in that form" if is_new else ""

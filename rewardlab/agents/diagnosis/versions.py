@@ -83,18 +83,17 @@ class Versus:
         if not self.could_fall:
             lines["answer"] += " The earlier passes are too few for the test to show any fall in their rate."
         for row in self.costs.itertuples():
+            amounts = f"{_amount(row.before)} to {_amount(row.after)} a run"
             lines[row.measure.replace("_", " ")] = (
-                f"{_amount(row.before)} to {_amount(row.after)} a run: "
-                f"× {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
+                f"{amounts}: × {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
             )
         if "cost" not in set(self.costs["measure"]):
             lines["cost"] = "not known: the logs do not state it for both versions"
         dearer = self.costs[self.costs["low"] > _DEARER]
         if len(dearer):
             worst = dearer.loc[dearer["ratio"].idxmax()]
-            lines["answer"] += (
-                f" It uses {worst['ratio']:.1f} times the {worst['measure'].replace('_', ' ')}."
-            )
+            measure = worst["measure"].replace("_", " ")
+            lines["answer"] += f" It uses {worst['ratio']:.1f} times the {measure}."
         for stop, runs in self.new_stops.items():
             lines["answer"] += f" It is newly stopped {stop}, in {runs:,} of its runs."
         return lines
@@ -118,11 +117,8 @@ class Versus:
 
     @property
     def score_change(self) -> str:
-        return (
-            f"{self.score.change:+.3g} ({self.score.low:+.3g} to {self.score.high:+.3g})"
-            if self.score
-            else ""
-        )
+        score = self.score
+        return f"{score.change:+.3g} ({score.low:+.3g} to {score.high:+.3g})" if score else ""
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}: {text}" for name, text in self.summary().items())
@@ -176,12 +172,9 @@ def versus(
             f"{names[0]} and {names[1]} have no task in common, so they cannot be paired. Give both the same "
             f'task ids, or compare their habits with rl.findings(data, by="{by}").'
         )
-    paired = {
-        r.key: (side, place)
-        for side, runs in enumerate((old, new))
-        for place, task in enumerate(tasks)
-        for r in runs[task]
-    }
+    paired: dict[Key, tuple[int, int]] = {}
+    for side, runs in enumerate((old, new)):
+        paired |= {r.key: (side, place) for place, task in enumerate(tasks) for r in runs[task]}
 
     def counted(keys: Iterable[Key]) -> np.ndarray:
         """How many of these runs each version has at each task."""
@@ -286,9 +279,8 @@ def _moved(
     kept = [associations.habits[column].sentence for column in associations.reported]
     for name in by_habit["name"][by_habit["clear"]]:
         # The narrower forms of a fault move with it.
-        if all(
-            len(habits[name] & habits[other]) < MOST_OF * len(habits[name] | habits[other]) for other in kept
-        ):
+        overlaps = (len(habits[name] & habits[one]) / max(len(habits[name] | habits[one]), 1) for one in kept)
+        if all(overlap < MOST_OF for overlap in overlaps):
             kept.append(name)
     return (
         by_cause.rename(columns={"name": "cause"}).reset_index(drop=True),

@@ -33,11 +33,8 @@ def _run(log: Entry, notes: Notes) -> Entry:
     log = without(log, *_REQUESTS) | request if isinstance(request, dict) else log
     response = log["response"] if isinstance(log.get("response"), dict) else log
     said = {key: response.get(key) for key in ("choices", "candidates", "output")}
-    answer = (
-        answer_of(response if is_message(response) else said)
-        if is_message(response) or any(said.values())
-        else []
-    )
+    is_answered = is_message(response) or any(said.values())
+    answer = answer_of(response if is_message(response) else said) if is_answered else []
     rest = without(log, "contents", "input", "response", *said, *SYSTEM_KEYS)
     source = {"model": response["model"]} if response.get("model") and not rest.get("model") else {}
     used = {"usage": first_of(response, "usage", "usageMetadata", "usage_metadata")}
@@ -89,9 +86,10 @@ def _with_real_calls(entry: Any) -> Any:
     """Koog writes a model's calls as JSON text, and marks them only by the role or the finish reason."""
     if at(entry, "finish_reason") == "tool_calls" or at(entry, "role") == "tool":
         calls = as_list(entry.get("content"))
-        if calls and all(
+        are_calls = (
             at(call, "function.name") and at(call, "function.arguments") is not None for call in calls
-        ):
+        )
+        if calls and all(are_calls):
             return {"role": "assistant", "tool_calls": calls}
     return entry
 

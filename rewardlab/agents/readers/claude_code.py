@@ -25,9 +25,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
     continues: dict[tuple[str, str], tuple[str, str]] = {}
     for record in records:
         line = record.values
-        agent = (
-            line.get("agentId") or "sidechain" if line.get("isSidechain") else line.get("parent_tool_use_id")
-        )
+        sidechain = line.get("agentId") or "sidechain"
+        agent = sidechain if line.get("isSidechain") else line.get("parent_tool_use_id")
         key = as_text(first_of(line, "sessionId", "session_id")), as_text(agent)
         uuid = as_text(line.get("uuid"))
         if len(uuid) >= _REAL_ID and (earlier := session_of.setdefault(uuid, key)) != key:
@@ -48,11 +47,8 @@ def _session(records: Sequence[Record], notes: Notes) -> Entry:
     replies: dict[str, Entry] = {}
     for line in lines:
         message = line.get("message")
-        if (
-            line.get("type") not in ("user", "assistant")
-            or not isinstance(message, dict)
-            or line.get("isMeta")
-        ):
+        is_said = line.get("type") in ("user", "assistant") and not line.get("isMeta")
+        if not (is_said and isinstance(message, dict)):
             notes.add(NO_MESSAGE, "meta" if line.get("isMeta") else line.get("type"))
         elif message.get("model") == "<synthetic>" or line.get("isApiErrorMessage"):
             notes.add(NO_MESSAGE, "a notice of the harness")

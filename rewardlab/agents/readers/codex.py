@@ -14,13 +14,8 @@ from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_text, at, nested
 from rewardlab.data.notes import Notes
 
-_CONTEXT = (
-    "<environment_context>",
-    "<user_instructions>",
-    "# AGENTS.md instructions",
-    "<turn_aborted>",
-    "<recommended_plugins>",
-)
+_TAGS = ("environment_context", "user_instructions", "turn_aborted", "recommended_plugins")
+_CONTEXT = ("# AGENTS.md instructions", *(f"<{tag}>" for tag in _TAGS))
 _TOOL_IN_SCRIPT = re.compile(
     r"""tools\.(\w+)\(\s*(?:\{[^{}]*?["']?\b(?:cmd|command)["']?\s*:\s*)?("(?:[^"\\]|\\.)*"|'[^'\\]*'|`[^`]*`)?"""
 )
@@ -36,9 +31,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
     sessions = [session for _, lines in files if (session := _session(list(lines), notes))]
     items_of = {values.get("id"): values["messages"] for _, values in sessions}
     for place, values in sessions:
-        pairs = zip(
-            values["messages"], items_of.get(values["_parent"], ()) if values["_parent"] else (), strict=False
-        )
+        of_parent = items_of.get(values["_parent"], ()) if values["_parent"] else ()
+        pairs = zip(values["messages"], of_parent, strict=False)
         if copied := len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))):
             notes.add(COPIED, place)
         yield Record(place, {**values, "messages": values["messages"][copied:]})
@@ -69,16 +63,14 @@ def _session(lines: Sequence[Record], notes: Notes) -> Record | None:
         elif kind != "response_item" or as_text(at(payload, "content.0.text")).startswith(_CONTEXT):
             notes.add(NO_MESSAGE, kind if kind != "response_item" else "context of the harness")
         elif type(code := at(output := nested(payload.get("output")), "metadata.exit_code")) is int:
-            items.append(
-                Message("tool", as_text(output.get("output")), call_id=payload["call_id"], failed=code != 0)
-            )
+            text = as_text(output.get("output"))
+            items.append(Message("tool", text, call_id=payload["call_id"], failed=code != 0))
         elif payload.get("type") == "custom_tool_call" and payload.get("name") == "exec":
             items.append(_script_call(payload))
         else:
             items.append(payload)
-    return Record(
-        lines[0].place, about | {FILE: lines[0].values.get(FILE), "_parent": parent, "messages": items}
-    )
+    about |= {FILE: lines[0].values.get(FILE), "_parent": parent, "messages": items}
+    return Record(lines[0].place, about)
 
 
 def _script_call(payload: Entry) -> Entry:
@@ -92,9 +84,8 @@ def _script_call(payload: Entry) -> Entry:
             commands.append(f"apply_patch <<'PATCH'\n{text}\nPATCH")
         elif text and tool in ("exec_command", "shell", "shell_command"):
             commands.append(text)
-    return (
-        payload | {"input": {"cmd": "\n".join(commands), "source": payload["input"]}} if commands else payload
-    )
+    script = {"cmd": "\n".join(commands), "source": payload.get("input")}
+    return payload | {"input": script} if commands else payload
 
 
 FORMAT = Format(recognizes, read, joins_files=True)

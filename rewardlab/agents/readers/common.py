@@ -35,11 +35,6 @@ def with_results(messages: list[Message]) -> list[Message]:
 def swe_ending(log: Entry) -> Entry:
     """SWE-agent and mini-swe-agent keep it in `info`. A submission may also be an error's text."""
     handed_in = as_text(at(log, "info.submission"))
-    is_patch = "submission" in (log.get("info") or {}) and (
-        "diff --git" in handed_in or "\n+++ " in handed_in or not handed_in.strip()
-    )
-    return {
-        "exit_status": at(log, "info.exit_status"),
-        "usage": at(log, "info.model_stats"),
-        "patch": handed_in if is_patch else None,
-    }
+    is_diff = "diff --git" in handed_in or "\n+++ " in handed_in or not handed_in.strip()
+    patch = handed_in if is_diff and "submission" in (log.get("info") or {}) else None
+    return {"exit_status": at(log, "info.exit_status"), "usage": at(log, "info.model_stats"), "patch": patch}

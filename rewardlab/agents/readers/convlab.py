@@ -9,11 +9,8 @@ from rewardlab.data.notes import Notes
 
 
 def recognizes(values: Entry) -> object:
-    return (
-        at(values, "turns.0.speaker")
-        and at(values, "turns.0.utterance") is not None
-        and "dialogue_id" in values
-    )
+    has_turns = at(values, "turns.0.speaker") and at(values, "turns.0.utterance") is not None
+    return has_turns and "dialogue_id" in values
 
 
 def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
@@ -30,11 +27,8 @@ def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
         turns.append({"user": "\n".join(said), "response": turn["utterance"], "state": state, "act": act})
         said = []
     goal = at(dialogue, "goal.description") or flat_text(dialogue.get("goal"))
-    return without(dialogue, "domains") | {
-        "turns": turns,
-        "goal": {"the user wants": goal} if goal else "",
-        "closing": "\n".join(said),
-    }
+    hidden_goal = {"the user wants": goal} if goal else ""
+    return without(dialogue, "domains") | {"turns": turns, "goal": hidden_goal, "closing": "\n".join(said)}
 
 
 FORMAT = Format(recognizes, each(_dialogue))

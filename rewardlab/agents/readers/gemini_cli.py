@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
-from rewardlab.data.formats.dialects import Entry, Message, content_text
+from rewardlab.data.formats.dialects import Entry, result_message
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of
@@ -38,41 +38,25 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
 def _messages(entry: Entry, notes: Notes) -> list[Any]:
     if entry.get("type") == "user":
         # A result also stands in its call, and the context is the harness's.
-        parts = (
-            entry["content"] if isinstance(entry.get("content"), list) else [{"text": entry.get("content")}]
-        )
-        own = [
-            part
-            for part in parts
-            if not at(part, "functionResponse")
-            and not as_text(at(part, "text")).startswith("<session_context>")
-        ]
+        content = entry.get("content")
+        parts = content if isinstance(content, list) else [{"text": content}]
+        said = (part for part in parts if not at(part, "functionResponse"))
+        own = [part for part in said if not as_text(at(part, "text")).startswith("<session_context>")]
         return [{"role": "user", "content": own}] if own else []
     if entry.get("type") != "gemini":
         notes.add(NO_MESSAGE, entry.get("type"))
         return []
     calls = as_list(entry.get("toolCalls"))
     thoughts = [as_text(thought.get("description")) for thought in as_list(entry.get("thoughts"))]
-    messages: list[Any] = [
-        {
-            "role": "assistant",
-            "content": entry.get("content"),
-            "reasoning": thoughts,
-            "tool_calls": calls,
-            "usage": {f"{side}_tokens": at(entry, f"tokens.{side}") for side in ("input", "output")},
-        }
-    ]
+    usage = {f"{side}_tokens": at(entry, f"tokens.{side}") for side in ("input", "output")}
+    reply = {"role": "assistant", "content": entry.get("content"), "reasoning": thoughts}
+    messages: list[Any] = [reply | {"tool_calls": calls, "usage": usage}]
     for call in (call for call in calls if call.get("result") is not None):
         response = at(call, "result.0.functionResponse.response")
-        output = (
-            first_of(response, "output", "error") or response
-            if isinstance(response, dict)
-            else call["result"]
-        )
+        is_wrapped = isinstance(response, dict)
+        output = first_of(response, "output", "error") or response if is_wrapped else call["result"]
         failed = call.get("status") in ("error", "cancelled") or None
-        messages.append(
-            Message("tool", content_text(output, None), call_id=as_text(call.get("id")), failed=failed)
-        )
+        messages.append(result_message(output, call.get("id"), failed))
     return messages
 
 

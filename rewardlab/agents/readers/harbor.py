@@ -1,16 +1,15 @@
 """Harbor and Terminal-Bench: trajectories in ATIF, and a job's folder of trials."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS
+from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS, without
 from rewardlab.data.files.reading import read_json
 from rewardlab.data.formats.assembly import Found
-from rewardlab.data.formats.dialects import Entry, Message, chat_message, content_text, states_failure
+from rewardlab.data.formats.dialects import Entry, Message, chat_message, result_message, states_failure
 from rewardlab.data.formats.endings import total_usage
 from rewardlab.data.formats.folders import BENCHMARK, Layout
 from rewardlab.data.formats.metrics import is_outage, without_outage
@@ -18,11 +17,13 @@ from rewardlab.data.formats.native import without_reply
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at
+from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import results_of
 
 _AGENTS_LIMITS = ("AgentTimeoutError", "ContextLengthExceededError", "OutputLengthExceededError")
+_RESULTS = ("result.json", "results.json")
 _AGENT_FOLDERS = ("agent", "agent-logs")
 
 
@@ -40,7 +41,10 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
             return None
         return by_file.get(str(Path(log[FILE]).parent / str(name)).lower())
 
-    parts = {id(beside(log, log.get("continued_trajectory_ref"))) for _, log in logs}
+    def continuation(log: Any) -> Any:
+        return beside(log, log.get("continued_trajectory_ref"))
+
+    parts = {id(continuation(log)) for _, log in logs}
     references = [(log, reference) for _, log in logs for reference in _subagent_references(log)]
     subagents = {id(beside(log, reference.get("trajectory_path"))) for log, reference in references}
     for place, log in logs:
@@ -48,10 +52,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
             notes.add(SUBAGENTS, place)
         elif id(log) not in parts:
             chain = [log]
-            while (
-                following := beside(chain[-1], chain[-1].get("continued_trajectory_ref"))
-            ) and following not in chain:
-                chain.append(following)
+            while (part := continuation(chain[-1])) and part not in chain:
+                chain.append(part)
             yield Record(place, _run(chain, notes))
 
 
@@ -74,15 +76,8 @@ def _run(chain: Sequence[Any], notes: Notes) -> Entry:
                 notes.add(NO_MESSAGE, "a notice of the harness")
             else:
                 steps.append(step)
-    used = (
-        "steps",
-        "agent",
-        "schema_version",
-        "final_metrics",
-        "continued_trajectory_ref",
-        "subagent_trajectories",
-    )
-    return {name: value for name, value in log.items() if name not in used} | {
+    used = "steps agent schema_version final_metrics continued_trajectory_ref subagent_trajectories".split()
+    return without(log, *used) | {
         "messages": steps,
         "source": at(log, "agent.model_name") or at(log, "agent.name"),
         "metadata": log.get("extra"),
@@ -100,31 +95,18 @@ def messages(entry: Entry, notes: Notes) -> list[Message] | None:
     # The spec says not to train on a step that no model made.
     weight = {"weight": 0} if entry.get("llm_call_count") == 0 else {}
     is_only_results = results and not (entry.get("message") or entry.get("tool_calls"))
-    said = (
-        []
-        if is_only_results
-        else chat_message(metrics | entry | weight | {"role": entry["source"]}, notes) or []
-    )
-    return said + [
-        Message(
-            "tool",
-            content_text(result.get("content"), None),
-            call_id=as_text(result.get("source_call_id")),
-            failed=states_failure(result) or states_failure(result.get("extra") or {}),
-        )
-        for result in results
-    ]
+    step = metrics | entry | weight | {"role": entry["source"]}
+    said = [] if is_only_results else chat_message(step, notes) or []
+    for result in results:
+        failed = states_failure(result) or states_failure(result.get("extra") or {})
+        said.append(result_message(result.get("content"), result.get("source_call_id"), failed))
+    return said
 
 
 def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
-    results = {
-        file.parent: read_json(file) for file in files if file.name.lower() in ("result.json", "results.json")
-    }
-    trials = {
-        folder: result
-        for folder, result in results.items()
-        if at(result, "trial_name") and result.keys() & {"task_name", "task_id"}
-    }
+    results = {file.parent: read_json(file) for file in files if file.name.lower() in _RESULTS}
+    named = {folder: result for folder, result in results.items() if at(result, "trial_name")}
+    trials = {folder: result for folder, result in named.items() if result.keys() & {"task_name", "task_id"}}
     if not trials:
         return None
     trial_of = {file: folder for file in files for folder in file.parents if folder in trials}
@@ -139,23 +121,12 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
         return is_agents and (trial not in with_atif or file.name.lower().startswith("trajectory"))
 
     def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
-        by_trial: dict[Path | None, list[Found]] = defaultdict(list)
-        for entry in entries:
-            by_trial[trial_of.get(entry.file) if entry.file else None].append(entry)
-        runs = [
-            _as_trial(
-                _one_run(
-                    by_trial[trial],
-                    trial,
-                    [step["step_name"] for step in result.get("step_results") or ()],
-                    notes,
-                ),
-                result,
-                notes,
-            )
-            for trial, result in trials.items()
-        ]
-        return by_trial[None] + runs
+        by_trial = grouped((entry.file and trial_of.get(entry.file), entry) for entry in entries)
+        runs = by_trial.get(None, [])
+        for trial, result in trials.items():
+            steps = [step["step_name"] for step in result.get("step_results") or ()]
+            runs.append(_as_trial(_one_run(by_trial.get(trial, []), trial, steps, notes), result, notes))
+        return runs
 
     return Layout(list(filter(is_transcript, files)), placed, trial_of)
 
@@ -164,30 +135,20 @@ def _one_run(transcripts: Sequence[Found], trial: Path, steps: Sequence[str], no
     if not transcripts:
         empty = without_reply(Rollout(dialogue_id="", rollout_id="", turns=()), trial.name, notes)
         return Found(empty, trial.name, trial, job=trial.parent)
-    by_step = {
-        entry.file.relative_to(trial).parts[:2]: entry
-        for entry in sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
-        if entry.file
-    }
-    if parts := [
-        by_step["steps", name]
-        for name in steps or sorted(key[-1] for key in by_step)
-        if ("steps", name) in by_step
-    ]:
-        return parts[0]._replace(
-            rollout=reduce(_followed_by, (part.rollout for part in parts)), job=trial.parent
-        )
-    *others, longest = sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
+    *others, longest = by_length = sorted(transcripts, key=lambda entry: len(entry.rollout.turns))
+    by_step = {entry.file.relative_to(trial).parts[:2]: entry for entry in by_length if entry.file}
+    keys = [("steps", name) for name in steps or sorted(key[-1] for key in by_step)]
+    if parts := [by_step[key] for key in keys if key in by_step]:
+        whole = reduce(_followed_by, (part.rollout for part in parts))
+        return parts[0]._replace(rollout=whole, job=trial.parent)
     for other in others:
         notes.add("Further transcripts of a trial left out", other.place)
     return longest._replace(job=trial.parent)
 
 
 def _followed_by(first: Rollout, second: Rollout) -> Rollout:
-    opening = replace(
-        second.turns[0], observations=(*results_of(first.turns[-1].calls), *second.turns[0].observations)
-    )
-    turns = (*first.turns, opening, *second.turns[1:])
+    seen = (*results_of(first.turns[-1].calls), *second.turns[0].observations)
+    turns = (*first.turns, replace(second.turns[0], observations=seen), *second.turns[1:])
     return replace(first, turns=turns, closing=second.closing, usage=total_usage([first.usage, second.usage]))
 
 

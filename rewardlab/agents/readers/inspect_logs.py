@@ -15,11 +15,11 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 
 def recognizes(values: Entry) -> object:
-    return at(values, "eval.task") or (
-        values.keys() >= {"epoch", "messages", "id"}
-        and isinstance(scores := values.get("scores"), dict)
-        and all(isinstance(score, dict) and "value" in score for score in scores.values())
+    scores = values.get("scores") if values.keys() >= {"epoch", "messages", "id"} else None
+    is_sample = isinstance(scores, dict) and all(
+        isinstance(s, dict) and "value" in s for s in scores.values()
     )
+    return at(values, "eval.task") or is_sample
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -71,6 +71,7 @@ def _of_task(samples: Sequence[_Sample], notes: Notes) -> Iterator[Record]:
         if arguments_matter and (arguments := at(log, "eval.task_args")):
             scope = f"{scope}({','.join(f'{name}={value}' for name, value in arguments.items())})"
         words = {names[key]: value for key, value in scores.items() if key not in numeric}
+        usage = total_usage(map(usage_of, (sample.get("model_usage") or {}).values()))
         record = {
             FILE: log.get(FILE),
             SCOPE: scope,
@@ -80,9 +81,7 @@ def _of_task(samples: Sequence[_Sample], notes: Notes) -> Iterator[Record]:
             "messages": _attached(sample.get("messages") or [], sample.get("attachments") or {}),
             "metrics": metrics,
             "stop_reason": (limit := at(sample, "limit.type")) and f"{limit} limit",
-            "usage": total_usage(map(usage_of, (sample.get("model_usage") or {}).values()))
-            ._replace(seconds=sample.get("total_time"))
-            ._asdict(),
+            "usage": usage._replace(seconds=sample.get("total_time"))._asdict(),
             "tags": (sample.get("metadata") or {}) | words,
             "error": at(sample, "error.message"),
         }
@@ -97,12 +96,8 @@ def _input(sample: Entry) -> str:
 
 
 def _attached(value: Any, attachments: Entry) -> Any:
-    if isinstance(value, str):
-        return (
-            attachments.get(value.removeprefix("attachment://"), value)
-            if value.startswith("attachment://")
-            else value
-        )
+    if isinstance(value, str) and value.startswith("attachment://"):
+        return attachments.get(value.removeprefix("attachment://"), value)
     if isinstance(value, dict):
         return {key: _attached(item, attachments) for key, item in value.items()}
     return [_attached(item, attachments) for item in value] if isinstance(value, list) else value

@@ -6,7 +6,7 @@ from typing import Any
 from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request_of
 from rewardlab.agents.readers.spans import Span
 from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
-from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
+from rewardlab.data.formats.dialects import Entry, normalize, result_message
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, nested
@@ -15,12 +15,8 @@ from rewardlab.data.notes import Notes
 
 def recognizes(values: Entry) -> bool:
     is_trace = "observations" in values and (values.keys() & {"trace", "projectId", "htmlPath", "scores"})
-    is_row = values.keys() & {"traceId", "trace_id"} and as_text(values.get("type")) in (
-        "GENERATION",
-        "SPAN",
-        "TOOL",
-        "AGENT",
-    )
+    has_kind = as_text(values.get("type")) in ("GENERATION", "SPAN", "TOOL", "AGENT")
+    is_row = has_kind and values.keys() & {"traceId", "trace_id"}
     return bool(is_trace or is_row or at(values, "trace.observations"))
 
 
@@ -34,9 +30,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
         is_new = name not in traces
         trace = traces.setdefault(name, Trace(place, {FILE: values.get(FILE)}))
         trace.spans += [_observation(row, notes) for row in rows]
-        models = (
-            first_of(row, "model", "provided_model_name") for row in rows if row.get("type") == "GENERATION"
-        )
+        generations = (row for row in rows if row.get("type") == "GENERATION")
+        models = (first_of(row, "model", "provided_model_name") for row in generations)
         trace.about["source"] = trace.about.get("source") or next(filter(None, models), None)
         if whole and (is_new or "tags" not in trace.about):
             _read_trace(trace, whole, as_list(whole.get("scores") or values.get("scores")), notes)
@@ -54,16 +49,13 @@ def _read_trace(trace: Trace, whole: Entry, scores: Sequence[Any], notes: Notes)
             notes.add("Scores left out, which judge a single observation", score["name"])
         elif value is not None:
             trace.scores[score["name"]].append(value)
-    tags = {
-        key: whole.get(key) for key in ("name", "timestamp", "environment", "release", "version", "sessionId")
-    }
+    tags = {key: whole.get(key) for key in "name timestamp environment release version sessionId".split()}
     trace.about["tags"] = tags | {"tags": ", ".join(map(str, whole.get("tags") or ()))}
     trace.about["metadata"] = whole.get("metadata")
     trace.session = as_text(whole.get("sessionId"))
     if not any(span.said for span in trace.spans if span.kind != "tool"):
-        trace.spans.append(
-            _observation(whole | {"type": "AGENT", "startTime": whole.get("timestamp")}, notes)
-        )
+        as_agent = whole | {"type": "AGENT", "startTime": whole.get("timestamp")}
+        trace.spans.append(_observation(as_agent, notes))
 
 
 def _observation(row: Entry, notes: Notes) -> Span:
@@ -71,10 +63,9 @@ def _observation(row: Entry, notes: Notes) -> Span:
     parent = as_text(first_of(row, "parentObservationId", "parent_observation_id"))
     start = as_text(first_of(row, "startTime", "start_time"))
     if row.get("type") == "TOOL":
-        name = as_text(row.get("name"))
-        text = content_text(first_of(row, "output", "statusMessage"), None)
-        result = Message("tool", text, name=name, failed=row.get("level") == "ERROR" or None)
-        return tool_span((span_id, parent, start), name, row.get("input"), result)
+        failed = row.get("level") == "ERROR" or None
+        result = result_message(first_of(row, "output", "statusMessage"), "", failed, row.get("name"))
+        return tool_span((span_id, parent, start), row.get("input"), result)
     if row.get("type") not in ("GENERATION", "AGENT"):
         notes.add("Observations left out, which are no call to a model or a tool", row.get("type"))
         return Span(span_id, parent, start, "other")
@@ -85,19 +76,12 @@ def _observation(row: Entry, notes: Notes) -> Span:
     seen = normalize(request_of(row.get("input"), notes, answer), notes)
     if is_agent:
         said = normalize(answer_of(answer), notes)
-        return Span(
-            span_id, parent, start, "agent", [] if said and said[0].role != "assistant" else seen, said
-        )
+        repeats_input = said and said[0].role != "assistant"
+        return Span(span_id, parent, start, "agent", [] if repeats_input else seen, said)
     tokens = (_tokens(row, side) for side in ("input", "output"))
     cost = at(row, "costDetails.total") or row.get("calculatedTotalCost")
-    return Span(
-        span_id,
-        parent,
-        start,
-        "model",
-        seen,
-        with_usage(as_one_answer(answer_of(answer), notes), *tokens, cost),
-    )
+    said = with_usage(as_one_answer(answer_of(answer), notes), *tokens, cost)
+    return Span(span_id, parent, start, "model", seen, said)
 
 
 def _tokens(row: Any, side: str) -> Any:

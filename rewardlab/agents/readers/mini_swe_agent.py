@@ -18,21 +18,15 @@ def recognizes(values: Entry) -> object:
 
 def _run(log: Entry, notes: Notes) -> Entry:
     about = {"source": at(log, "info.config.model.model_name"), **swe_ending(log)}
-    return (
-        about
-        | without(log, "info", "trajectory_format")
-        | {"messages": with_calls(normalize(log["messages"], notes))}
-    )
+    messages = with_calls(normalize(log["messages"], notes))
+    return about | without(log, "info", "trajectory_format") | {"messages": messages}
 
 
 def with_calls(messages: list[Message]) -> list[Message]:
     """Without tool calling, it runs a reply's one block of bash, and the user says the output."""
     for message in messages:
-        if (
-            message.role == "assistant"
-            and not message.calls
-            and len(blocks := _BASH.findall(message.text)) == 1
-        ):
+        is_only_text = message.role == "assistant" and not message.calls
+        if is_only_text and len(blocks := _BASH.findall(message.text)) == 1:
             message.text = _BASH.sub("", message.text).strip()
             message.calls = [("", Call("bash", {"command": blocks[0]}))]
     return with_results(messages)

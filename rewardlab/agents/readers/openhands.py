@@ -11,6 +11,7 @@ from rewardlab.data.formats.dialects import (
     content_text,
     read_call,
     read_entry,
+    result_message,
     states_failure,
 )
 from rewardlab.data.formats.endings import usage_of
@@ -27,12 +28,10 @@ def recognizes(values: Entry) -> object:
 
 def _run(log: Entry, notes: Notes) -> Entry:
     """A line of an evaluation's output.jsonl."""
-    events = [
-        event for entry in log["history"] for event in as_list(entry)
-    ]  # once pairs of action and observation
-    resolved = first_of(
-        {"a": at(log, "report.resolved"), "b": at(log, "test_result.report.resolved")}, "a", "b"
-    )
+    # Older releases wrote pairs of an action and its observation.
+    events = [event for entry in log["history"] for event in as_list(entry)]
+    resolved = at(log, "report.resolved")
+    resolved = at(log, "test_result.report.resolved") if resolved is None else resolved
     about = {
         "source": at(log, "metadata.llm_config.model"),
         "patch": at(log, "test_result.git_patch"),
@@ -40,11 +39,8 @@ def _run(log: Entry, notes: Notes) -> Entry:
         "stop_reason": log.get("error"),
         "usage": usage_of(log.get("metrics"), at(log, "metrics.accumulated_token_usage"))._asdict(),
     } | ({} if resolved is None else {"resolved": resolved})
-    return (
-        about
-        | without(log, "history", "metadata", "metrics", "instruction", "instance")
-        | {"messages": events}
-    )
+    rest = without(log, "history", "metadata", "metrics", "instruction", "instance")
+    return about | rest | {"messages": events}
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -73,10 +69,8 @@ def messages(entry: Entry, notes: Notes) -> list[Message] | None:
 
 def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
     """The event stream of OpenHands before its SDK."""
-    if entry.get("source") not in ("agent", "user", "environment") or not entry.keys() & {
-        "action",
-        "observation",
-    }:
+    is_event = entry.keys() & {"action", "observation"}
+    if not is_event or entry.get("source") not in ("agent", "user", "environment"):
         return None
     kind = entry.get("action") or entry.get("observation")
     call = entry.get("tool_call_metadata")
@@ -88,23 +82,19 @@ def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
     if "observation" in entry:
         code = first_of(at(entry, "extras.metadata") or entry.get("extras") or {}, "exit_code")
         failed = kind == "error" or (code > 0 if isinstance(code, int) else None)
-        return [Message("tool", content_text(entry.get("content"), None), call_id=call_id, failed=failed)]
+        return [result_message(entry.get("content"), call_id, failed)]
     if kind in ("system", "message") or entry["source"] != "agent":
         role = "system" if kind == "system" else "assistant" if entry["source"] == "agent" else "user"
         images = ["<image>"] * len(as_list(arguments.get("image_urls")))
-        return [
-            Message(role, "\n".join([as_text(arguments.get("content") or entry.get("message")), *images]))
-        ]
+        text = as_text(arguments.get("content") or entry.get("message"))
+        return [Message(role, "\n".join([text, *images]))]
     made = list(map(read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
     matching = [pair for pair in made if pair[0] == call_id]
     rest = {key: value for key, value in arguments.items() if key != "thought" and value not in (None, "")}
     calls = matching[:1] or [(call_id, Call(as_text(at(call, "function_name") or kind), rest))]
     is_later = bool(matching) and made[0][0] != call_id  # one reply's calls are separate events
-    return [
-        Message(
-            "assistant", "" if is_later else as_text(arguments.get("thought")), calls, is_fragment=is_later
-        )
-    ]
+    thought = "" if is_later else as_text(arguments.get("thought"))
+    return [Message("assistant", thought, calls, is_fragment=is_later)]
 
 
 def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
@@ -117,19 +107,12 @@ def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
         return [Message("system", content_text(entry.get("system_prompt"), notes))]
     if kind == "ActionEvent":
         text, reasoning = (content_text(entry.get(key), notes) for key in ("thought", "reasoning_content"))
-        return [
-            Message(
-                "assistant",
-                text,
-                [read_call(entry.get("tool_call"))],
-                reasoning,
-                is_fragment=not (text or reasoning),
-            )
-        ]
+        calls = [read_call(entry.get("tool_call"))]
+        return [Message("assistant", text, calls, reasoning, is_fragment=not (text or reasoning))]
     if "tool_call_id" in entry:
         seen = entry["observation"] if isinstance(entry.get("observation"), dict) else entry
-        text = content_text(first_of(seen, "content", "output", "error", "rejection_reason"), None)
-        return [Message("tool", text, call_id=as_text(entry["tool_call_id"]), failed=states_failure(seen))]
+        output = first_of(seen, "content", "output", "error", "rejection_reason")
+        return [result_message(output, entry["tool_call_id"], states_failure(seen))]
     notes.add(NO_MESSAGE, kind)
     return []
 

@@ -8,7 +8,7 @@ from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request
 from rewardlab.agents.readers.spans import Span
 from rewardlab.agents.readers.traces import Trace, by_session, tool_span, trace_records, with_usage
 from rewardlab.data.formats.chat import as_messages
-from rewardlab.data.formats.dialects import Entry, Message, content_text, normalize
+from rewardlab.data.formats.dialects import Entry, content_text, normalize, result_message
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record
 from rewardlab.data.formats.values import as_list, as_text, at, first_of, nested
@@ -21,25 +21,24 @@ _FLATTENED = {
 }
 # OTLP's own levels, Tempo's and Jaeger's.
 _NESTING = (
-    "resourceSpans resource_spans scopeSpans scope_spans batches instrumentationLibrarySpans "
-    "data spans".split()
+    "resourceSpans resource_spans scopeSpans scope_spans batches instrumentationLibrarySpans data spans"
+)
+_OF_CALLS = ("gen_ai.", "llm.", "input.", "output.", "tool.")
+_INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+_OUTPUT_TOKENS = (
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+    "llm.token_count.completion",
 )
 _NO_MESSAGE = ("embedding", "embeddings", "retriever", "reranker", "evaluator", "guardrail")
 
 
 def recognizes(values: Entry) -> bool:
     has_id = values.keys() & {"spanId", "span_id"} or at(values, "context.span_id")
-    is_export = (
-        at(values, "batches.0.resource") is not None
-        or at(values, "data.0.spans.0.spanID")
-        or at(values, "spans.0.spanID")
-        or at(values, "trace.resourceSpans")
-    )
-    return bool(
-        values.keys() & {"resourceSpans", "resource_spans"}
-        or is_export
-        or (has_id and "attributes" in values)
-    )
+    is_otlp = values.keys() & {"resourceSpans", "resource_spans"} or at(values, "trace.resourceSpans")
+    is_tempo = at(values, "batches.0.resource") is not None
+    is_jaeger = at(values, "data.0.spans.0.spanID") or at(values, "spans.0.spanID")
+    return bool(is_otlp or is_tempo or is_jaeger or (has_id and "attributes" in values))
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -51,9 +50,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
             trace = traces.setdefault(name, Trace(place, {FILE: values.get(FILE)}))
             given = _attributes(span.get("attributes"))
             events = [_attributes(event.get("attributes")) for event in as_list(span.get("events"))]
-            read = _otel_span(
-                span, {key: value for part in (*events, given) for key, value in part.items()}, notes
-            )
+            attributes = {key: value for part in (*events, given) for key, value in part.items()}
+            read = _otel_span(span, attributes, notes)
             if read.id and (name, read.id) in exported:
                 continue
             exported.add((name, read.id))
@@ -62,15 +60,10 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 score = first_of(evaluation, "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
                 if score is not None:
                     trace.scores[evaluation["gen_ai.evaluation.name"]].append(score)
-            metadata = {
-                key.replace(".", "_"): value
-                for key, value in given.items()
-                if not key.startswith(("gen_ai.", "llm.", "input.", "output.", "tool."))
-            }
+            metadata = {key.replace(".", "_"): given[key] for key in given if not key.startswith(_OF_CALLS)}
             trace.about["metadata"] = metadata | trace.about.get("metadata", {})
-            trace.about["source"] = trace.about.get("source") or first_of(
-                given, "gen_ai.request.model", "llm.model_name"
-            )
+            model = first_of(given, "gen_ai.request.model", "llm.model_name")
+            trace.about["source"] = trace.about.get("source") or model
             if session := as_text(given.get("gen_ai.conversation.id")):
                 trace.session = trace.about["session"] = session
     return trace_records(by_session(traces, needs_history=False), notes)
@@ -78,27 +71,19 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
 
 def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
     span_id = as_text(first_of(span, "spanId", "span_id") or at(span, "context.span_id"))
-    parent = as_text(
-        first_of(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
-        or at(span, "parent.span_id")
-    )
+    parent = first_of(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
+    parent = as_text(parent or at(span, "parent.span_id"))
     start = as_text(first_of(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"))
     operation = as_text(first_of(given, "gen_ai.operation.name", "openinference.span.kind")).lower()
     if operation in ("execute_tool", "tool"):
-        text = first_of(given, "gen_ai.tool.call.result", "output.value", "gen_ai.output") or at(
-            span, "status.message"
-        )
+        text = first_of(given, "gen_ai.tool.call.result", "output.value", "gen_ai.output")
         status = as_text(at(span, "status.code") or at(span, "status.status_code") or span.get("status_code"))
         failed = status == "2" or "ERROR" in status or "error.type" in given
-        tool = as_text(first_of(given, "gen_ai.tool.name", "tool.name"))
-        call_id = as_text(first_of(given, "gen_ai.tool.call.id", "tool.id"))
-        result = Message("tool", content_text(text, None), name=tool, call_id=call_id, failed=failed or None)
-        return tool_span(
-            (span_id, parent, start),
-            tool,
-            first_of(given, "gen_ai.tool.call.arguments", "input.value", "gen_ai.tool.args"),
-            result,
-        )
+        tool = first_of(given, "gen_ai.tool.name", "tool.name")
+        call_id = first_of(given, "gen_ai.tool.call.id", "tool.id")
+        result = result_message(text or at(span, "status.message"), call_id, failed or None, tool)
+        arguments = first_of(given, "gen_ai.tool.call.arguments", "input.value", "gen_ai.tool.args")
+        return tool_span((span_id, parent, start), arguments, result)
 
     is_agent = operation == "agent" or operation.startswith("invoke_")
     asked, answered = (_span_messages(span, given, side) for side in ("input", "output"))
@@ -110,17 +95,8 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
         notes.add("Spans left out, which hold no message", span.get("name"))
         return Span(span_id, parent, start, "other")
     said = normalize(answered, notes) if is_agent else as_one_answer(answered, notes)
-    with_usage(
-        said,
-        first_of(given, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-        first_of(
-            given,
-            "gen_ai.usage.output_tokens",
-            "gen_ai.usage.completion_tokens",
-            "llm.token_count.completion",
-        ),
-        given.get("llm.cost.total"),
-    )
+    tokens = (first_of(given, *names) for names in (_INPUT_TOKENS, _OUTPUT_TOKENS))
+    with_usage(said, *tokens, given.get("llm.cost.total"))
     for message in said:
         message.name = message.name or as_text(given.get("gen_ai.agent.name"))
     return Span(span_id, parent, start, "agent" if is_agent else "model", normalize(asked, notes), said)
@@ -128,16 +104,13 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
 
 def _any_agent_answer(output: Any) -> list[Any]:
     """any-agent writes a model's answer as text, or as a list of its calls."""
-    calls = [
-        {"name": call["tool.name"], "arguments": call.get("tool.args")}
-        for call in as_list(output)
-        if isinstance(call, dict) and "tool.name" in call
-    ]
+    listed = (call for call in as_list(output) if isinstance(call, dict) and "tool.name" in call)
+    calls = [{"name": call["tool.name"], "arguments": call.get("tool.args")} for call in listed]
     return [{"role": "assistant", "tool_calls": calls}] if calls else as_messages(output, "assistant")
 
 
 def _spans(values: Any) -> Iterator[Entry]:
-    inner = first_of(values, *_NESTING) or at(values, "trace.resourceSpans")
+    inner = first_of(values, *_NESTING.split()) or at(values, "trace.resourceSpans")
     if "spanID" in values:
         yield _from_jaeger(values)
     elif inner is None and values.keys() & {"name", "attributes"}:
@@ -179,9 +152,7 @@ def _unwrapped(value: Any) -> Any:
 def _span_messages(span: Entry, given: Entry, side: str) -> list[Any]:
     system = content_text(nested(given.get("gen_ai.system_instructions")), None) if side == "input" else ""
     messages = as_list(given.get(f"gen_ai.{side}.messages")) or _unflattened(given, _FLATTENED[side])
-    for event in (
-        () if messages else as_list(span.get("events"))
-    ):  # the convention before that: an event a message
+    for event in () if messages else as_list(span.get("events")):  # before that, each message was an event
         body = _attributes(event.get("attributes"))
         role = re.fullmatch(r"gen_ai\.(\w+)\.message", event["name"])
         if role and side == "input":
@@ -195,11 +166,8 @@ def _unflattened(given: Entry, prefixes: tuple[str, ...]) -> list[Any]:
     tree: Entry = {}
     for key, value in given.items():
         if prefix := next((start for start in prefixes if key.startswith(start)), None):
-            *path, last = (
-                part
-                for part in key.removeprefix(prefix).split(".")
-                if part not in ("message", "tool_call", "message_content")
-            )
+            parts = key.removeprefix(prefix).split(".")
+            *path, last = (part for part in parts if part not in ("message", "tool_call", "message_content"))
             branch = tree
             for part in path:
                 branch = branch.setdefault(part, {})
@@ -210,9 +178,7 @@ def _unflattened(given: Entry, prefixes: tuple[str, ...]) -> list[Any]:
             return [listed(value[key]) for key in sorted(value, key=int)]
         return {key: listed(item) for key, item in value.items()} if isinstance(value, dict) else value
 
-    return [
-        {"role": "assistant", "parts": message.get("contents")} | message for message in as_list(listed(tree))
-    ]
+    return [{"role": "assistant", "parts": one.get("contents")} | one for one in as_list(listed(tree))]
 
 
 FORMAT = Format(recognizes, read, joins_files=True)

@@ -74,9 +74,7 @@ def _own_spans(spans: Sequence[Span], notes: Notes) -> tuple[list[Span], list[Sp
         inner = [span for span in models if span.parent == outer.id]
         if len(inner) == 1 and not inner[0].said[0].calls:  # only the outer layer recorded the calls
             inner[0].said[:] = outer.said
-    kept = [
-        span for span in outside if span.kind == "tool" or (span.kind == "model" and span.id not in wrapping)
-    ]
+    kept = [one for one in outside if one.kind == "tool" or (one.kind == "model" and one.id not in wrapping)]
     return kept, [span for span in models if span.id in wrapping]
 
 
@@ -147,9 +145,7 @@ class _History:
         by_id = {result.call_id: result for result in self.results if result.call_id}
         for index, message in enumerate(shown):
             named = [
-                result
-                for result in self.results
-                if result.text == message.text or result.name == message.name != ""
+                one for one in self.results if one.text == message.text or one.name == message.name != ""
             ]
             in_order = self.results[index] if len(self.results) == len(shown) and not by_id else None
             result = by_id.get(message.call_id) or (named[0] if len(named) == 1 else in_order)

@@ -23,11 +23,8 @@ def _run(log: Entry, notes: Notes) -> Entry:
     messages: list[Message] = []
     for entry in entries or _swe_steps(log["trajectory"]):
         read = normalize([entry], notes)
-        if (
-            entry.get("role") == "assistant"
-            and (action := as_text(entry.get("action")).strip())
-            and not read[0].calls
-        ):
+        action = as_text(entry.get("action")).strip() if entry.get("role") == "assistant" else ""
+        if action and not read[0].calls:
             read[0].text = as_text(entry.get("thought"))
             read[0].calls = [("", Call(action.split()[0], {"command": action}))]
         messages += read
@@ -42,12 +39,8 @@ def _run(log: Entry, notes: Notes) -> Entry:
 def _swe_steps(steps: list[Entry]) -> Iterator[Entry]:
     yield from (entry for entry in at(steps, "0.query") or at(steps, "0.messages") or () if entry)
     for step in steps:
-        yield {
-            "role": "assistant",
-            "content": step.get("response"),
-            "action": step["action"],
-            "thought": step.get("thought"),
-        }
+        reply = {"role": "assistant", "content": step.get("response")}
+        yield reply | {"action": step["action"], "thought": step.get("thought")}
         yield {"role": "tool", "content": step.get("observation")}
 
 

@@ -32,19 +32,13 @@ def is_swe_report(report: Mapping[str, Any]) -> bool:
 
 def swe_outcomes(report: Mapping[str, Any], instances: Iterable[str]) -> dict[str, bool | None]:
     """Whether each instance was resolved; None where the harness itself failed."""
-    resolved = next(
-        (report[key] for key in ("resolved_ids", "resolved") if isinstance(report.get(key), list)), None
-    )
-    if resolved is None:
-        return {
-            name: None if result.get("infra_failure") else result["resolved"]
-            for name, result in report.items()
-        }
     lists = {key.removesuffix("_ids"): names for key, names in report.items() if isinstance(names, list)}
+    if "resolved" not in lists:
+        return {name: None if one.get("infra_failure") else one["resolved"] for name, one in report.items()}
     # A leaderboard lists only the passes.
     failed = [*lists.get("unresolved", instances), *lists.get("empty_patch", ())]
     broken = [*lists.get("infra_failure", ()), *lists.get("error", ())]
-    return dict.fromkeys(failed, False) | dict.fromkeys(broken) | dict.fromkeys(resolved, True)
+    return dict.fromkeys(failed, False) | dict.fromkeys(broken) | dict.fromkeys(lists["resolved"], True)
 
 
 def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
@@ -53,22 +47,17 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
     def may_report(file: Path) -> bool:
         """The harness names its summary after the model and the run."""
         is_summary = has_trajectories and file.parent in tops and file.suffix.lower() == ".json"
-        return file.name.lower() in ("results.json", "report.json") or (
-            is_summary and not _is_trajectory(file)
-        )
+        is_named = file.name.lower() in ("results.json", "report.json")
+        return is_named or (is_summary and not _is_trajectory(file))
 
-    contents = {file: read_json(file) for file in filter(may_report, files)}
-    # A report without its instance's id around it lies in a folder of that name.
-    contents |= {
-        file: {file.parent.name: report}
-        for file, report in contents.items()
-        if isinstance(at(report, "resolved"), bool) and file.name.lower() == "report.json"
-    }
-    reports = {
-        file: report
-        for file, report in contents.items()
-        if isinstance(report, dict) and is_swe_report(report)
-    }
+    reports = {}
+    for file in filter(may_report, files):
+        report = read_json(file)
+        # A report without its instance's id around it lies in a folder of that name.
+        if isinstance(at(report, "resolved"), bool) and file.name.lower() == "report.json":
+            report = {file.parent.name: report}
+        if isinstance(report, dict) and is_swe_report(report):
+            reports[file] = report
     if not reports:
         return None
 
@@ -78,20 +67,16 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
         for file, report in reports.items():
             for instance, resolved in swe_outcomes(report, instances).items():
                 tests = at(report.get(instance), "tests_status") or {}
-                failed = {
-                    group: tests[group].get("failure")
-                    for group in ("FAIL_TO_PASS", "PASS_TO_PASS")
-                    if group in tests
-                }
+                groups = (group for group in ("FAIL_TO_PASS", "PASS_TO_PASS") if group in tests)
+                failed = {group: tests[group].get("failure") for group in groups}
                 said[instance].append(_Said(file, resolved, tuple(checks_of(failed))))
         return [
             _with_outcome(entry, instance, said[instance] or said[entry.rollout.dialogue_id])
             for entry, instance in zip(entries, instances, strict=True)
         ]
 
-    return Layout(
-        [file for file in files if file not in reports and file.name.lower() not in _PATCHES], placed
-    )
+    transcripts = [file for file in files if file not in reports and file.name.lower() not in _PATCHES]
+    return Layout(transcripts, placed)
 
 
 def _instance(entry: Found) -> str:
@@ -103,21 +88,16 @@ def _instance(entry: Found) -> str:
 def _with_outcome(entry: Found, instance: str, reports: Sequence[_Said]) -> Found:
     """From the nearest report that names its instance. The folder that holds both is its job."""
     assert entry.file
-    shared = [
-        (Path(os.path.commonpath([said.file.absolute(), entry.file.absolute()])), said) for said in reports
-    ]
+    file = entry.file.absolute()
+    shared = [(Path(os.path.commonpath([said.file.absolute(), file])), said) for said in reports]
     job, nearest = max(shared, key=lambda pair: len(pair[0].parts), default=(None, None))
     resolved = nearest and nearest.resolved
     failed = next((said.failed_tests for folder, said in shared if folder == job and said.failed_tests), ())
     if job and job.name == instance:
         job = job.parent
     metrics = {**entry.rollout.metrics, **({} if resolved is None else {"resolved": float(resolved)})}
-    rollout = replace(
-        entry.rollout,
-        dialogue_id=instance,
-        metrics=metrics,
-        failed_checks=failed or entry.rollout.failed_checks,
-    )
+    checks = failed or entry.rollout.failed_checks
+    rollout = replace(entry.rollout, dialogue_id=instance, metrics=metrics, failed_checks=checks)
     return entry._replace(rollout=rollout, scope=BENCHMARK, job=job)
 
 

@@ -18,11 +18,8 @@ _BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")
 
 
 def recognizes(values: Entry) -> object:
-    return values.keys() & {"simulations", "simulation_index"} or values.keys() >= {
-        "reward_info",
-        "messages",
-        "task_id",
-    }
+    is_simulation = values.keys() >= {"reward_info", "messages", "task_id"}
+    return is_simulation or values.keys() & {"simulations", "simulation_index"}
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
@@ -42,14 +39,10 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 "reward": at(run, "reward_info.reward"),
             } | _grading(run.get("reward_info") or {}, criteria.get(run.get("task_id")) or {}, is_solo)
             entries = [
-                result
-                for entry in run.get("messages") or ()
-                for result in entry.get("tool_messages", [entry])
+                one for entry in run.get("messages") or () for one in entry.get("tool_messages", [entry])
             ]
-            yield Record(
-                f"{place}, simulation {number}",
-                without(run, "info", "reward_info") | shared | {"messages": entries},
-            )
+            values = without(run, "info", "reward_info") | shared | {"messages": entries}
+            yield Record(f"{place}, simulation {number}", values)
 
 
 def _grading(info: Entry, criteria: Entry, is_solo: bool) -> Entry:
@@ -57,9 +50,7 @@ def _grading(info: Entry, criteria: Entry, is_solo: bool) -> Entry:
     basis = info.get("reward_basis") or criteria.get("reward_basis") or _BASES
     actions = criteria.get("actions")
     return {
-        "expected_actions": [without(one, "requestor") for one in actions]
-        if actions and is_solo
-        else actions,
+        "expected_actions": actions and [without(one, "requestor") if is_solo else one for one in actions],
         "failed_checks": list(_failed_checks(info, basis, is_solo)),
         "grades_writes": "DB" in basis and at(info, "reward_breakdown.DB") != 1,
     }
@@ -97,15 +88,11 @@ def layout(files: Sequence[Path], tops: Collection[Path]) -> Layout | None:
     results = (file for file in files if file.name.lower() == "results.json")
     folders = [file.parent for file in results if at(read_json(file), "simulation_index") is not None]
 
+    def job_of(entry: Found) -> Path | None:
+        return next((folder for folder in folders if entry.file and folder in entry.file.parents), entry.job)
+
     def placed(entries: Sequence[Found], notes: Notes) -> list[Found]:
-        return [
-            entry._replace(
-                job=next(
-                    (folder for folder in folders if entry.file and folder in entry.file.parents), entry.job
-                )
-            )
-            for entry in entries
-        ]
+        return [entry._replace(job=job_of(entry)) for entry in entries]
 
     return Layout(list(files), placed) if folders else None
 

@@ -11,7 +11,7 @@ from rewardlab.data.formats.dialects import Entry, Message, read_call
 from rewardlab.data.formats.records import Record
 from rewardlab.data.formats.values import as_number, as_text, is_number
 from rewardlab.data.notes import Notes
-from rewardlab.data.turns import Call, Usage
+from rewardlab.data.turns import Usage
 
 
 @dataclass
@@ -37,22 +37,18 @@ def trace_records(traces: dict[str, Trace], notes: Notes) -> Iterator[Record]:
         if not (messages := conversation(trace.spans, notes)):
             notes.add("Traces left out, which hold no messages; turn on the capture of content", name)
             continue
-        # Several scores of one name count as their mean, as Langfuse shows them. Other text is a tag.
-        scores = {
-            score: fmean(as_number(value, score, trace.place) or 0 for value in values)
-            if all(map(is_number, values)) and len(set(map(as_text, values))) > 1
-            else values[-1]
-            for score, values in trace.scores.items()
-        }
+        scores = {score: _combined(values, score, trace.place) for score, values in trace.scores.items()}
         numbers = {score: value for score, value in scores.items() if is_number(value)}
         words = {score: value for score, value in scores.items() if score not in numbers}
-        about = {
-            "id": name,
-            "messages": messages,
-            "metrics": numbers,
-            "tags": trace.about.get("tags", {}) | words,
-        }
+        tags = trace.about.get("tags", {}) | words
+        about = {"id": name, "messages": messages, "metrics": numbers, "tags": tags}
         yield Record(f"{trace.place}, trace {name}", trace.about | about)
+
+
+def _combined(values: Sequence[Any], name: str, place: str) -> Any:
+    """Several scores of one name count as their mean, as Langfuse shows them. Of text, the last counts."""
+    is_mean = all(map(is_number, values)) and len(set(map(as_text, values))) > 1
+    return fmean(as_number(value, name, place) or 0 for value in values) if is_mean else values[-1]
 
 
 def by_session(traces: dict[str, Trace], needs_history: bool) -> dict[str, Trace]:
@@ -77,9 +73,9 @@ def _repeats(later: Sequence[Span], earlier: Sequence[Span]) -> bool:
     return any(message.text in said for span in later for message in span.seen if message.role == "assistant")
 
 
-def tool_span(ids: Sequence[str], name: str, arguments: Any, result: Message) -> Span:
-    call: Call = read_call({"name": name, "arguments": arguments})[1]
-    return Span(ids[0], ids[1], ids[2], "tool", said=[result], call=call if name else None)
+def tool_span(ids: tuple[str, str, str], arguments: Any, result: Message) -> Span:
+    _, call = read_call({"name": result.name, "arguments": arguments})
+    return Span(*ids, "tool", said=[result], call=call if result.name else None)
 
 
 def with_usage(said: list[Message], *used: Any) -> list[Message]:

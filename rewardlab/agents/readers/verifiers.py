@@ -19,31 +19,25 @@ def recognizes(values: Entry) -> object:
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
     for place, episode in records:
         for number, trace in enumerate(episode.get("traces", [episode]), 1):
-            data = at(trace, "task.data") or {}
-            task = at(trace, "task.key") or first_of(data, "idx", "name")
-            rewards = [reward for reward in (trace.get("rewards") or {}).values() if reward]
-            yield Record(
-                f"{place}, trace {number}",
-                {
-                    "dialogue_id": "/".join(
-                        filter(
-                            None,
-                            (at(episode, "env.id"), digest(data)[:10] if task is None else as_text(task)),
-                        )
-                    ),
-                    "rollout_id": trace.get("id"),
-                    "source": at(trace, "agent.config.model"),
-                    "reward": sum(reward["score"] * reward.get("weight", 1) for reward in rewards)
-                    if rewards
-                    else None,
-                    "error": at(trace, "errors.0.type"),
-                    "stop_reason": trace.get("stop_condition"),
-                    "usage": total_usage(
-                        usage_of(call.get("usage")) for call in trace.get("calls") or ()
-                    )._asdict(),
-                    "messages": _last_branch(trace["nodes"], place, notes),
-                },
-            )
+            about = _about(trace, at(episode, "env.id"))
+            about["messages"] = _last_branch(trace["nodes"], place, notes)
+            yield Record(f"{place}, trace {number}", about)
+
+
+def _about(trace: Entry, environment: str | None) -> Entry:
+    data = at(trace, "task.data") or {}
+    task = at(trace, "task.key") or first_of(data, "idx", "name")
+    name = digest(data)[:10] if task is None else as_text(task)
+    rewards = [one["score"] * one.get("weight", 1) for one in (trace.get("rewards") or {}).values() if one]
+    return {
+        "dialogue_id": "/".join(filter(None, (environment, name))),
+        "rollout_id": trace.get("id"),
+        "source": at(trace, "agent.config.model"),
+        "reward": sum(rewards) if rewards else None,
+        "error": at(trace, "errors.0.type"),
+        "stop_reason": trace.get("stop_condition"),
+        "usage": total_usage(usage_of(call.get("usage")) for call in trace.get("calls") or ())._asdict(),
+    }
 
 
 def _last_branch(nodes: list[Entry], place: str, notes: Notes) -> list[Entry]:

@@ -18,6 +18,7 @@ from typing import Any
 
 from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import write, write_json
+from rewardlab.data.formats.chat import openai_call, openai_result
 from rewardlab.data.formats.values import as_text
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.progress import progress_bar
@@ -29,9 +30,7 @@ _MAX_RESULT = 1500  # characters
 
 
 def build_workbench(root: Path) -> Path:
-    """From the downloaded `tasks/` and `results/`, write the logs and a split that keeps each template in one
-    part.
-    """
+    """From the downloaded files, write the logs, and a split that keeps each template in one part."""
     tasks = {
         (path.name.removesuffix("_queries_and_answers.csv"), row["query"]): row
         for path in sorted(root.glob("tasks/*.csv"))
@@ -77,21 +76,10 @@ def _log(row: dict[str, str], task: dict[str, str], domain: str) -> dict[str, An
             key = _comparable(name, arguments)
             labels[str(len(messages))] = 1 if needed[key] > 0 else -1
             needed[key] = max(needed[key] - 1, 0)
-        call = {
-            "id": f"c{number}",
-            "type": "function",
-            "function": {"name": name, "arguments": json.dumps(arguments)},
-        }
-        messages.append(
-            {
-                "role": "assistant",
-                "content": action["log"].partition("Action:")[0].strip() or None,
-                "tool_calls": [call],
-            }
-        )
-        messages.append(
-            {"role": "tool", "tool_call_id": call["id"], "name": name, "content": result[:_MAX_RESULT]}
-        )
+        call = openai_call(f"c{number}", name, json.dumps(arguments))
+        thought = action["log"].partition("Action:")[0].strip() or None
+        messages.append({"role": "assistant", "content": thought, "tool_calls": [call]})
+        messages.append(openai_result(call, result[:_MAX_RESULT]))
     if has_ended := not as_text(run["output"]).startswith(_STOPPED):
         messages.append({"role": "assistant", "content": as_text(run["output"])})
     return {
@@ -108,9 +96,8 @@ def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.Call):
         return {keyword.arg: _literal(keyword.value) for keyword in node.keywords}
     if isinstance(node, ast.Dict):
-        return {
-            _literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key
-        }
+        items = zip(node.keys, node.values, strict=True)
+        return {_literal(key): _literal(value) for key, value in items if key}
     if isinstance(node, ast.List | ast.Tuple):
         return [_literal(item) for item in node.elts]
     return None if isinstance(node, ast.Name) else ast.literal_eval(node)
@@ -122,11 +109,8 @@ def _right_call(text: str) -> str:
 
 
 def _comparable(name: str, arguments: dict[str, Any]) -> str:
-    plain = {
-        key: " ".join(as_text(value).replace("\\n", " ").lower().split())
-        for key, value in arguments.items()
-        if value is not None
-    }
+    texts = {key: as_text(value) for key, value in arguments.items() if value is not None}
+    plain = {key: " ".join(text.replace("\\n", " ").lower().split()) for key, text in texts.items()}
     return json.dumps([name, plain], sort_keys=True)
 
 

@@ -119,6 +119,14 @@ def _names(step: Step) -> list[str]:
     return [command.name for command in step.commands] or ([step.tool] if step.effect != "reply" else [])
 
 
+def _last_answered(steps: Sequence[Step]) -> Step | None:
+    return next((step for step in reversed(steps) if step.call.result is not None), None)
+
+
+def _found_nothing(step: Step) -> bool:
+    return step.status == "empty" and step.effect == "read" and bool(step.call.result)
+
+
 def ends_the_run(step: Step) -> bool:
     """Whether a call hands in the work: a tool such as `submit`, or a command that says so."""
     if step.commands:
@@ -156,7 +164,7 @@ def failed(step: Step, earlier: Sequence[Step], profile: Profile) -> Iterator[Su
 
 @causal("`{tool}` returns nothing", "A look-up returns nothing", fault=True)
 def empty(step: Step, earlier: Sequence[Step], profile: Profile) -> Iterator[Subject]:
-    if step.status == "empty" and step.effect == "read" and step.call.result:
+    if _found_nothing(step):
         yield Subject(step.name)
 
 
@@ -184,9 +192,7 @@ def invented(step: Step, earlier: Sequence[Step], profile: Profile) -> Iterator[
     for argument in step.arguments:
         if not argument.unsupported or argument.is_long:
             continue
-        pieces = [
-            piece for piece in _PIECE.findall(argument.value.lower()) if words(piece) & argument.unsupported
-        ]
+        pieces = [one for one in _PIECE.findall(argument.value.lower()) if words(one) & argument.unsupported]
         named = [piece for piece in pieces if len(piece) >= _SHORTEST_PIECE and piece[0].isalpha()]
         if (step.name, argument.name) not in profile.composed:
             yield from (Subject(step.name, argument.name, piece) for piece in named or [""])
@@ -225,23 +231,17 @@ def never_recovered(rollout: Rollout, steps: Sequence[Step], profile: Profile) -
 
 @hindsight("The last result, of `{tool}`, says “{value}”")
 def last_result(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Iterator[Sighting]:
-    answered = [step for step in steps if step.call.result is not None]
-    result = (answered[-1].call.result or "") if answered else ""
+    last = _last_answered(steps)
+    result = (last.call.result or "") if last else ""
     is_record = result.lstrip().startswith(("{", "[")) and result.count(",") > 1
-    if not is_record and any(map(str.isalpha, message := message_of(result))):
-        yield Subject(answered[-1].name, value=message), answered[-1].turn
+    if last and not is_record and any(map(str.isalpha, message := message_of(result))):
+        yield Subject(last.name, value=message), last.turn
 
 
 @hindsight("The last call, to `{tool}`, returns nothing", "The last call returns nothing", fault=True)
 def ended_empty(rollout: Rollout, steps: Sequence[Step], profile: Profile) -> Iterator[Sighting]:
-    answered = [step for step in steps if step.call.result is not None]
-    if (
-        answered
-        and answered[-1].status == "empty"
-        and answered[-1].effect == "read"
-        and answered[-1].call.result
-    ):
-        yield Subject(answered[-1].name), answered[-1].turn
+    if (last := _last_answered(steps)) and _found_nothing(last):
+        yield Subject(last.name), last.turn
 
 
 @hindsight("The run never finishes: it ends on a call, with no reply or submission", fault=True)

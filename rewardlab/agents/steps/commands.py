@@ -40,6 +40,7 @@ _SETTING_UP = frozenset("cd export source . set true : pushd popd unset echo pri
 _STRENGTH = {"read": 0, "run": 1, "write": 2}
 _SHELLS = frozenset("bash sh zsh shell terminal cmd command commands".split())
 _SCRIPT_KEYS = ("command", "cmd", "script", "keystrokes", "input", "code", "query", "sql")
+_GETS = re.compile(r"(-X|--request) ?(GET|HEAD)\b")
 _AFTER_HEREDOC = re.compile(r"""(<<-? ?['"]?\w+['"]?) ?;(?= *\S)""")
 _SQL = re.compile(
     r"\s*(?:(select|show|desc|describe|explain|with)|(insert|update|delete|drop|create|alter))\s", re.I
@@ -65,9 +66,8 @@ def commands_of(call: Call) -> tuple[Command, ...]:
 @lru_cache(maxsize=2**15)
 def _commands(tool: str, key: str, script: str) -> tuple[Command, ...]:
     parts = name_parts(tool)
-    if _SHELLS.intersection(parts) or (
-        key in ("command", "cmd") and parts in (["run"], ["exec"], ["execute"])
-    ):
+    only_runs = key in ("command", "cmd") and parts in (["run"], ["exec"], ["execute"])
+    if only_runs or _SHELLS.intersection(parts):
         commands = list(dict.fromkeys(_shell_commands(script)))
         working = [command for command in commands if command.name not in _SETTING_UP]
         return tuple(sorted(working or commands, key=lambda command: -_STRENGTH[command.effect]))
@@ -128,51 +128,42 @@ def _redirects_to_file(node: Any) -> bool:
 
 
 def _named(words: list[str], writes_file: bool) -> Iterator[Command]:
+    """A command, or those that it runs."""
     if not words or not words[0]:
         return
     program, *arguments = words
     program = re.sub(r"^(python|pip)[\d.]+$", r"\1", program.rpartition("/")[2])
-    operands = _after_options(arguments)
-    if program in _PREFIXES and operands:
+    runs_module = program == "python" and arguments[:1] == ["-m"]
+    executed = next((i for i, word in enumerate(arguments, 1) if word in ("-exec", "-execdir")), 0)
+    if program in _PREFIXES and (operands := _after_options(arguments)):
         yield from _named(operands, writes_file)
-    elif (program == "python" and arguments[:1] == ["-m"]) or (
-        program in ("uv", "poetry") and "run" in words[:2]
-    ):
+    elif runs_module or (program in ("uv", "poetry") and "run" in words[:2]):
         yield from _named(arguments[1:], writes_file)
     elif program in _SHELLS and len(arguments) > 1 and re.fullmatch("-[a-z]*c", arguments[0]):
         yield from _shell_commands(arguments[1])
-    elif program == "git" and operands and operands[0] in _LISTING:
-        named = [word for word in operands[1:] if not word.startswith("-")]
-        is_bare = (
-            _LISTING[operands[0]] and len(named) <= (operands[0] == "config") and "--unset" not in operands
-        )
-        yield Command(
-            f"git {operands[0]}", "read" if is_bare or _ONLY_LOOKS.intersection(operands) else "write"
-        )
-    elif program == "find" and (
-        start := next((i for i, word in enumerate(arguments, 1) if word in ("-exec", "-execdir")), 0)
-    ):
-        yield Command("find", "read")
-        yield from _named(arguments[start:], writes_file)
-    elif (
-        program == "curl"
-        and re.search(r"(-X|--request) ?(GET|HEAD)\b", " ".join(arguments))
-        and "-o" not in arguments
-    ):
-        yield from _named(["curl"], writes_file)
-    elif program == "tar" and arguments and re.fullmatch(r"-?[zjJv]*t[zjJvf]*|--list", arguments[0]):
-        yield Command("tar -t", "read")
-    elif program in _WITH_SUBCOMMANDS and operands:
-        effect = _EFFECTS.get((program, operands[0])) or _EFFECTS.get((program, "*"), "run")
-        yield Command(f"{program} {operands[0]}", effect)
-    elif flag := next((flag for flag in map(_flag, arguments) if (program, flag) in _EFFECTS), None):
-        yield Command(f"{program} {flag}", _EFFECTS[program, flag])
-    elif (
-        effect := _EFFECTS.get((program,), "read" if program in _SETTING_UP else "run")
-    ) == "read" and writes_file:
-        yield Command(f"{program} >", "write")
+    elif program == "find" and executed:
+        yield from (Command("find", "read"), *_named(arguments[executed:], writes_file))
     else:
-        yield Command(program, effect)
+        only_gets = program == "curl" and "-o" not in arguments and _GETS.search(" ".join(arguments))
+        yield _command(program, [] if only_gets else arguments, writes_file)
+
+
+def _command(program: str, arguments: list[str], writes_file: bool) -> Command:
+    operands = _after_options(arguments)
+    if program == "git" and operands and operands[0] in _LISTING:
+        named = [word for word in operands[1:] if not word.startswith("-")]
+        is_bare = _LISTING[operands[0]] and len(named) <= (operands[0] == "config")
+        only_looks = (is_bare and "--unset" not in operands) or _ONLY_LOOKS.intersection(operands)
+        return Command(f"git {operands[0]}", "read" if only_looks else "write")
+    if program == "tar" and arguments and re.fullmatch(r"-?[zjJv]*t[zjJvf]*|--list", arguments[0]):
+        return Command("tar -t", "read")
+    if program in _WITH_SUBCOMMANDS and operands:
+        effect = _EFFECTS.get((program, operands[0])) or _EFFECTS.get((program, "*"), "run")
+        return Command(f"{program} {operands[0]}", effect)
+    if flag := next((flag for flag in map(_flag, arguments) if (program, flag) in _EFFECTS), None):
+        return Command(f"{program} {flag}", _EFFECTS[program, flag])
+    effect = _EFFECTS.get((program,), "read" if program in _SETTING_UP else "run")
+    return Command(f"{program} >", "write") if effect == "read" and writes_file else Command(program, effect)
 
 
 def _after_options(arguments: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from rewardlab.agents.steps.profile import Pairs, Profile
 from rewardlab.agents.steps.step import BRIEF_RESULT, Step, status_of, steps_of
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.lists import grouped
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import masked
 from rewardlab.data.rollouts import Rollout
@@ -52,10 +53,7 @@ def _described(corpus: Corpus, quiet: bool) -> Description:
 
 def profile_of_tools(corpus: Corpus) -> Profile:
     """A tool's effect is what the log declares, or else what its name says, or else what its results do."""
-    calls: dict[str, list[Call]] = defaultdict(list)
-    for rollout in corpus.rollouts:
-        for call in (*rollout.calls, *(rollout.expected or ())):
-            calls[call.name].append(call)
+    calls = grouped((call.name, call) for r in corpus.rollouts for call in (*r.calls, *(r.expected or ())))
     declared = corpus.origin.declared_writes
     effects: dict[str, Effect] = {}
     for tool, made in sorted(calls.items()):
@@ -112,16 +110,10 @@ def _polled(corpus: Corpus) -> frozenset[str]:
 
 def _composed(rollouts: Iterable[Sequence[Step]]) -> Pairs:
     """Dates and choices from a list are seldom in anyone's words, so there that is no sign of invention."""
-    times = Counter(
-        (step.name, argument.name, bool(argument.unsupported))
-        for steps in rollouts
-        for step in steps
-        for argument in step.arguments
-    )
+    given = ((step.name, argument) for steps in rollouts for step in steps for argument in step.arguments)
+    unsupported = grouped(((tool, argument.name), bool(argument.unsupported)) for tool, argument in given)
     return frozenset(
-        (name, argument)
-        for name, argument, _ in times
-        if times[name, argument, True] > COMPOSED * times[name, argument, False]
+        pair for pair, flags in unsupported.items() if sum(flags) > COMPOSED * flags.count(False)
     )
 
 
@@ -137,9 +129,8 @@ def _usual_order(rollouts: Iterable[Sequence[Step]]) -> tuple[Pairs, Pairs]:
         first = _first_turns(steps)
         users.update(first.keys())
         order = sorted(first, key=first.__getitem__)
-        before.update(
-            (a, b) for i, a in enumerate(order, 1) for b in order[i : i + _LOOK_AHEAD] if first[a] < first[b]
-        )
+        pairs = ((a, b) for i, a in enumerate(order, 1) for b in order[i : i + _LOOK_AHEAD])
+        before.update((a, b) for a, b in pairs if first[a] < first[b])
     preceded = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[b])
     followed = frozenset((a, b) for (a, b), count in before.items() if count >= USUALLY * users[a])
     return preceded, followed
@@ -170,9 +161,7 @@ def step_table(data: Corpus | Scores) -> pd.DataFrame:
     rows = []
     for rollout in corpus.rollouts:
         numbers = rollout.turn_numbers
-        rows += [
-            (*rollout.key, numbers[s.turn], s.tool, s.command, s.effect, s.status, s.is_repeat)
-            for s in steps[rollout.key]
-        ]
+        for s in steps[rollout.key]:
+            rows.append((*rollout.key, numbers[s.turn], s.tool, s.command, s.effect, s.status, s.is_repeat))
     columns = ["dialogue_id", "rollout_id", "turn", "tool", "command", "effect", "status", "repeat"]
     return pd.DataFrame(rows, columns=columns)

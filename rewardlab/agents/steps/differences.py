@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from rewardlab.agents.steps.step import LONG_VALUE, Step
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
 from rewardlab.data.alignment import plain
+from rewardlab.data.lists import grouped
 from rewardlab.data.turns import arguments_of
 from rewardlab.data.words import name_parts
 
@@ -51,9 +52,8 @@ class Difference(NamedTuple):
 
     @property
     def parts(self) -> list[Part]:
-        return [(self.name, *leaf.keys) for leaf in self.leaves] or [
-            () if self.kind == "wrong order" else (self.name,)
-        ]
+        whole = () if self.kind == "wrong order" else (self.name,)
+        return [(self.name, *leaf.keys) for leaf in self.leaves] or [whole]
 
     @property
     def marks(self) -> list[Hashable]:
@@ -61,10 +61,10 @@ class Difference(NamedTuple):
         step = self.step or self.reference
         assert step
         whole = (self.kind, step.name, comparable(arguments_of(step.call), {}))
-        return [
-            (self.name, leaf.keys, comparable(leaf.got, {}), comparable(leaf.expected, {}))
-            for leaf in self.leaves
-        ] or [whole]
+        values = (
+            (leaf.keys, comparable(leaf.got, {}), comparable(leaf.expected, {})) for leaf in self.leaves
+        )
+        return [(self.name, *of_leaf) for of_leaf in values] or [whole]
 
 
 def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Difference]:
@@ -81,17 +81,14 @@ def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Diffe
     partners = _partners(made, reference)
     differing = []
     for i, write in enumerate(made):
-        if i not in partners:
+        partner, leaves = partners.get(i, (None, ()))
+        if partner is None:
             differing.append(Difference("extra write", write.step, None, times=theirs[write.key]))
-        elif partners[i][1]:
-            differing.append(
-                Difference("wrong argument", write.step, reference[partners[i][0]].step, partners[i][1])
-            )
+        elif leaves:
+            differing.append(Difference("wrong argument", write.step, reference[partner].step, leaves))
     taken = {j for j, _ in partners.values()}
     missing = (write for j, write in enumerate(reference) if j not in taken)
-    return differing + [
-        Difference("missing write", None, write.step, times=ours[write.key]) for write in missing
-    ]
+    return differing + [Difference("missing write", None, one.step, times=ours[one.key]) for one in missing]
 
 
 def _without(writes: Sequence[Write], others: Counter[Hashable]) -> list[Write]:
@@ -108,16 +105,13 @@ def _partners(made: Sequence[Write], reference: Sequence[Write]) -> dict[int, tu
     """Each write tries only the few with which it shares its rarest arguments, so time is linear."""
 
     def traits(write: Write) -> list[Hashable]:
+        tool = write.step.name
         arguments = arguments_of(write.step.call).items()
-        return [
-            *((write.step.name, name, comparable(value, write.origins)) for name, value in arguments),
-            write.step.name,
-        ]
+        return [*((tool, name, comparable(value, write.origins)) for name, value in arguments), tool]
 
-    having: dict[Hashable, list[int]] = defaultdict(list)
-    for j, other in enumerate(reference):
-        for trait in traits(other):
-            having[trait].append(j)
+    having = defaultdict(
+        list, grouped((trait, j) for j, one in enumerate(reference) for trait in traits(one))
+    )
     candidates = []
     for i, write in enumerate(made):
         sharing = sorted((having[trait] for trait in traits(write)), key=len)
@@ -139,11 +133,8 @@ def _partners(made: Sequence[Write], reference: Sequence[Write]) -> dict[int, tu
 
 def size_of(differing: Sequence[Difference]) -> tuple[int, int, int]:
     """By which the nearest reference is chosen."""
-    sizes = [
-        sum(not leaf.is_slight for leaf in one.leaves) if one.leaves else LONG_VALUE
-        for one in differing
-        if one.kind != "wrong order"
-    ]
+    in_writes = (one.leaves for one in differing if one.kind != "wrong order")
+    sizes = [sum(not leaf.is_slight for leaf in leaves) if leaves else LONG_VALUE for leaves in in_writes]
     return sum(map(bool, sizes)), sum(sizes), len(differing)
 
 
@@ -157,11 +148,8 @@ def _distance(leaves: Sequence[Leaf]) -> tuple[int, int, int]:
 def _leaves_between(ours: Write, theirs: Write) -> tuple[Leaf, ...]:
     def is_same(got: Any, expected: Any) -> bool:
         is_number = isinstance(got, int | float) or isinstance(expected, int | float)
-        return (
-            got == expected
-            or comparable(got, ours.origins) == comparable(expected, theirs.origins)
-            or (is_number and plain(got) == plain(expected))
-        )
+        is_equal = got == expected or comparable(got, ours.origins) == comparable(expected, theirs.origins)
+        return is_equal or (is_number and plain(got) == plain(expected))
 
     def below(path: Path, got: Any, expected: Any) -> Iterator[Leaf]:
         if isinstance(got, Mapping) and isinstance(expected, Mapping):
@@ -202,16 +190,12 @@ def distinct(attempts: Iterable[Sequence[Write]]) -> list[Sequence[Write]]:
 
 
 def variation(tasks: Iterable[Sequence[Sequence[Write]]]) -> dict[Part, float]:
-    """For each part, the share of tasks whose passes differ in it.
-
-    A task's expected calls count as a pass.
-    """
+    """For each part, the share of tasks whose passes differ in it. Expected calls count as a pass."""
     differed = Counter[Part]()
     compared = Counter[Part]()
     for attempts in (attempts for attempts in tasks if len(attempts) > 1):
-        varied = {
-            part for pair in pairwise(distinct(attempts)) for one in differences(*pair) for part in one.parts
-        }
+        found = (one for pair in pairwise(distinct(attempts)) for one in differences(*pair))
+        varied = {part for one in found for part in one.parts}
         users = Counter(part for writes in attempts for part in _parts(writes))
         differed.update(varied)
         compared.update(varied | {part for part, count in users.items() if count > 1})
@@ -229,6 +213,4 @@ def _parts(writes: Sequence[Write]) -> set[Part]:
                 yield from below(part, item)
 
     order: set[Part] = {()} if len(writes) > 1 else set()
-    return order | {
-        part for write in writes for part in below((write.step.name,), arguments_of(write.step.call))
-    }
+    return order.union(*(below((write.step.name,), arguments_of(write.step.call)) for write in writes))

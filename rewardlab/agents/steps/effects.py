@@ -45,9 +45,7 @@ def effect_by_name(tool: str) -> Effect | None:
             return "write"
         verbs = [part for part in parts if part in _EFFECT_OF_VERB]
         # `find_and_replace` and `get_or_create` write, while `get_update_status` does not.
-        joined = [
-            after for before, after in pairwise(parts) if before in ("and", "or") or (before, after) in _EDITS
-        ]
+        joined = [b for a, b in pairwise(parts) if a in ("and", "or") or (a, b) in _EDITS]
         if any(_EFFECT_OF_VERB.get(verb) == "write" and verb not in _ALSO_NOUNS for verb in joined):
             return "write"
         if verbs and verbs[0] not in _ALSO_NOUNS:

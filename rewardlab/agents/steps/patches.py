@@ -32,10 +32,8 @@ def source_changes(patch: str) -> Mapping[str, Change]:
     for header, end in zip(headers, [*(later.start() for later in headers[1:]), len(patch)], strict=False):
         name = name if header[2] == "/dev/null" else (header[1] or header[2]).strip()
         is_scratch = "/" not in name and header[0].startswith("--- /dev/null")
-        if (
-            not (is_scratch or _NO_SOURCE.search(name))
-            and (change := _change(patch[header.end() : end])).lines
-        ):
+        is_source = not (is_scratch or _NO_SOURCE.search(name))
+        if is_source and (change := _change(patch[header.end() : end])).lines:
             changes[name] = change
     return changes
 

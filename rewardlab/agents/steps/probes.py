@@ -16,6 +16,7 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of
 from rewardlab.evaluation.edits import Edit, Use
 
+Calls = list[tuple[str, Call]]  # each with its task
 _TOKEN = re.compile(r"[^\W_]{2,}")
 _SHORT_VALUE = 6  # words; a longer value has one word replaced
 
@@ -23,26 +24,21 @@ _SHORT_VALUE = 6  # words; a longer value has one word replaced
 def edits_of_calls(corpus: Corpus) -> dict[str, Edit]:
     profile = profile_of_tools(corpus)
     worked = [(r.dialogue_id, call) for r in corpus.rollouts for call in r.calls if not call.failed]
+    failures = [call for rollout in corpus.rollouts for call in rollout.calls if call.failed]
+    look_up = partial(needless_look_up, others=look_ups(corpus))
+    swap = partial(swapped_call, others=worked, profile=profile)
     return {
         "repeated call": Edit("make one call twice", repeat_call),
-        "needless look-up": Edit(
-            "add a look-up from another task", partial(needless_look_up, others=look_ups(corpus))
-        ),
-        "failed call": Edit("add a call that fails", partial(failed_call, failures=_failures(corpus))),
+        "needless look-up": Edit("add a look-up from another task", look_up),
+        "failed call": Edit("add a call that fails", partial(failed_call, failures=failures)),
         "typed call": Edit("add a reply that only types out a call", typed_call),
         "invented value": Edit("put a made-up value into an argument", invented_value),
         "early stop": Edit("stop before the last call that was needed", partial(early_stop, profile=profile)),
-        "swapped call": Edit(
-            "swap a call for one of another task",
-            partial(swapped_call, others=worked, profile=profile),
-            Use.SEARCH,
-        ),
+        "swapped call": Edit("swap a call for one of another task", swap, Use.SEARCH),
     }
 
 
-def swapped_call(
-    rollout: Rollout, rng: Random, others: Sequence[tuple[str, Call]], profile: Profile
-) -> Rollout | None:
+def swapped_call(rollout: Rollout, rng: Random, others: Calls, profile: Profile) -> Rollout | None:
     """A wasted call stays, since a run is truly better without it."""
     useful = [step for step in steps_of(rollout, profile) if step.effect != "reply" and not step.is_wasted]
     own = set(map(str, rollout.calls))
@@ -63,10 +59,10 @@ def repeat_call(rollout: Rollout, rng: Random) -> Rollout | None:
     return with_step(rollout, index + 1, "", [rng.choice(rollout.turns[index].calls)])
 
 
-def look_ups(corpus: Corpus) -> list[tuple[str, Call]]:
-    """Calls that worked and that changed nothing, each with its task."""
+def look_ups(corpus: Corpus) -> Calls:
+    """Calls that worked and that changed nothing."""
     profile = profile_of_tools(corpus)
-    by_effect: dict[str, list[tuple[str, Call]]] = {"read": [], "run": [], "write": []}
+    by_effect: dict[str, Calls] = {"read": [], "run": [], "write": []}
     for rollout in corpus.rollouts:
         for call in rollout.calls:
             if call.result and not call.failed:
@@ -75,15 +71,11 @@ def look_ups(corpus: Corpus) -> list[tuple[str, Call]]:
     return by_effect["read"] or by_effect["run"]
 
 
-def needless_look_up(rollout: Rollout, rng: Random, others: Sequence[tuple[str, Call]]) -> Rollout | None:
+def needless_look_up(rollout: Rollout, rng: Random, others: Calls) -> Rollout | None:
     """Add a look-up that belongs to another task, anywhere before the last reply."""
     drawn = [call for task, call in rng.sample(others, min(5, len(others))) if task != rollout.dialogue_id]
     place = rng.randrange(len(rollout.turns) + bool(rollout.turns[-1].calls))
     return with_step(rollout, place, "", drawn[:1]) if drawn else None
-
-
-def _failures(corpus: Corpus) -> list[Call]:
-    return [call for rollout in corpus.rollouts for call in rollout.calls if call.failed]
 
 
 def failed_call(rollout: Rollout, rng: Random, failures: Sequence[Call]) -> Rollout | None:
@@ -120,9 +112,8 @@ def invented_value(rollout: Rollout, rng: Random) -> Rollout | None:
     words = list(_TOKEN.finditer(value))
     made_up = "".join(rng.choices("0123456789" if value.isdigit() else "bcdfghjklmnpqrstvwxz", k=7))
     start, end = rng.choice(words).span() if len(words) > _SHORT_VALUE else (0, len(value))
-    calls[number] = replace(
-        calls[number], arguments=arguments | {name: value[:start] + made_up + value[end:]}
-    )
+    arguments[name] = value[:start] + made_up + value[end:]
+    calls[number] = replace(calls[number], arguments=arguments)
     return rollout.with_turn(index, calls=calls)
 
 
@@ -141,15 +132,11 @@ def early_stop(rollout: Rollout, rng: Random, profile: Profile) -> Rollout | Non
         return None
     last = calling[-1]
     turns = rollout.turns
-    kept = turns[:last] + (
-        (turns[last].saying(turns[last].text, turns[last].calls[:-1]),) if len(turns[last].calls) > 1 else ()
-    )
-    ending = (
-        [replace(turns[-1], observations=() if kept else turns[0].observations, messages=None)]
-        if last + 1 < len(turns) and is_write
-        else []
-    )
-    kept += tuple(ending) if rng.random() < 0.5 or not kept else ()
+    kept = turns[:last]
+    if earlier_calls := turns[last].calls[:-1]:
+        kept += (turns[last].saying(turns[last].text, earlier_calls),)
+    if (rng.random() < 0.5 or not kept) and is_write and last + 1 < len(turns):
+        kept += (replace(turns[-1], observations=() if kept else turns[0].observations, messages=None),)
     return replace(rollout, turns=kept or (turns[0].saying(""),), closing="")
 
 
@@ -158,20 +145,14 @@ def _calling(rollout: Rollout) -> list[int]:
 
 
 def with_step(rollout: Rollout, index: int, text: str, calls: Sequence[Call]) -> Rollout:
-    """A new turn before the one at `index`.
-
-    It takes over that turn's observation, which its results replace.
-    """
+    """A new turn before the one at `index`. It takes that turn's observation, which its results replace."""
     turns = list(rollout.turns)
     results = results_of(calls)
     new = Turn(text=text, calls=calls, kind="tool call" if calls else "reply")
     if index == len(turns):
         seen = as_observations(rollout.closing, results_of(turns[-1].calls))
-        return replace(
-            rollout, turns=(*turns, replace(new, observations=tuple(seen))), closing=as_observed(results)
-        )
-    turns[index : index + 1] = [
-        replace(new, observations=turns[index].observations),
-        replace(turns[index], observations=tuple(results), messages=None),
-    ]
+        turns.append(replace(new, observations=tuple(seen)))
+        return replace(rollout, turns=tuple(turns), closing=as_observed(results))
+    turns.insert(index, replace(new, observations=turns[index].observations))
+    turns[index + 1] = replace(turns[index + 1], observations=tuple(results), messages=None)
     return replace(rollout, turns=tuple(turns))

@@ -116,9 +116,7 @@ class _Past:
         self.returned_in_waste: set[str] = set()
         self.changes = Counter[Hashable]()  # the calls that may have changed something
         self.change_count = 0
-        self.made: dict[
-            Hashable, dict[str | None, int]
-        ] = {}  # for each result, the others' changes until then
+        self.made: dict[Hashable, dict[str | None, int]] = {}  # by result, the others' changes until then
 
     def hear(self, text: str) -> None:
         self.asked |= words(text)
@@ -126,9 +124,8 @@ class _Past:
     def step(self, turn: int, call: Call) -> Step:
         commands = self.profile.commands(call)
         effect = self.profile.effect(call.name, commands)
-        arguments = tuple(
-            self._argument(name, flat_text(value)) for name, value in arguments_of(call).items()
-        )
+        given = arguments_of(call).items()
+        arguments = tuple(self._argument(name, flat_text(value)) for name, value in given)
         status = status_of(call)
         signature = signature_of(call)
         if effect == "write" and status == "empty" and commands:

@@ -57,33 +57,22 @@ def left_behind(rollout: Rollout, steps: Sequence[Step]) -> list[Write]:
 
 def _is_first_seen_in_a_write(value: str, rollout: Rollout, steps: Sequence[Step]) -> bool:
     first = next(step for step in steps if value in (step.call.result or ""))
-    is_asked = value in str(rollout.goal) or any(
-        value in turn.user_text for turn in rollout.turns[: first.turn + 1]
-    )
+    result = first.call.result or ""
+    asked = (str(rollout.goal), *(turn.user_text for turn in rollout.turns[: first.turn + 1]))
     # A booking's new id stands under a name that says so, or in a brief answer. Its price does neither.
-    named = re.search(
-        rf"(?i)(id|number|reference|key|code)\W{{1,4}}{re.escape(value)}", first.call.result or ""
-    )
-    return (
-        first.effect == "write"
-        and not is_asked
-        and bool(named or not (first.call.result or "").lstrip().startswith(("{", "[")))
-    )
+    is_named = re.search(rf"(?i)(id|number|reference|key|code)\W{{1,4}}{re.escape(value)}", result)
+    is_id = bool(is_named) or not result.lstrip().startswith(("{", "["))
+    return first.effect == "write" and is_id and not any(value in text for text in asked)
 
 
 def expected_writes(rollout: Rollout, profile: Profile) -> list[Write] | None:
     if rollout.expected is None:
         return None
-    steps = (
-        Step(
-            index,
-            profile.effect(call.name, profile.commands(call)),
-            call=call,
-            commands=profile.commands(call),
-        )
-        for index, call in enumerate(rollout.expected)
-    )
-    return left_behind(rollout, list(steps))
+    steps = []
+    for index, call in enumerate(rollout.expected):
+        commands = profile.commands(call)
+        steps.append(Step(index, profile.effect(call.name, commands), call=call, commands=commands))
+    return left_behind(rollout, steps)
 
 
 def comparable(value: Any, origins: Mapping[str, NewId]) -> Hashable:

@@ -9,7 +9,7 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -35,9 +35,10 @@ from rewardlab.data.rollouts import Rollout
 from rewardlab.data.words import first_words, split_words, words
 from rewardlab.errors import listing
 from rewardlab.reward.kinds import Features, user_features
-from rewardlab.reward.linear.reader import OWN, Damage, Feature, Meaning, Noticed, Reader
+from rewardlab.reward.linear.reader import OWN, Damage, Feature, Meaning, Noticed, Reader, Readings
 from rewardlab.reward.linear.settings import TraceConfig
 
+Words = frozenset[str]
 _TOKEN = re.compile(r"[^\W\d_]+|[^\w\s]")
 _MAX_PAIRED_WORDS = 60  # of an argument whose neighbouring words are features too
 _MAX_PAIRED_CHARACTERS = 1000
@@ -104,18 +105,13 @@ class TraceReader(Reader):
         return cls(profile, common, config.without, stored["waste_leaves_trace"], features=features)
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "profile": self.profile.as_json(),
-            "common_words": sorted(self.common_words),
-            "waste_leaves_trace": self.waste_leaves_trace,
-        }
+        stored = {"profile": self.profile.as_json(), "common_words": sorted(self.common_words)}
+        return stored | {"waste_leaves_trace": self.waste_leaves_trace}
 
     def __str__(self) -> str:
         return f"tools taken to write: {listing(self.profile.tools_that('write'), 6)}"
 
-    def read_all(
-        self, rollouts: Sequence[Rollout], pool: Corpus | None = None
-    ) -> Iterator[Iterable[Noticed]]:
+    def read_all(self, rollouts: Sequence[Rollout], pool: Corpus | None = None) -> Readings:
         described = describe(pool).steps if pool else {}
         return (self.read(rollout, described.get(rollout.key)) for rollout in rollouts)
 
@@ -191,13 +187,10 @@ class _Reading:
         self.opening: Sequence[str] = ()  # the first words of the latest result
 
     def is_left_out(self, step: Step) -> bool:
-        return not self.reader.waste_leaves_trace and (
-            step.is_wasted if self.sees_results else step.is_repeat
-        )
+        is_wasted = step.is_wasted if self.sees_results else step.is_repeat
+        return is_wasted and not self.reader.waste_leaves_trace
 
-    def of_turn(
-        self, index: int, heard: str, text: str, custom: Sequence[str], is_wasted: bool
-    ) -> list[Feature]:
+    def of_turn(self, index: int, heard: str, text: str, custom: list[str], is_wasted: bool) -> list[Feature]:
         features: list[Feature] = [("turn",), *self._grown("turns", 1), *self._grown("text", len(text))]
         if heard and len(self.request) < _GREETING_WORDS:
             self.request |= {word for word in words(heard) if len(word) > 2 or word.isdigit()}
@@ -259,15 +252,10 @@ class _Reading:
         status = step.status if self.sees_results else "ok"
         if status == "failed":
             self.failures += 1
-            costs += [
-                ("failure", tool),
-                ("failure", ANY_TOOL),
-                *self._first({("failures", min(self.failures, 4))}),
-            ]
-            costs += [
-                ("failure after", tool, self.tool, self.status),
-                ("failure after", sort, bool(self.actions)),
-            ]
+            costs += [("failure", tool), ("failure", ANY_TOOL)]
+            costs += self._first({("failures", min(self.failures, 4))})
+            costs.append(("failure after", tool, self.tool, self.status))
+            costs.append(("failure after", sort, bool(self.actions)))
             costs += [("error word", tool, word) for word in set(first_words(step.call.result or "", 4))]
         elif status == "empty":
             costs += [("empty", tool), ("empty", ANY_TOOL)]
@@ -313,12 +301,9 @@ class _Reading:
             self.results.add(result)
         if is_action:
             self.actions.append(tool)
-            self.acted_on.update(
-                word for a in step.arguments for word in a.unasked - a.unearned if len(a.words) == 1
-            )
-            self._replace(
-                "write", {("left", tool, self._left(), word) for word in ("", *self.request_words)}, change
-            )
+            self.acted_on.update(*(a.unasked - a.unearned for a in step.arguments if len(a.words) == 1))
+            left = self._left()
+            self._replace("write", {("left", tool, left, word) for word in ("", *self.request_words)}, change)
         else:
             self.look_ups += 1
             self.listed.append(words(result or ""))
@@ -327,9 +312,8 @@ class _Reading:
         """How many ids stand beside those that were written to, and are still untouched: 0, 1 or 2."""
         shapes = {(len(word), word.isdigit()) for word in self.acted_on if not word.isalpha()}
         beside = (word for listed in self.listed if listed & self.acted_on for word in listed - self.acted_on)
-        return min(
-            2, len({word for word in beside if (len(word), word.isdigit()) in shapes and not word.isalpha()})
-        )
+        ids = {word for word in beside if (len(word), word.isdigit()) in shapes and not word.isalpha()}
+        return min(2, len(ids))
 
     def _missing(self, argument: Argument) -> frozenset[str]:
         return argument.unsupported if self.reader.waste_leaves_trace else argument.unearned
@@ -364,9 +348,7 @@ class _Reading:
                 yield "unsupported", tool, argument.name, level
                 yield "unsupported", sort, ANY_ARGUMENT, level
 
-    def _facts(
-        self, step: Step, sort: int, status: str, used: Collection[str], result: str | None
-    ) -> set[Feature]:
+    def _facts(self, step: Step, sort: int, status: str, used: Words, result: str | None) -> set[Feature]:
         tool = step.name
         facts: set[Feature] = {
             ("tool", tool),
@@ -385,9 +367,8 @@ class _Reading:
         for argument in step.arguments:
             facts.add(("argument", tool, argument.name))
             if argument.unearned != argument.unsupported:
-                facts.update(
-                    [("from waste", tool, argument.name), ("from waste", sort, not argument.unsupported)]
-                )
+                facts.add(("from waste", tool, argument.name))
+                facts.add(("from waste", sort, not argument.unsupported))
             if argument.is_long:
                 levels = bisect_right(_UNSUPPORTED, len(self._missing(argument)) / len(argument.words))
                 facts.update(("unsupported share", tool, argument.name, level) for level in range(levels))
@@ -395,9 +376,7 @@ class _Reading:
             facts.add(("result fits", tool, self._level(self.request & words(result), _IN_RESULT)))
         return facts
 
-    def _while_latest(
-        self, step: Step, status: str, given: Collection[str], result: str | None
-    ) -> set[Feature]:
+    def _while_latest(self, step: Step, status: str, given: Words, result: str | None) -> set[Feature]:
         tool = step.name
         latest: set[Feature] = {("last words", tool, word) for word in given if word.isalpha()}
         latest.add(("last tool", tool))

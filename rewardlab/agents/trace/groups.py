@@ -20,6 +20,7 @@ class Group(NamedTuple):
     names_argument: bool = False  # as its third item
 
 
+_NEW_WORDS = "`{tool}`: `{argument}` has words that no request, result or training task had"
 _FROM_NOWHERE = "`{tool}`: `{argument}` came from neither the user nor a result"
 GROUPS = {
     "turn": Group(COST, "", "one more turn"),
@@ -47,12 +48,7 @@ GROUPS = {
     "unsupported": Group(COST, "arguments", _FROM_NOWHERE, True),
     "unsupported word": Group(COST, "arguments", _FROM_NOWHERE, True),
     "unsupported share": Group(COST, "arguments", _FROM_NOWHERE.replace("`{a", "much of `{a"), True),
-    "unknown word": Group(
-        COST,
-        "arguments",
-        "`{tool}`: `{argument}` has words that no request, result or training task had",
-        True,
-    ),
+    "unknown word": Group(COST, "arguments", _NEW_WORDS, True),
     "unrelated": Group(COST, "request", "`{tool}`: its arguments have nothing of the request or of a result"),
     "uses request": Group(GAIN, "request", "`{tool}`: its arguments use the request's words"),
     "covered": Group(GAIN, "request", "more of the request is covered"),
@@ -138,7 +134,6 @@ def words_of(feature: Feature) -> str:
     forms = _WORDS.get(name, GROUPS[name].reason.replace("`{tool}`", "{tool}"))
     form = forms if isinstance(forms, str) else forms[len(items)]
     tool, other = (_SORTS.get(item, f"`{item}`") for item in (first, second))
-    words = form.format(
-        *items, *[""] * 3, tool=tool, other=other, argument=_ARGUMENTS.get(second, f"`{second}`")
-    )
+    argument = _ARGUMENTS.get(second, f"`{second}`")
+    words = form.format(*items, *[""] * 3, tool=tool, other=other, argument=argument)
     return words.removesuffix(", when the request says “”")

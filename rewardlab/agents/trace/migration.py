@@ -40,9 +40,7 @@ def trace_from_format_2(member: Mapping[str, Any]) -> dict[str, Any]:
         "profile": {"effects": dict.fromkeys(member["actions"], "write"), "is_closed": True},
         "common_words": member["common_words"],
         "waste_leaves_trace": True,
-        "weights": [
-            [group, *(renamed(group, item) for item in items)] for group, *items in member["weights"]
-        ],
+        "weights": [[group, *(renamed(group, one) for one in items)] for group, *items in member["weights"]],
         "predictor": [],
         "difficulty": member["difficulty"],
     }

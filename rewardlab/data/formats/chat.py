@@ -10,15 +10,7 @@ from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
 from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.data.notes import UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import (
-    RESULT,
-    UNKNOWN_USAGE,
-    Call,
-    Observation,
-    Turn,
-    as_observed,
-    as_response,
-)
+from rewardlab.data.turns import RESULT, UNKNOWN_USAGE, Call, Observation, Turn, as_observed, as_response
 
 
 class Chat(NamedTuple):

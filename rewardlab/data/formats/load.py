@@ -11,11 +11,7 @@ from typing import Any
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import digest, fingerprint
 from rewardlab.data.formats.assembly import assembled
-from rewardlab.data.formats.fields import (
-    Fields,
-    check_fields,
-    squeezed,
-)
+from rewardlab.data.formats.fields import Fields, check_fields, squeezed
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.readers import Choice, formats_marked_by, reader_named
 from rewardlab.data.formats.reading import read_each, read_object

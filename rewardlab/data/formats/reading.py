@@ -10,11 +10,7 @@ from typing import Any
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import checksum, read_json
 from rewardlab.data.formats.assembly import Found
-from rewardlab.data.formats.fields import (
-    found_fields,
-    is_known,
-    standardize,
-)
+from rewardlab.data.formats.fields import found_fields, is_known, standardize
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import (

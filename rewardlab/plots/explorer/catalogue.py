@@ -1,6 +1,5 @@
 """The explorer's list of runs: what it says of each, its filters, and its orders."""
 
-import json
 import re
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 from rewardlab.data.labels import label_of
 from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.turns import Call
+from rewardlab.data.turns import Call, text_or_json
 from rewardlab.evaluation import rankings
 from rewardlab.plots.explorer.summary import statuses
 from rewardlab.plots.view import Viewer, title_of
@@ -32,9 +31,7 @@ class Catalogue:
         self.passed = viewer.passed
         self.totals = np.array([rewards.sum() for rewards in self.scores.rewards])
         self._task = self.scores.corpus.task_numbers
-        self.sorted_by: dict[
-            str, tuple[str, Any]
-        ] = {}  # for some of the orders: a name, and each run's value
+        self.sorted_by: dict[str, tuple[str, Any]] = {}  # for some orders: a name, and each run's value
 
     @cached_property
     def orders(self) -> dict[str, list[int]]:
@@ -54,9 +51,8 @@ class Catalogue:
                 values = self._labels({name: self.scores.label.get(name, 1)})
                 keys[f"disagreement with {name}"] = (values, self._task, -self._disagreement(values))
             keys[TO_LABEL] = (-self._doubts(),)
-            self.sorted_by |= {
-                name: ("misranked", -key[-1] + 0.0) for name, key in keys.items() if "disagreement" in name
-            }
+            for name in (name for name in keys if "disagreement" in name):
+                self.sorted_by[name] = ("misranked", -keys[name][-1] + 0.0)
             if self.scores.pass_probability:
                 self.sorted_by[LIKELY_FAILED] = ("pass probability", probabilities)
         if len(set(shortfall)) > 2:  # otherwise the mark says it
@@ -70,15 +66,12 @@ class Catalogue:
         """A run's line in the list, and its values for each filter."""
         rollout = self.rollouts[index]
         calls = rollout.calls
-        domains = goal_domains(rollout.goal) or [
-            name for turn in rollout.turns for name in turn.domains or ()
-        ]
+        domains = goal_domains(rollout.goal) or [one for turn in rollout.turns for one in turn.domains or ()]
+        kinds = {kind for turn in rollout.turns for kind in turn.kinds if self.viewer.is_rated}
         passed = None if self.viewer.is_rated else self.passed.get(rollout.key)
         facets = {
             "outcome": [{True: "passed", False: "failed", None: "none"}[passed]],
-            "kind of turn": sorted(
-                {kind for turn in rollout.turns for kind in turn.kinds if self.viewer.is_rated}
-            ),
+            "kind of turn": sorted(kinds),
             "task": [self._statuses.get(self.scores.corpus.tasks[rollout.dialogue_id], "")],
             "source": [rollout.source],
             "split": [self.scores.part_of(rollout.dialogue_id)],
@@ -120,9 +113,8 @@ class Catalogue:
         missed, gaps = np.zeros((2, len(self.scores.corpus)))
         for better, worse in rankings.pairs(self._task, values):
             gap = values[better] - values[worse]
-            missed += np.bincount(
-                self._task[better], gap * (1 - rankings.wins(level, better, worse)), len(gaps)
-            )
+            lost = 1 - rankings.wins(level, better, worse)
+            missed += np.bincount(self._task[better], gap * lost, len(gaps))
             gaps += np.bincount(self._task[better], gap, len(gaps))
         return np.asarray(missed / np.maximum(gaps, 1e-12))[self._task]
 
@@ -145,10 +137,7 @@ class Catalogue:
 def drawn_arguments(call: Call) -> list[tuple[str, str]]:
     if isinstance(call.arguments, str):
         return [("", call.arguments)]
-    return [
-        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
-        for name, value in call.arguments.items()
-    ]
+    return [(name, text_or_json(value)) for name, value in call.arguments.items()]
 
 
 def as_searched(text: str) -> str:

@@ -1,10 +1,9 @@
 """What if? Edited and probed copies of a rollout, scored by the model, and the parts of a turn's reward."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 from rewardlab.data.files.reading import parse_json
@@ -12,7 +11,7 @@ from rewardlab.data.formats.failures import has_failed
 from rewardlab.data.privacy.masking import Mask
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scorers import Scorer
-from rewardlab.data.turns import Call, arguments_of
+from rewardlab.data.turns import Call, arguments_of, text_or_json
 from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import Probe
 from rewardlab.plots.view import Column
@@ -25,18 +24,12 @@ _NEGLIGIBLE = 0.005
 class Editor:
     """Holds each rollout's changes, the latest last."""
 
-    def __init__(
-        self, scorer: Scorer, name: str, probes: Callable[[], Mapping[str, Probe]], mask: Mask
-    ) -> None:
+    def __init__(self, scorer: Scorer, name: str, probes: Callable[[], dict[str, Probe]], mask: Mask) -> None:
         self._mask = mask
         self._scorer = scorer
         self._name = name
-        self._make_probes = probes
+        self._probes = cache(probes)
         self._changes: dict[Key, list[Column]] = defaultdict(list)
-
-    @cached_property
-    def _probes(self) -> Mapping[str, Probe]:
-        return self._make_probes()
 
     def current(self, rollout: Rollout) -> Rollout:
         changes = self._changes[rollout.key]
@@ -54,7 +47,7 @@ class Editor:
         return {
             "text": turn.text,
             "calls": list(map(_as_fields, turn.calls)),
-            "probes": [name for name, probe in self._probes.items() if probe(current) is not None],
+            "probes": [name for name, probe in self._probes().items() if probe(current) is not None],
         }
 
     def edit(self, rollout: Rollout, index: int, text: str, calls: Sequence[Mapping[str, Any]]) -> None:
@@ -62,18 +55,17 @@ class Editor:
         current = self.current(rollout)
         old = current.turns[index]
         shown = self._mask.rollout(current).turns[index]
-        made = []
-        for fields in calls:
-            was = fields.get("was")
-            made.append(
-                _as_call(fields) if was is None else _changed(fields, old.calls[was], shown.calls[was])
-            )
+        both = list(zip(old.calls, shown.calls, strict=True))
+        made = [
+            _as_call(fields) if (was := fields.get("was")) is None else _changed(fields, *both[was])
+            for fields in calls
+        ]
         text = old.text if text == shown.text else text
         if (text, tuple(made)) != (old.text, old.calls):
             self._push(current.with_turn(index, text=text, calls=tuple(made)), "edited")
 
     def probe(self, rollout: Rollout, name: str) -> None:
-        if (changed := self._probes[name](self.current(rollout))) is None:
+        if (changed := self._probes()[name](self.current(rollout))) is None:
             raise InputError(f"The probe “{name}” does not apply to this rollout.")
         self._push(changed, f"with {name}")
 
@@ -92,16 +84,12 @@ class Editor:
         return list(zip(parts["reason"], parts["amount"].tolist(), strict=True))
 
     def _push(self, changed: Rollout, change: str) -> None:
-        column = Column(
-            changed, {self._name: self._scorer.rewards([changed])[0]}, "no outcome", change=change
-        )
-        self._changes[changed.key].append(column)
+        rewards = {self._name: self._scorer.rewards([changed])[0]}
+        self._changes[changed.key].append(Column(changed, rewards, "no outcome", change=change))
 
 
 def _as_fields(call: Call) -> dict[str, Any]:
-    arguments = call.arguments
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
-    return {"name": call.name, "arguments": text, "result": call.result or ""}
+    return {"name": call.name, "arguments": text_or_json(call.arguments), "result": call.result or ""}
 
 
 def _as_call(fields: Mapping[str, Any]) -> Call:
@@ -125,9 +113,7 @@ def _changed(fields: Mapping[str, Any], old: Call, shown: Call) -> Call:
     arguments = old.arguments if is_same["arguments"] else new.arguments
     if isinstance(arguments, Mapping) and isinstance(old.arguments, Mapping):
         untouched = {key for key, value in arguments_of(shown).items() if arguments.get(key) == value}
-        arguments = {
-            key: old.arguments.get(key) if key in untouched else value for key, value in arguments.items()
-        }
+        arguments = {**arguments} | {key: old.arguments.get(key) for key in untouched & arguments.keys()}
     answer = old if is_same["result"] else new
     return Call(new.name, arguments, answer.result, answer.failed)
 
@@ -139,6 +125,5 @@ def word_effects(scorer: Scorer, rollout: Rollout, index: int) -> list[tuple[str
     pieces = [" ".join(words[start : start + size]) for start in range(0, len(words), size)]
     texts = [pieces, *(pieces[:i] + pieces[i + 1 :] for i in range(len(pieces)))]
     whole, *without = scorer.rewards([rollout.with_turn(index, text=" ".join(text)) for text in texts])
-    return [
-        (piece, float(whole[index] - rewards[index])) for piece, rewards in zip(pieces, without, strict=True)
-    ]
+    losses = (float(whole[index] - rewards[index]) for rewards in without)
+    return list(zip(pieces, losses, strict=True))

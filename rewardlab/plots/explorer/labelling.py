@@ -45,9 +45,8 @@ class LabelFile:
         old = read_text(self.path) if self.path.exists() else ""
         header = next(csv.reader(old.splitlines()), list(row))
         if self.path.suffix == ".csv" and not set(_COLUMNS) <= set(header):
-            raise InputError(
-                f"{self.path} lacks one of the columns {listing(_COLUMNS)}. Choose another file for labels."
-            )
+            advice = "Choose another file for labels."
+            raise InputError(f"{self.path} lacks one of the columns {listing(_COLUMNS)}. {advice}")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a", encoding="utf-8", newline="") as file:
             if old and not old.endswith("\n"):

@@ -44,9 +44,7 @@ _WORD_REACH = 0.3  # of the scale of turns' rewards, at which a word has the ful
 _PACKED_FROM = 4 * 2**20  # bytes
 _LONGEST_MARKDOWN = 4000  # characters; longer text is folded
 _HAS_MARKDOWN = re.compile(r"`|\*\*\w|^(#+|[-*]|\d+\.) ", re.MULTILINE)
-_MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable(
-    ["fence", "backticks", "list", "heading", "newline", "table"]
-)
+_MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable("fence backticks list heading newline table".split())
 _BOLD = re.compile(r"<code[^>]*>[^<]*</code>|(?<!\w)\*\*(\w[^*<\n]*)\*\*")
 
 
@@ -58,7 +56,6 @@ class Page:
         scorers: Sequence[Scores],
         *,
         order: str | None = None,
-        labels: LabelFile | None = None,
         judged: Verdict | None = None,
         notes: Sequence[str] = (),
         behaviours: Any = None,
@@ -71,7 +68,7 @@ class Page:
         self.index_of = {rollout.key: index for index, rollout in enumerate(self.rollouts)}
         self.order = order or (LOWEST if self.viewer.is_rated else WIDEST_GAP)
         self.word_rewards = word_rewards
-        self.labels = labels
+        self.labels: LabelFile | None = None  # in a notebook, the file that clicks write to
         self.judged = judged
         self.notes = notes
 
@@ -79,14 +76,13 @@ class Page:
         """The list, and the line on top. It needs no diagnosis, so it is quick."""
         listed = range(len(self.rollouts)) if runs is None else list(runs)
         entries = {index: self.catalogue.entry(index) for index in listed}
+        orders = self.catalogue.orders
         return {
             "headline": self.headline,
             "notes": [*self.notes, *self.viewer.scores.corpus.notes],
             "runs": entries,
             "is_rated": self.viewer.is_rated,
-            "orders": {
-                name: [i for i in order if i in entries] for name, order in self.catalogue.orders.items()
-            },
+            "orders": {name: [i for i in order if i in entries] for name, order in orders.items()},
             "order": self.order,
             "sorted_by": {
                 order: {"name": name, "values": {index: round(float(values[index]), 2) for index in listed}}
@@ -103,35 +99,25 @@ class Page:
     def diagnosis(self) -> Json:
         """The verdict, and the causes and findings, each with its runs and the turn to open each at."""
         blame = self.viewer.blame
-        blamed = {index: why for index, rollout in enumerate(self.rollouts) if (why := blame.of(rollout))}
-        causes, findings = (
-            [row | {"name": with_code(row["name"])} for row in rows]
-            for rows in (cause_rows(blame, self.rollouts), finding_rows(blame, self.index_of))
-        )
-        return {
-            "verdict": self._verdict(),
-            "causes": causes,
-            "findings": findings,
-            "caution": CAUTION,
-            "blamed": {
-                index: [with_code(why.cause), as_searched(f"{why.cause}\n{why.reason}")]
-                for index, why in blamed.items()
-            },
+        blamed = {
+            index: [with_code(why.cause), as_searched(f"{why.cause}\n{why.reason}")]
+            for index, rollout in enumerate(self.rollouts)
+            if (why := blame.of(rollout))
         }
+        bars = {"causes": cause_rows(blame, self.rollouts), "findings": finding_rows(blame, self.index_of)}
+        marked = {name: [row | {"name": with_code(row["name"])} for row in bars[name]] for name in bars}
+        return {"verdict": self._verdict(), **marked, "caution": CAUTION, "blamed": blamed}
 
     def _verdict(self) -> Json | None:
         if self.judged is None and self.viewer.has_rewards and can_be_judged(self.scores):
             self.judged = verdict(self.scores)
-        if self.judged is None:
-            return None
-        return {"line": self.judged.summary, "html": self.judged._repr_html_()}
+        return {"line": self.judged.summary, "html": self.judged._repr_html_()} if self.judged else None
 
     def texts(self, runs: Iterable[int]) -> Json:
         """What a search looks in. A goal stands once, since many runs share it."""
         goals: dict[str, int] = {}
-        goal_of = {
-            index: goals.setdefault(self.viewer.own_goal(self.rollouts[index]), len(goals)) for index in runs
-        }
+        own_goals = {index: self.viewer.own_goal(self.rollouts[index]) for index in runs}
+        goal_of = {index: goals.setdefault(goal, len(goals)) for index, goal in own_goals.items()}
         own = {index: as_searched(self.catalogue.text(index)) for index in goal_of}
         return {"own": own, "goals": list(map(as_searched, goals)), "goal_of": goal_of}
 
@@ -164,13 +150,12 @@ class Page:
     def _words(self, rollout: Rollout) -> list[Json]:
         """For each turn's reply and reaction, the words that moved its reward, on a scale from −1 to 1."""
         reach = _WORD_REACH * max(max(-scale.low, scale.high) for scale in self.viewer.scales.values()) or 1
-        return [
-            {
-                side: {word: round(x / reach, 2) for word, x in amounts.items() if abs(x) > reach / 8}
-                for side, amounts in of_turn.items()
-            }
-            for of_turn in (self.word_rewards(rollout) if self.word_rewards else ())
-        ]
+
+        def notable(amounts: Mapping[str, float]) -> Json:
+            return {word: round(x / reach, 2) for word, x in amounts.items() if abs(x) > reach / 8}
+
+        turns = self.word_rewards(rollout) if self.word_rewards else ()
+        return [{side: notable(amounts) for side, amounts in turn.items()} for turn in turns]
 
     def own_labels(self) -> dict[int, list[float | None]]:
         """The user's, as the file has them now. The log's own stand in the turns."""
@@ -187,21 +172,16 @@ class Page:
         if changed:
             return self.viewer.view([chosen, replace(changed, name=chosen.name)])
         beside = self.viewer.partner(rollout) if other is None else self.rollouts[other]
-        return self.viewer.view(
-            [chosen] if beside in (None, rollout) else [self.viewer.column(beside), chosen]
-        )
+        others = [] if beside in (None, rollout) else [self.viewer.column(beside)]
+        return self.viewer.view([*others, chosen])
 
     def layout(self, view: View) -> Json:
         """Which turns stand side by side, and what is marked in them."""
         rows = [[cell and cell.index for cell in row] for row in view.rows]
-        is_same = [
-            len(row) > 1 and all(row) and len({_as_seen(c.turn) for c in row if c}) == 1 for row in view.rows
-        ]
-        layout: Json = {
-            "runs": [self.index_of[c.rollout.key] for c in view.columns],
-            "rows": rows,
-            "same": is_same,
-        }
+        seen = ({cell and _as_seen(cell.turn) for cell in row} for row in view.rows)
+        is_same = [len(view.columns) > 1 and len(turns) == 1 for turns in seen]
+        runs = [self.index_of[column.rollout.key] for column in view.columns]
+        layout: Json = {"runs": runs, "rows": rows, "same": is_same}
         blamed = view.columns[-1].blamed
         if blamed and (difference := blamed.difference):
             layout["differing"] = [str(leaf.path[0]) for leaf in difference.leaves]
@@ -225,17 +205,13 @@ class Page:
         """What the page can draw without waiting for the kernel."""
         is_partial = sum(map(len, self.scores.rewards)) > MAX_TURNS_AT_ONCE
         if index is None or not is_partial:
-            return {
-                "overview": self.overview(),
-                "first": None if index is None else self.shown(self.view(index)),
-            }
+            first = None if index is None else self.shown(self.view(index))
+            return {"overview": self.overview(), "first": first}
         rollout = self.rollouts[index]
         if self.viewer.blame.outcomes.corpus.has_worked_out(Description):
             view = self.view(index)
         else:
-            beside = [
-                other for other in self.viewer.pair(rollout.dialogue_id, rollout) if other is not rollout
-            ]
+            beside = [run for run in self.viewer.pair(rollout.dialogue_id, rollout) if run is not rollout]
             view = self.viewer.view([self.viewer.column(run, with_blame=False) for run in (*beside, rollout)])
         first = self.shown(view)
         listed = [*self.catalogue.orders[self.order][:_FIRST_RUNS], *first["columns"]]
@@ -247,21 +223,13 @@ class Page:
         columns = [shown["columns"][run] for run in layout["runs"]]
         task = self.rollouts[layout["runs"][-1]].dialogue_id
         rows = layout["rows"]
-        marked = next(
-            (y for y, row in enumerate(rows) if row[-1] is not None and row[-1] == columns[-1]["blamed"]), 0
-        )
+        blamed = columns[-1]["blamed"]
+        marked = next((y for y, row in enumerate(rows) if blamed is not None and row[-1] == blamed), 0)
         near = rows[max(min(marked - 2, len(rows) - _STATIC_ROWS), 0) :][:_STATIC_ROWS]
-        return render(
-            "static", headline=self.headline, task=task, columns=columns, rows=near, is_cut=near != rows
-        )
+        is_cut = near != rows
+        return render("static", headline=self.headline, task=task, columns=columns, rows=near, is_cut=is_cut)
 
-    def save(
-        self,
-        path: PathLike,
-        runs: Sequence[int],
-        state: Json | None = None,
-        changed: Mapping[int, Column] | None = None,
-    ) -> Path:
+    def save(self, path: PathLike, runs: Sequence[int], state: Json, changed: Mapping[int, Column]) -> Path:
         """One file that opens offline, with as many of these runs' tasks as fit."""
         tasks = []
         turns = 0
@@ -270,7 +238,7 @@ class Page:
                 tasks.append(name)
                 turns += sum(len(rollout.turns) for rollout in self.scores.corpus[name].rollouts)
         kept = [self.index_of[rollout.key] for name in tasks for rollout in self.scores.corpus[name].rollouts]
-        data: Json = {"overview": self.overview(kept), "diagnosis": self.diagnosis(), "state": state or {}}
+        data: Json = {"overview": self.overview(kept), "diagnosis": self.diagnosis(), "state": state}
         if len(kept) < len(self.rollouts):
             data["overview"]["headline"] += (
                 f" This page lists {len(kept):,} of the {len(self.rollouts):,} runs."
@@ -281,36 +249,24 @@ class Page:
             layouts[index] = self.layout(self.view(index))
             for run in layouts[index]["runs"]:
                 columns[run] = columns.get(run) or self.run(run)
-        for index, column in (changed or {}).items():
-            layouts[index] = self.layout(self.view(index, changed=column)) | {
-                "changed": self.run(index, column)
-            }
-        current = data["state"].get("run", -1)
-        if current in layouts and current not in (changed or {}) and data["state"].get("other") is not None:
-            layouts[current] = self.layout(self.view(current, data["state"]["other"]))
+        for index, column in changed.items():
+            layouts[index] = self.layout(self.view(index, changed=column))
+            layouts[index]["changed"] = self.run(index, column)
+        current = state.get("run", -1)
+        if current in layouts and current not in changed and state.get("other") is not None:
+            layouts[current] = self.layout(self.view(current, state["other"]))
         data |= {"layouts": layouts, "columns": columns}
         return write_text(path, render("report", parts=_packed(page=data, texts=self.texts(kept))))
 
     @cached_property
     def _macros(self) -> Any:
-        return macros(
-            "run",
-            number=number,
-            with_code=with_code,
-            arguments=drawn_arguments,
-            markdown=_markdown,
-            preview=PREVIEW,
-            is_rated=self.viewer.is_rated,
-        )
+        helpers = {"number": number, "with_code": with_code, "arguments": drawn_arguments}
+        return macros("run", **helpers, markdown=_markdown, preview=PREVIEW, is_rated=self.viewer.is_rated)
 
 
 def _as_seen(turn: Turn) -> object:
-    return (
-        turn.user_text,
-        turn.text,
-        turn.reasoning,
-        tuple((str(call), call.result, call.failed) for call in turn.calls),
-    )
+    calls = tuple((str(call), call.result, call.failed) for call in turn.calls)
+    return turn.user_text, turn.text, turn.reasoning, calls
 
 
 def _packed(**parts: Json) -> Mapping[str, Json | str]:
@@ -325,15 +281,11 @@ def _markdown(text: str) -> Markup | None:
     """Code, lists, headings and bold. Links, images and HTML stay text, and so does a lone `*` or `_`."""
     if len(text) > _LONGEST_MARKDOWN or not _HAS_MARKDOWN.search(text):
         return None
-    return Markup(
-        _BOLD.sub(lambda match: f"<b>{match[1]}</b>" if match[1] else match[0], _MARKDOWN.render(text))
-    )
+    html = _MARKDOWN.render(text)
+    return Markup(_BOLD.sub(lambda match: f"<b>{match[1]}</b>" if match[1] else match[0], html))
 
 
 def findings_html(table: pd.DataFrame) -> Markup:
     rows = table.to_dict("records") or table.attrs.get("nearest", [])
-    note = table.attrs.get("note", "")
-    is_rated = table.attrs.get("is_rated", False)
-    return Markup(
-        render("findings", rows=rows, note=note, is_rated=is_rated, number=number, with_code=with_code)
-    )
+    about = {"note": table.attrs.get("note", ""), "is_rated": table.attrs.get("is_rated", False)}
+    return Markup(render("findings", rows=rows, **about, number=number, with_code=with_code))

@@ -66,20 +66,11 @@ def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
     columns = associations.reported or associations.nearest()
     findings = []
     for column, row in zip(columns, associations.table(columns).itertuples(), strict=True):
-        turns = {
-            associations.rollouts[index].key: turn
-            for index, turn in associations.habits[column].turns.items()
-        }
+        turns = {associations.rollouts[i].key: turn for i, turn in associations.habits[column].turns.items()}
         effect = f"{number(row.effect)} ({number(row.low)} to {number(row.high)}) {row.basis}"
-        name = row.finding + " (goes with a better outcome)" * bool(row.effect > 0)
-        findings.append(
-            {
-                "name": name if row.clear else f"Unclear: {name}",
-                "share": row.share,
-                "about": f"Difference in outcome: {effect}"
-                if pd.notna(row.effect)
-                else "Too rare to measure",
-                "runs": {index_of[key]: turn for key, turn in turns.items() if key in index_of},
-            }
-        )
+        about = f"Difference in outcome: {effect}" if pd.notna(row.effect) else "Too rare to measure"
+        name = row.finding if row.clear else f"Unclear: {row.finding}"
+        name += " (goes with a better outcome)" if row.effect > 0 else ""
+        runs = {index_of[key]: turn for key, turn in turns.items() if key in index_of}
+        findings.append({"name": name, "share": row.share, "about": about, "runs": runs})
     return findings

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -79,16 +79,9 @@ def explore(
         raise InputError(
             "These scores come from another model. Use explore(model.score(corpus), model=model)."
         )
-    label_file = LabelFile(labels, scores.corpus)
     words = model.word_rewards if isinstance(model, RewardModel) and model.kind == "chat" else None
-    page = Page(
-        [scores, *others],
-        order=order,
-        labels=label_file,
-        judged=verdict,
-        behaviours=behaviours,
-        word_rewards=words,
-    )
+    page = Page([scores, *others], order=order, judged=verdict, behaviours=behaviours, word_rewards=words)
+    page.labels = LabelFile(labels, scores.corpus)
     if page.order not in page.catalogue.orders:
         raise unknown("order", page.order, page.catalogue.orders)
     explorer = Explorer(page, model, {function.__name__: function for function in probes})
@@ -107,7 +100,7 @@ class _Widget(anywidget.AnyWidget):
 class Explorer:
     """Shows as a widget where a kernel runs, and as a static page where none does."""
 
-    def __init__(self, page: Page, model: ScorerLike | None, probes: Mapping[str, Probe]) -> None:
+    def __init__(self, page: Page, model: ScorerLike | None, probes: dict[str, Probe]) -> None:
         self.page = page
         self._model = model
         self._logged = page.scores.corpus.rollouts  # unmasked, for the model and for the hashes of labels
@@ -115,12 +108,9 @@ class Explorer:
         self.editor = None
         if model is not None:
             name = next(iter(page.viewer.scorers))
-            corpus = page.scores.corpus
+            mask = mask_of(page.scores.whole.corpus)
             self.editor = Editor(
-                as_scorer(model),
-                name,
-                lambda: {**standard_probes(corpus), **probes},
-                mask_of(page.scores.whole.corpus),
+                as_scorer(model), name, lambda: standard_probes(page.scores.corpus) | probes, mask
             )
         self.widget = _Widget(state={"run": next(iter(page.catalogue.orders[page.order]), None)})
         self.widget.on_msg(lambda _, message, __: self.widget.send(self.answer(message)))
@@ -136,23 +126,14 @@ class Explorer:
 
     def show(self, dialogue_id: str | tuple[str, str]) -> None:
         """Open a task, or the rollout with this key. The search and filters are cleared."""
-        name, rollout_id = (
-            map(str, dialogue_id) if isinstance(dialogue_id, tuple | list) else (str(dialogue_id), None)
-        )
-        rollouts = self.page.scores.corpus[name].rollouts
-        runs = {
-            self.page.index_of[rollout.key]
-            for rollout in rollouts
-            if rollout_id in (None, rollout.rollout_id)
-        }
+        key = tuple(map(str, dialogue_id if isinstance(dialogue_id, tuple | list) else [dialogue_id]))
+        rollouts = self.page.scores.corpus[key[0]].rollouts
+        runs = {self.page.index_of[one.key] for one in rollouts if one.key[: len(key)] == key}
         if not runs:
-            raise unknown("rollout", rollout_id, (rollout.rollout_id for rollout in rollouts))
+            raise unknown("rollout", key[1], (rollout.rollout_id for rollout in rollouts))
         orders = self.page.catalogue.orders
-        self.widget.state = {
-            "run": next(
-                index for index in (orders.get(WIDEST_GAP) or orders[self.page.order]) if index in runs
-            )
-        }
+        order = orders.get(WIDEST_GAP) or orders[self.page.order]
+        self.widget.state = {"run": next(filter(runs.__contains__, order))}
 
     def save_figure(self, path: PathLike) -> Path:
         """The current view as a PDF, or the page of it that has the marked turn as a PNG."""
@@ -166,22 +147,17 @@ class Explorer:
         view = self.page.viewer.view(view.columns, state.get("gamma", 0.0))
         target = _announced(path, ".pdf")
         table = view.table()
-        pages = (
-            transcript_pages(table, next(iter(view.scales.values())))
-            if target.suffix == ".pdf"
-            else transcript(table)
-        )
-        return cast(Path, save(pages, target))
+        scale = next(iter(view.scales.values()))
+        return save(transcript_pages(table, scale) if target.suffix == ".pdf" else transcript(table), target)
 
     def save_html(self, path: PathLike, *, ids: Iterable[str] | None = None) -> Path:
         """The page as it stands, with the listed tasks or else `ids`, as one file that opens offline."""
         page = self.page
         scores = self.page.scores
         if self._model is not None and not self._has_probed and can_be_judged(scores):
-            held = scores.held_out()
-            page.judged = verdicts.verdict(
-                scores, probes=probe(self._model, held.corpus), exploits=exploits(self._model, held.corpus)
-            )
+            held = scores.held_out().corpus
+            probed, found = probe(self._model, held), exploits(self._model, held)
+            page.judged = verdicts.verdict(scores, probes=probed, exploits=found)
             self._has_probed = True
         state = {name: value for name, value in self.widget.state.items() if name != "listed"}
         runs = self._listed
@@ -225,9 +201,8 @@ class Explorer:
     def _on_label(self, run: int, turn: int, label: float | None) -> str:
         assert self.page.labels
         self.page.labels.put(self._logged[run], turn, label)
-        total = sum(
-            label is not None for given in self.page.labels.labels.values() for label in given.values()
-        )
+        labels = self.page.labels.labels.values()
+        total = sum(label is not None for given in labels for label in given.values())
         return f"{self.page.labels.path} holds {total:,} labels."
 
     def _on_form(self, run: int, turn: int) -> Json:

@@ -21,7 +21,8 @@ from rewardlab.runs.settings import names_of
 _VALID_SHARE = 0.25  # of the tasks, where none are given to validate on
 _MAX_METRICS = 6
 _MAX_TASKS = 30
-_SLIDER = {"continuous_update": False, "style": {"description_width": "115px"}, "layout": {"width": "295px"}}
+_LOOK = {"style": {"description_width": "115px"}, "layout": {"width": "295px"}}
+_SLIDER = _LOOK | {"continuous_update": False}
 
 
 def live(train: Corpus, valid: Corpus | None = None, **options: Any) -> "Live | str":
@@ -69,13 +70,8 @@ class Live:
         history = trials.first.history
         penalty = history[history["best"]]["regularization"].iloc[-1]
         self.loss = _losses(trials)
-        self.penalty = widgets.FloatLogSlider(
-            penalty,
-            min=math.log10(penalty) - 2,
-            max=math.log10(penalty) + 2,
-            description="penalty",
-            **_SLIDER,
-        )
+        powers = {"min": math.log10(penalty) - 2, "max": math.log10(penalty) + 2}
+        self.penalty = widgets.FloatLogSlider(penalty, **powers, description="penalty", **_SLIDER)
         damage = trials.first.config.probe_weight
         self.damage = widgets.FloatSlider(damage, max=max(4, damage), description="damaged copies", **_SLIDER)
         self.before: Trial | None = None
@@ -83,9 +79,7 @@ class Live:
         self.weights = {name: _weight(trials, name) for name in _metrics(trials, self.now)}
         gaps = Viewer([self.now.scores]).widest_gap() if trials.pool.has_repeats else _lowest_first(self.now)
         tasks = sorted(gaps, key=lambda task: -gaps[task])[:_MAX_TASKS]
-        self.task = widgets.Dropdown(
-            options=tasks, description="task", style=_SLIDER["style"], layout=_SLIDER["layout"]
-        )
+        self.task = widgets.Dropdown(options=tasks, description="task", **_LOOK)
         self.status = widgets.Label()
 
         settings = [self.loss, self.penalty, *[self.damage] * bool(trials.first.reader.damages)]
@@ -128,13 +122,9 @@ class Live:
 
         viewer = Viewer([self.now.scores])
         columns = [viewer.column(rollout, with_blame=False) for rollout in viewer.pair(self.task.value)]
-        shown = [
-            (f"{column.title}: {column.outcome.partition(',')[0]}", column.rollout) for column in columns
-        ]
-        keywords = (
-            f"{name}={function_name(value) if callable(value) else repr(value)}"
-            for name, value in self.setting.items()
-        )
+        shown = [(f"{one.title}: {one.outcome.partition(',')[0]}", one.rollout) for one in columns]
+        chosen = self.setting.items()
+        keywords = (f"{name}={function_name(one) if callable(one) else repr(one)}" for name, one in chosen)
         image = Image(picture(self.now, self.before, shown), width=1150)
         return [image, Pretty(f"rl.train(train, valid, {', '.join(keywords)})")]
 
@@ -151,9 +141,7 @@ def _losses(trials: Trials) -> Any:
     first = built_in[0] if given == "auto" else given
     named: Mapping[str, Any] = {f"{function_name(first)} (yours)" if callable(first) else first: first}
     options = [*{**named, **dict(zip(built_in, built_in, strict=True))}.items()]
-    return widgets.Dropdown(
-        options=options, description="loss", style=_SLIDER["style"], layout=_SLIDER["layout"]
-    )
+    return widgets.Dropdown(options=options, description="loss", **_LOOK)
 
 
 def _metrics(trials: Trials, trial: Trial) -> list[str]:
@@ -166,15 +154,8 @@ def _weight(trials: Trials, metric: str) -> Any:
     span = np.ptp([rollout.metrics[metric] for rollout in trials.pool.rollouts if metric in rollout.metrics])
     weight = trials.label.get(metric, 0)
     reach = max(4 / 10 ** round(math.log10(span or 1)), 2 * abs(weight))
-    return widgets.FloatSlider(
-        weight,
-        min=-reach,
-        max=reach,
-        step=reach / 40,
-        description=f"label: {metric}",
-        readout_format=".3g",
-        **_SLIDER,
-    )
+    scale = {"min": -reach, "max": reach, "step": reach / 40, "readout_format": ".3g"}
+    return widgets.FloatSlider(weight, **scale, description=f"label: {metric}", **_SLIDER)
 
 
 def _lowest_first(trial: Trial) -> dict[str, float]:

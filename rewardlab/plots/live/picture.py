@@ -23,14 +23,11 @@ _PROBES = 3
 def picture(now: Trial, before: Trial | None, shown: list[tuple[str, Rollout]]) -> bytes:
     """A PNG. `shown` are rollouts, each with its heading. The layout is fixed, since fitting one is slow."""
     figure = Figure(figsize=(12, 3.9), dpi=160)
+    tasks = len(now.scores.corpus.by_task)
     panels = (
         ("What it pays for", (0.265, 0.1), lambda ax: _weights(ax, now, before)),
         ("One task's turns", (0.63, 0.1), lambda ax: _turns(ax, now, before, shown)),
-        (
-            f"On {len(now.scores.corpus.by_task):,} validation tasks",
-            (0.86, 0.11),
-            lambda ax: _quality(ax, now, before),
-        ),
+        (f"On {tasks:,} validation tasks", (0.86, 0.11), lambda ax: _quality(ax, now, before)),
     )
     for title, (left, width), draw in panels:
         with canvas(figure.add_axes((left, 0.14, width, 0.78)), "double", 0) as ax:

@@ -13,11 +13,12 @@ from scipy import sparse
 from torch import Tensor
 
 from rewardlab import losses
-from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.data.lists import Flags, Floats, Ints, chunks
 from rewardlab.errors import InputError
 from rewardlab.reward.linear.regression import fit_weights
 from rewardlab.runs.functions import function_name
 
+Rows = Sequence[Sequence[int]]
 _LONGEST_LIST = 64  # a task with more rollouts gives several lists
 _MAX_CELLS = 2**22  # of pairs or of turns, in one call of the loss
 
@@ -27,21 +28,14 @@ class AnyLoss:
     """The loss is a mean over lists, so each list is given the weight that it has in the default loss."""
 
     loss: Callable[..., Tensor]
-    lists: Sequence[Sequence[int]]  # of rollouts
+    lists: Rows  # of rollouts
     labels: Floats  # of every rollout
     weight: float  # of one list
     turn_starts: Ints | None  # each rollout's first row of turns, and their end, if the loss reads those
     offsets: Floats  # what is known of each rollout's total before any turn
 
     @classmethod
-    def of(
-        cls,
-        loss: Callable[..., Tensor],
-        tasks: Sequence[Sequence[int]],
-        labels: Floats,
-        size: float,
-        starts: Ints,
-    ) -> Self:
+    def of(cls, loss: Callable[..., Tensor], tasks: Rows, labels: Floats, size: float, starts: Ints) -> Self:
         lists = []
         for rows in tasks:
             parts = math.ceil(len(rows) / _LONGEST_LIST)
@@ -86,9 +80,9 @@ class AnyLoss:
         longest = max(map(len, self.lists), default=1)
         turns = 0 if self.turn_starts is None else int(np.diff(self.turn_starts).max())
         size = max(_MAX_CELLS // (longest * max(longest, turns)), 1)
-        return [self._batch(self.lists[start : start + size]) for start in range(0, len(self.lists), size)]
+        return list(map(self._batch, chunks(self.lists, size)))
 
-    def _batch(self, lists: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
+    def _batch(self, lists: Rows) -> tuple[Tensor, ...]:
         mask = np.arange(max(map(len, lists))) < np.array([[len(rows)] for rows in lists])
         rows = np.zeros(mask.shape, dtype=int)
         rows[mask] = np.concatenate(lists)

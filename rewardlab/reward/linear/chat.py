@@ -5,8 +5,8 @@ after the last turn the rollout's `closing`. It carries most of the signal. Noth
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, repeat
@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
+from rewardlab.data.lists import Floats, grouped
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.words import joined_words, split_words, valences
 from rewardlab.reward.kinds import Features
-from rewardlab.reward.linear.reader import Feature, Meaning, Noticed, Reader
+from rewardlab.reward.linear.reader import Feature, Matrix, Meaning, Noticed, Reader, Readings
 
 if TYPE_CHECKING:
     from rewardlab.reward.neural.frozen import FrozenEncoder
@@ -59,11 +58,9 @@ class ChatReader(Reader):
 
     @classmethod
     def of(cls, config: Any, pool: Corpus, features: Features | None, quiet: bool) -> Self:
-        values = defaultdict(list)
-        for rollout in pool.rollouts[:: len(pool.rollouts) // _SAMPLE + 1]:
-            for numbers in _numbers(rollout, config.reaction):
-                for name, value in numbers.items():
-                    values[name].append(value)
+        sample = pool.rollouts[:: len(pool.rollouts) // _SAMPLE + 1]
+        by_turn = (numbers for rollout in sample for numbers in _numbers(rollout, config.reaction))
+        values = grouped(pair for numbers in by_turn for pair in numbers.items())
         means = {name: round(float(np.mean(values[name])), 4) for name in values if name != "no reaction"}
         reader = cls(config.reaction, pool.has_repeats, means, features=features)
         if not config.embeddings:
@@ -92,9 +89,7 @@ class ChatReader(Reader):
     def __str__(self) -> str:
         return "it reads each reply" + " and the user's next message" * self.reaction
 
-    def read_all(
-        self, rollouts: Sequence[Rollout], pool: Corpus | None = None
-    ) -> Iterator[Iterable[Noticed]]:
+    def read_all(self, rollouts: Sequence[Rollout], pool: Corpus | None = None) -> Readings:
         if self.encoder:  # in large batches
             self.encoder.learn(text for rollout in rollouts for _, _, text in self._texts(rollout))
         return super().read_all(rollouts, pool)
@@ -146,9 +141,7 @@ class ChatReader(Reader):
         """`scales` gives a rollout's features a variance of 1, so these suit a corpus of any size."""
         return (2.5, 0.8, 0.25) if self.marks_first_words else (2.5,)
 
-    def scales(
-        self, features: Sequence[Feature], turns: sparse.csr_array, totals: sparse.csr_array
-    ) -> Floats:
+    def scales(self, features: Sequence[Feature], turns: Matrix, totals: Matrix) -> Floats:
         """TF-IDF for words, and a fixed standard deviation for each number."""
         groups = np.array([feature[0] for feature in features])
         count = turns.shape[0]

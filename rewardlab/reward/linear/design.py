@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Ints
+from rewardlab.data.lists import Floats, Ints, unique
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
@@ -36,6 +36,10 @@ class Entries(NamedTuple):
     def turns(self, width: int) -> sparse.csr_array:
         return sparse.csr_array((self.amounts, (self.rows, self.columns)), shape=(self.starts[-1], width))
 
+    def weighted(self, weights: Floats) -> Floats:
+        """Each turn's sum."""
+        return np.bincount(self.rows, weights[self.columns] * self.amounts, self.starts[-1]).astype(float)
+
     def totals(self, width: int) -> sparse.csr_array:
         """A row for each rollout."""
         rollouts = np.searchsorted(self.starts, self.rows, side="right") - 1
@@ -54,9 +58,7 @@ def entries_of(
         for turn, features, amount, _ in reading:
             rows += array("i", [start + turn]) * len(features)
             columns.extend(columns_of(features))
-            amounts += (
-                array("f", [amount]) * len(features) if isinstance(amount, float) else array("f", amount)
-            )
+            amounts.extend([amount] * len(features) if isinstance(amount, float) else amount)
     return Entries(np.asarray(rows), np.asarray(columns), np.asarray(amounts), starts)
 
 
@@ -94,7 +96,7 @@ class Design:
             entries = self._entries(changed, self.reader.read_all(changed))
             totals = entries.totals(len(self.columns))
             self._copies[passes, seed] = Copies(
-                np.array(originals, dtype=int), np.array(edits), list(dict.fromkeys(probes)), totals
+                np.array(originals, int), np.array(edits), unique(probes), totals
             )
         copies = self._copies[passes, seed]
         for matrix in (self.turns, self.totals, copies.totals):  # a copy may have brought a new feature
@@ -128,7 +130,5 @@ class Design:
                     break
                 if copy := change(self.pool.rollouts[place]):
                     turns += len(copy.turns)
-                    characters += sum(
-                        len(str(call.arguments)) + len(call.result or "") for call in copy.calls
-                    )
+                    characters += sum(len(f"{call.arguments}{call.result or ''}") for call in copy.calls)
                     yield place, name, edits[name].resembles or name, copy

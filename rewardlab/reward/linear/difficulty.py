@@ -28,21 +28,20 @@ def request_features(rollout: Rollout) -> set[str]:
 
 class Requests(NamedTuple):
     words: list[str]
-    matrix: Floats  # rollouts × words
+    matrix: np.ndarray  # rollouts × words
     task: Ints
 
     @classmethod
     def of(
-        cls, rollouts: Sequence[Rollout], task: Ints, min_tasks: int, left_out: Collection[str] = ()
+        cls, rollouts: Sequence[Rollout], task: Ints, min_tasks: int, hidden: Collection[str] = ()
     ) -> Self:
-        asked = [request_features(rollout).difference(left_out) for rollout in rollouts]
+        asked = [request_features(rollout).difference(hidden) for rollout in rollouts]
         pairs = {(word, number) for request, number in zip(asked, task, strict=True) for word in request}
         counts = Counter(word for word, _ in sorted(pairs))
         common = counts.most_common(min(_MAX_WORDS, _MAX_CELLS // len(asked)))
         kept = [word for word, count in common if count >= min_tasks]
-        return cls(
-            kept, np.array([[word in request for word in kept] for request in asked], np.float32), task
-        )
+        matrix = np.array([[word in request for word in kept] for request in asked], np.float32)
+        return cls(kept, matrix, task)
 
     def among(self, rows: Flags) -> Self:
         return self._replace(matrix=self.matrix[rows], task=self.task[rows])

@@ -142,9 +142,8 @@ def fit_predictor(problem: Problem) -> tuple[dict[Feature, float], dict[tuple[st
     by_passing = pairs(problem.tasks, problem.passed.astype(float), Random(problem.config.seed))
     outcomes = [by_passing, against_bar(problem.passed).times(SINGLE_WEIGHT)]
     # Where no run gave up, nothing else would say that unfinished work fails.
-    unfinished = Preferences.of(
-        bar, bar + 1 + np.arange(len(stopped)), STOPPED_WEIGHT, owner=copies.originals[stopped]
-    )
+    rows = bar + 1 + np.arange(len(stopped))
+    unfinished = Preferences.of(bar, rows, STOPPED_WEIGHT, owner=copies.originals[stopped])
     terms = [*outcomes, unfinished]
     free = np.zeros(len(columns) + 1)
     chosen = problem.config.regularization

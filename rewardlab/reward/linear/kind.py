@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import repeat
-from pathlib import Path
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +17,8 @@ from rewardlab.data.labels import pass_rule
 from rewardlab.data.lists import Floats
 from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
-from rewardlab.errors import InputError
 from rewardlab.progress import progress_bar
-from rewardlab.reward.kinds import Features, Fitted, Job, Rewarded
+from rewardlab.reward.kinds import Fitted, Job, Opening, Rewarded
 from rewardlab.reward.linear.design import Design, entries_of
 from rewardlab.reward.linear.fitting import BIAS, fit_predictor, fit_reward
 from rewardlab.reward.linear.problem import Problem, rounded
@@ -32,16 +30,7 @@ _LEAST_CHANCE = 0.05  # of passing or of failing that a request alone may predic
 _NOTABLE = 0.05  # in log-odds of passing
 _MOST_LOWERING = 3  # reasons for one prediction
 # These settings change no feature, so a fit with other values uses the same design.
-_AFTER_READING = (
-    "label",
-    "loss",
-    "folds",
-    "seed",
-    "turn_labels",
-    "regularization",
-    "probe_weight",
-    "features",
-)
+_AFTER_READING = "label loss folds seed turn_labels regularization probe_weight features".split()
 
 Weights = Mapping[Feature, float]
 
@@ -80,21 +69,14 @@ class LinearMember:
 
     def rewarded(self, rollouts: Sequence[Rollout], cuts: Counter[str]) -> list[Rewarded]:
         columns, table = self._table
-        entries = entries_of(
-            rollouts, self.reader.read_all(rollouts), lambda found: map(columns.get, found, repeat(0))
-        )
-        rewards, evidence = (
-            np.bincount(entries.rows, weights[entries.columns] * entries.amounts, entries.starts[-1]).astype(
-                float
-            )
-            for weights in table
-        )
+        readings = self.reader.read_all(rollouts)
+        entries = entries_of(rollouts, readings, lambda found: map(columns.get, found, repeat(0)))
+        rewards, evidence = (entries.weighted(weights) for weights in table)
         evidence[entries.starts[:-1]] += self.predictor.get(BIAS, 0)
+        turns = (slice(start, end) for start, end in pairwise(entries.starts))
         return [
-            Rewarded(
-                rewards[start:end], evidence[start:end] if self.predictor else None, self._difficulty(rollout)
-            )
-            for rollout, start, end in zip(rollouts, entries.starts, entries.starts[1:], strict=False)
+            Rewarded(rewards[own], evidence[own] if self.predictor else None, self._difficulty(rollout))
+            for rollout, own in zip(rollouts, turns, strict=True)
         ]
 
     def reasons(self, rollout: Rollout) -> list[dict[str, float]]:
@@ -126,9 +108,7 @@ class LinearMember:
     def _table(self) -> tuple[dict[Feature, int], Floats]:
         """The column of each feature, and both sets of weights. Column 0 is for all that it does not know."""
         features = [(), *dict.fromkeys([*self.weights, *self.predictor])]
-        table = [
-            [weights.get(feature, 0.0) for feature in features] for weights in (self.weights, self.predictor)
-        ]
+        table = [[weights.get(one, 0.0) for one in features] for weights in (self.weights, self.predictor)]
         return {feature: column for column, feature in enumerate(features)}, np.array(table)
 
     def _difficulty(self, rollout: Rollout) -> float | None:
@@ -201,9 +181,8 @@ def ensemble(members: Sequence[LinearMember]) -> Sequence[LinearMember]:
         means = np.mean([[table.get(key, 0.0) for key in keys] for table in tables], axis=0)
         return dict(zip(keys, rounded(means), strict=True))
 
-    weights, predictor, difficulty = (
-        mean([getattr(member, name) for member in members]) for name in ("weights", "predictor", "difficulty")
-    )
+    names = ("weights", "predictor", "difficulty")
+    weights, predictor, difficulty = (mean([getattr(member, name) for member in members]) for name in names)
     return [LinearMember(members[0].reader, weights, predictor, difficulty, {})]
 
 
@@ -222,47 +201,32 @@ def fingerprint(members: Sequence[LinearMember]) -> str:
 
 def files(members: Sequence[LinearMember]) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
     content = json.dumps(list(map(_content, members)), ensure_ascii=False).encode()
-    return [{"version": member.reader.version} for member in members], {_FILE: content} | members[
-        0
-    ].reader.files()
+    entries = [{"version": member.reader.version} for member in members]
+    return entries, {_FILE: content} | members[0].reader.files()
 
 
-def load(
-    config: Config,
-    entries: Sequence[Mapping[str, Any]],
-    folder: Path,
-    features: Features | None,
-    precision: str,
-    device: str | None,
-) -> list[LinearMember]:
+def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening) -> list[LinearMember]:
     kind = reader_class(config.kind)
     members: list[LinearMember] = []
-    for entry, stored in zip(entries, read_json(folder / _FILE), strict=True):
-        if entry["version"] > kind.version:
-            raise InputError(
-                f"{folder} reads turns in a way newer than this rewardlab knows. Upgrade rewardlab."
-            )
+    for entry, stored in zip(entries, read_json(opening.folder / _FILE), strict=True):
+        opening.require_known(entry["version"], kind.version)
         stored = kind.migrated(stored, entry["version"])
         weights, predictor = (
             {tuple(feature): float(weight) for *feature, weight in stored[name]}
             for name in ("weights", "predictor")
         )
         tasks = dict(zip(weights, stored.get("tasks", ()), strict=False))
-        reader = kind.from_json(config, stored, features)
+        reader = kind.from_json(config, stored, opening.features)
         is_shared = members and members[0].reader == reader
-        reader = members[0].reader if is_shared else reader.with_files(config, folder)
+        reader = members[0].reader if is_shared else reader.with_files(config, opening.folder)
         members.append(LinearMember(reader, weights, predictor, dict(stored["difficulty"]), tasks))
     return members
 
 
 def _content(member: LinearMember) -> dict[str, Any]:
-    counts = {"tasks": [member.tasks[feature] for feature in member.weights]} if member.tasks else {}
-    return (
-        member.reader.as_json()
-        | counts
-        | {
-            "weights": [[*feature, weight] for feature, weight in member.weights.items()],
-            "predictor": [[*feature, weight] for feature, weight in member.predictor.items()],
-            "difficulty": member.difficulty,
-        }
-    )
+    content = member.reader.as_json()
+    if member.tasks:
+        content["tasks"] = [member.tasks[feature] for feature in member.weights]
+    for name in ("weights", "predictor"):
+        content[name] = [[*feature, weight] for feature, weight in getattr(member, name).items()]
+    return content | {"difficulty": member.difficulty}

@@ -12,7 +12,6 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.lists import Floats
@@ -20,7 +19,7 @@ from rewardlab.data.multiwoz.ledger import Entries, Line, Values, ledger, values
 from rewardlab.data.multiwoz.slots import goal_domains, requested
 from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Features
-from rewardlab.reward.linear.reader import COST, FREE, GAIN, Damage, Feature, Meaning, Noticed, Reader
+from rewardlab.reward.linear.reader import COST, FREE, GAIN, Damage, Feature, Matrix, Meaning, Noticed, Reader
 
 # Leaving a right value out, naming a wrong one, and saying a thing again must never pay.
 _ACTS = {
@@ -87,9 +86,8 @@ class LedgerReader(Reader):
             words, sign = f"offers with a belief that {belief}", FREE
         else:
             act, sign = _ACTS[how]
-            words = act.format(_SLOTS.get(slot, slot)) + ", once the booking is complete" * (
-                group == "booked"
-            )
+            words = act.format(_SLOTS.get(slot, slot))
+            words += ", once the booking is complete" if group == "booked" else ""
         return Meaning(words + "".join(f" ({domain})" for domain in context), group, sign)
 
     def words_in(self, feature: Feature) -> Sequence[str]:
@@ -99,9 +97,7 @@ class LedgerReader(Reader):
         """They grow with the data, or offers would come to outweigh answers in a large corpus."""
         return [float(f"{share * size:.2g}") for share in (0.036, 0.012, 0.004)]
 
-    def scales(
-        self, features: Sequence[Feature], turns: sparse.csr_array, totals: sparse.csr_array
-    ) -> Floats:
+    def scales(self, features: Sequence[Feature], turns: Matrix, totals: Matrix) -> Floats:
         is_answer = [feature[:2] == ("act", "answers") and len(feature) == 3 for feature in features]
         return super().scales(features, turns, totals) * np.where(is_answer, _ANSWER_SCALE, 1)
 

@@ -1,6 +1,5 @@
 """One fold's part of the design: its labelled rollouts, and the features that enough of its tasks have."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from random import Random
@@ -9,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from rewardlab.data.labels import label_of, went_well
-from rewardlab.data.lists import Flags, Floats
-from rewardlab.reward.linear.design import Design
+from rewardlab.data.lists import Flags, Floats, grouped
+from rewardlab.reward.linear.design import Copies, Design
 from rewardlab.reward.linear.outcomes import pairs
 from rewardlab.reward.linear.reader import Feature, Meaning
+from rewardlab.reward.linear.regression import summing
 from rewardlab.reward.linear.settings import Config
 from rewardlab.reward.splits import Split
 
@@ -35,32 +35,24 @@ class Problem:
         self.is_valid = np.isin(ids, split.valid.ids)[self.is_used]
         self.groups = [pool.grouping.of[rollout.dialogue_id] for rollout in self.rollouts]
 
-        tasks = defaultdict(list)
-        for row, rollout in enumerate(self.rollouts):
-            tasks[pool.tasks[rollout.dialogue_id]].append(row)
+        tasks = grouped((pool.tasks[rollout.dialogue_id], row) for row, rollout in enumerate(self.rollouts))
         self.tasks = list(tasks.values())
         self.pairs = pairs(self.tasks, self.labels, Random(config.seed))
         self.is_within_tasks = config.compares_within_tasks(pool)
         self.is_regression = not self.is_within_tasks and len(set(self.labels.tolist())) > 2
         self.expected: Floats | float = 0.0  # what is known of each label before any turn
 
-        copies = design.copies(
-            tuple(np.flatnonzero(passed).tolist()) if config.probe_weight else (), config.seed
-        )
+        copied = tuple(np.flatnonzero(passed).tolist()) if config.probe_weight else ()
+        copies = design.copies(copied, config.seed)
         rows = np.flatnonzero(self.is_used[copies.originals])
         originals = self.is_used.cumsum()[copies.originals[rows]] - 1
-        self.copies = copies._replace(
-            originals=originals, edits=copies.edits[rows], totals=copies.totals[rows]
-        )
+        self.copies = Copies(originals, copies.edits[rows], copies.probes, copies.totals[rows])
         self.totals = design.totals[np.flatnonzero(self.is_used)]
         self.starts = np.append(0, np.diff(design.starts)[self.is_used].cumsum())
         self.features = list(design.columns)
 
         self.task = np.unique([pool.copies[r.dialogue_id] for r in self.rollouts], return_inverse=True)[1]
-        by_task = sparse.csr_array(
-            (np.ones(len(self.task), np.float32), (self.task, np.arange(len(self.task))))
-        )
-        self.task_counts = ((by_task @ abs(self.totals)) > 0).sum(0)
+        self.task_counts = ((summing(self.task) @ abs(self.totals)) > 0).sum(0)
         self.is_common = self._usable(self.task_counts >= config.least_tasks(pool))
 
     @cached_property
@@ -73,18 +65,13 @@ class Problem:
         is_new = self._usable((abs(self.copies.totals).sum(0) > 0) & (self.task_counts == 0))
         known = {item for column in np.flatnonzero(is_wanted) for item in self.features[column]}
         for column in np.flatnonzero(is_new):
-            is_wanted[column] = all(
-                item in known or not isinstance(item, str) for item in self.features[column][1:]
-            )
+            words = (item for item in self.features[column][1:] if isinstance(item, str))
+            is_wanted[column] = known.issuperset(words)
         # A word that a pass has must not cost, or deleting a pass's words would pay.
         in_passes = abs(self.totals[np.flatnonzero(self.passed)]).sum(0) > 0
         may_cost = ~in_passes & (self.task_counts >= _COMMON_WORD * (self.task.max() + 1))
-        meanings = ((column, self.meaning(column)) for column in self.in_order(is_wanted))
-        return [
-            i
-            for i, meaning in meanings
-            if meaning.sign is not None and (may_cost[i] or not meaning.is_wording)
-        ]
+        signed = [column for column in self.in_order(is_wanted) if self.meaning(column).sign is not None]
+        return [column for column in signed if may_cost[column] or not self.meaning(column).is_wording]
 
     def meaning(self, column: int) -> Meaning:
         return self.design.reader.meaning(self.features[column])
@@ -96,21 +83,18 @@ class Problem:
     def matrix(self, columns: list[int], *further_rows: sparse.csr_array) -> tuple[sparse.csr_array, Floats]:
         """The rollouts' totals, the bar, then further rows; and what each column was multiplied by."""
         totals = self.totals[:, columns]
-        scales = self.design.reader.scales(
-            [self.features[i] for i in columns], self.turns[:, columns], totals
-        )
-        rows = sparse.vstack(
-            [totals, sparse.csr_array((1, len(columns))), *(more[:, columns] for more in further_rows)]
-        )
+        features = [self.features[i] for i in columns]
+        scales = self.design.reader.scales(features, self.turns[:, columns], totals)
+        further = (more[:, columns] for more in further_rows)
+        rows = sparse.vstack([totals, sparse.csr_array((1, len(columns))), *further])
         bar = sparse.csr_array(([BAR_VALUE], ([totals.shape[0]], [0])), shape=(rows.shape[0], 1))
         matrix = sparse.hstack([rows * scales, bar], format="csr", dtype=float)
         matrix.sort_indices()
         return matrix, scales
 
     def named(self, columns: Sequence[int], weights: Floats) -> dict[Feature, float]:
-        return {
-            self.features[i]: weight for i, weight in zip(columns, rounded(weights), strict=True) if weight
-        }
+        pairs = zip(columns, rounded(weights), strict=True)
+        return {self.features[column]: weight for column, weight in pairs if weight}
 
     def _usable(self, is_wanted: Flags) -> Flags:
         for column in np.flatnonzero(is_wanted):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from rewardlab.reward.kinds import Features, user_features
 
 Feature = tuple[Any, ...]  # its first item names its group
 
+Matrix: TypeAlias = sparse.csr_array
 COST, FREE, GAIN = -1, 0, 1  # the sign that a weight may have
 OWN = "custom"  # the group of a user's features
 
@@ -27,6 +28,9 @@ class Noticed(NamedTuple):
     features: Sequence[Feature]
     amount: float | Sequence[float] | Floats = 1.0  # of each
     reasons: Callable[[Feature], list[str]] | None = None  # what a feature means here, if not as usual
+
+
+Readings = Iterator[Iterable[Noticed]]  # one for each rollout
 
 
 class Meaning(NamedTuple):
@@ -90,9 +94,7 @@ class Reader(ABC):
     def penalties(self, size: float) -> Sequence[float]:
         """To choose among for the reward, the strongest first. `size` counts the pairs or the rollouts."""
 
-    def read_all(
-        self, rollouts: Sequence[Rollout], pool: Corpus | None = None
-    ) -> Iterator[Iterable[Noticed]]:
+    def read_all(self, rollouts: Sequence[Rollout], pool: Corpus | None = None) -> Readings:
         """With the user's features. `pool`, if given, is the corpus that they are, for what it has cached."""
         return ([*self.read(rollout), *self.own_features(rollout)] for rollout in rollouts)
 
@@ -121,9 +123,7 @@ class Reader(ABC):
     def is_usable(self, feature: Feature) -> bool:
         return True
 
-    def scales(
-        self, features: Sequence[Feature], turns: sparse.csr_array, totals: sparse.csr_array
-    ) -> Floats:
+    def scales(self, features: Sequence[Feature], turns: Matrix, totals: Matrix) -> Floats:
         """What each column is multiplied by in the fit. A user's numbers count alike in any unit."""
         is_own = np.array([feature[0] == OWN for feature in features], dtype=bool)
         scales = np.ones(len(features))

@@ -14,7 +14,13 @@ from rewardlab.data.lists import Flags, Floats, Ints
 
 Term = Callable[[Floats], tuple[float, Floats]]  # from each row's score to a loss, and its gradient
 
+_LIMITS = {"maxiter": 200, "ftol": 1e-6}
 _threads = cache(ThreadpoolController)
+
+
+def summing(groups: Ints) -> sparse.csr_array:
+    """The matrix that adds up the rows of each group."""
+    return sparse.csr_array((np.ones(len(groups), dtype=np.float32), (groups, np.arange(len(groups)))))
 
 
 def fit_weights(
@@ -39,13 +45,10 @@ def fit_weights(
 
     lowest = np.where(signs > 0, 0, -np.inf)
     highest = np.where(signs < 0, 0, np.inf)
-    bounds = optimize.Bounds(lowest, highest) if signs.any() else None
+    options = {"bounds": optimize.Bounds(lowest, highest) if signs.any() else None, "options": _LIMITS}
     start = np.zeros(len(signs)) if start is None else start
-    limits = {"maxiter": 200, "ftol": 1e-6}
     with _threads().limit(limits=1):  # the vectors are too short to share, and threads would only wait
-        best: Floats = optimize.minimize(
-            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits
-        ).x
+        best: Floats = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", **options).x
     return best
 
 

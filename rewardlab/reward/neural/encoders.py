@@ -34,7 +34,7 @@ class Encoder:
 
 
 def make_encoder(
-    name: str, texts: Sequence[str], dropout: float | None, without: Collection[str] = ()
+    name: str, texts: list[str], dropout: float | None, without: Collection[str] = ()
 ) -> Encoder:
     """An encoder ready to train, whose vocabulary has the bracketed words of `texts`, but for `without`."""
     texts = [PLACEHOLDER.sub(lambda match: "" if match[0] in without else match[0], text) for text in texts]
@@ -68,9 +68,8 @@ def load_pretrained(
         wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, info = kind.from_pretrained(name, config=config, output_loading_info=True, **MODEL_OPTIONS)
     if model.main_input_name != "input_ids":
-        raise InputError(
-            f"The {what} {name!r} is a {config.model_type} model, which does not read text. {advice}"
-        )
+        sort = f"a {config.model_type} model, which does not read text"
+        raise InputError(f"The {what} {name!r} is {sort}. {advice}")
     unused = ("pooler", "decoder") if _has_two_stacks(model) and kind is AutoModel else ("pooler",)
     if missing := sorted(key for key in info["missing_keys"] if not key.startswith(unused)):
         raise InputError(f"The {what} {name!r} lacks weights: {listing(missing, 3)}. Use a whole checkpoint.")
@@ -98,11 +97,8 @@ def from_architecture(kind: Any, architecture: dict[str, Any]) -> Any:
 
 def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
     """These keys can name code beside the model or on a hub. The folder may be someone else's."""
-    return {
-        key: _without_code(value) if isinstance(value, dict) else value
-        for key, value in settings.items()
-        if key != "auto_map" and "implementation" not in str(key)
-    }
+    kept = (key for key in settings if key != "auto_map" and "implementation" not in str(key))
+    return {key: _without_code(value) if isinstance(value := settings[key], dict) else value for key in kept}
 
 
 def position_limit(architecture: dict[str, Any]) -> int | None:

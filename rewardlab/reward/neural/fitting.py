@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rewardlab.data.corpus import Dialogue
+from rewardlab.data.lists import chunks
 from rewardlab.errors import listing
 from rewardlab.reward.kinds import LOSSES
 from rewardlab.reward.neural.network import RewardNetwork
@@ -31,26 +32,21 @@ def network_plan(
     bf16 = uses_bf16(config.precision, network.offset.device)
     optimizer = make_optimizer(network, config)
     orders = (Random(f"{config.seed}:epoch:{epoch}").sample(train, len(train)) for epoch in range(epochs))
-    steps = [part for order in orders for part in _chunks(order, config.lists_per_step * config.accumulate)]
-    held = [
-        objective.batch(part, Random(f"{config.seed}:valid:{i}"))
-        for i, part in enumerate(_chunks(valid, _VALIDATION_LISTS))
-    ]
+    steps = [part for order in orders for part in chunks(order, config.lists_per_step * config.accumulate)]
+    parts = enumerate(chunks(valid, _VALIDATION_LISTS))
+    held = [objective.batch(part, Random(f"{config.seed}:valid:{i}")) for i, part in parts]
     since_validation: list[float] = []
 
     def loss(step: int, rng: Random) -> Iterator[Tensor]:
         since_validation.append(0.0)
-        for part in _chunks(steps[step], config.lists_per_step):
+        for part in chunks(steps[step], config.lists_per_step):
             share = objective(network, objective.batch(part, rng), bf16).loss * len(part) / len(steps[step])
             since_validation[-1] += share.item()
             yield share
 
     def measure(step: int) -> dict[str, Any]:
-        row = {
-            "epoch": step * epochs / len(steps),
-            "learning_rate": optimizer.param_groups[0]["lr"],
-            "train_loss": sum(since_validation) / len(since_validation),
-        }
+        row = {"epoch": step * epochs / len(steps), "learning_rate": optimizer.param_groups[0]["lr"]}
+        row["train_loss"] = sum(since_validation) / len(since_validation)
         since_validation.clear()
         return row | processes.gathered(_validate(network, objective, held, bf16))[0]  # so all stop alike
 
@@ -92,9 +88,7 @@ def make_optimizer(network: RewardNetwork, config: Config) -> torch.optim.Optimi
     return torch.optim.AdamW(network.parameters(), config.rate, weight_decay=0, fused=True)
 
 
-def _validate(
-    network: RewardNetwork, objective: Objective, held: Sequence[Batch], bf16: bool
-) -> dict[str, Any]:
+def _validate(network: RewardNetwork, objective: Objective, held: list[Batch], bf16: bool) -> dict[str, Any]:
     """The same lists every time, so that two validations differ only by the weights."""
     network.eval()
     results = [objective(network, batch, bf16) for batch in held]
@@ -108,7 +102,3 @@ def _validate(
         "lowest_reward": rewards.min().item(),
         "highest_reward": rewards.max().item(),
     }
-
-
-def _chunks(dialogues: Sequence[Dialogue], size: int) -> list[Sequence[Dialogue]]:
-    return [dialogues[start : start + size] for start in range(0, len(dialogues), size)]

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -21,7 +20,7 @@ from rewardlab.data.privacy.masking import mask_of
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import edits_of
-from rewardlab.reward.kinds import Features, Fitted, Functions, Job, Rewarded
+from rewardlab.reward.kinds import Fitted, Functions, Job, Opening, Rewarded
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
 from rewardlab.reward.neural.fitting import network_plan
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
@@ -72,10 +71,8 @@ class NeuralMember:
     def __repr__(self) -> str:
         config = self.config
         weights = sum(p.numel() for p in self.network.parameters())
-        return (
-            f"{without_folders(config.encoder)}, {weights / 1e6:.2g}M weights; "
-            f"input {config.input}, head {config.head}, loss {config.loss}"
-        )
+        encoder = f"{without_folders(config.encoder)}, {weights / 1e6:.2g}M weights"
+        return f"{encoder}; input {config.input}, head {config.head}, loss {config.loss}"
 
 
 def fields_read(config: Config) -> list[str]:
@@ -85,9 +82,8 @@ def fields_read(config: Config) -> list[str]:
 def resolve(config: Config, pool: Corpus, train: Corpus) -> Config:
     """Settle what depends on the data, and refuse data that these settings cannot learn from."""
     within_tasks = config.compares_within_tasks(pool)
-    loss = config.loss
-    if loss == "auto":
-        loss = "pairwise" if within_tasks else "pointwise"
+    automatic = "pairwise" if within_tasks else "pointwise"
+    loss = automatic if config.loss == "auto" else config.loss
     if config.action == "act" and not any(turn.act for rollout in pool.rollouts for turn in rollout.turns):
         raise InputError("action='act' needs turns with an act, and none has one. Use action='response'.")
     lists = len(learnable(train, config.weights, within_tasks))
@@ -101,9 +97,7 @@ def fit(config: Config, job: Job) -> Iterator[Fitted]:
         with own_random_state():
             member, objective = prepare(config, split.seen, job.functions, job.device, number)
             within_tasks = config.compares_within_tasks(split.seen)
-            train, valid = (
-                learnable(part, config.weights, within_tasks) for part in (split.train, split.valid)
-            )
+            train, valid = (learnable(part, config.weights, within_tasks) for part in split[:2])
             plan = network_plan(member.network, objective, train, valid)
             title = f"Fold {number + 1} of {len(job.splits)}" if len(job.splits) > 1 else "Training"
             report = partial(job.report, number)
@@ -193,24 +187,14 @@ def files(members: Sequence[NeuralMember]) -> tuple[list[dict[str, Any]], dict[s
     return entries, contents
 
 
-def load(
-    config: Config,
-    entries: Sequence[Mapping[str, Any]],
-    folder: Path,
-    features: Features | None,
-    precision: str,
-    device: str | None,
-) -> list[NeuralMember]:
+def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening) -> list[NeuralMember]:
     from rewardlab.reward.neural.stored import OlderNetwork, OlderStyle
 
-    weights = stored_weights(folder)
+    weights = stored_weights(opening.folder)
 
     def member(number: int, entry: Mapping[str, Any]) -> NeuralMember:
         version = entry["style"]["version"]
-        if version > INPUT_VERSION:
-            raise InputError(
-                f"{folder} writes turns in a way newer than this rewardlab knows. Upgrade rewardlab."
-            )
+        opening.require_known(version, INPUT_VERSION)
         style = (Style if version == INPUT_VERSION else OlderStyle)(**entry["style"])
         layout = Layout(**entry["layout"])
         architecture = entry["architecture"]
@@ -219,11 +203,10 @@ def load(
             shape = rebuild(architecture), config, layout.max_tokens
             return RewardNetwork(*shape) if version == INPUT_VERSION else OlderNetwork(*shape, version)
 
-        trained = restored(network, under(str(number), weights)).to(best_device(device)).requires_grad_(False)
-        tokenizer = plain_text_tokenizer(stored_tokenizer(folder, entry["tokenizer"]))
-        return NeuralMember(
-            trained, Reader(tokenizer, style, layout, features), architecture, config, precision
-        )
+        trained = restored(network, under(str(number), weights)).to(best_device(opening.device))
+        tokenizer = plain_text_tokenizer(stored_tokenizer(opening.folder, entry["tokenizer"]))
+        reader = Reader(tokenizer, style, layout, opening.features)
+        return NeuralMember(trained.requires_grad_(False), reader, architecture, config, opening.precision)
 
     return [member(number, entry) for number, entry in enumerate(entries)]
 

@@ -14,6 +14,7 @@ from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Tokens, TurnInput
 from rewardlab.runs.devices import in_shares
 
+Inputs = Sequence[Sequence[TurnInput]]  # of each rollout's turns
 _MAX_ACTIVATION_BYTES = 2**27
 
 
@@ -40,11 +41,7 @@ class RewardNetwork(nn.Module):
         self.offset = nn.Parameter(torch.zeros(()))
 
     def forward(
-        self,
-        rollouts: Sequence[Sequence[TurnInput]],
-        token_budget: int,
-        bf16: bool = False,
-        shared: bool = False,
+        self, rollouts: Inputs, token_budget: int, bf16: bool = False, shared: bool = False
     ) -> Tensor:
         """The rewards, as (rollouts, most turns), with 0 past a rollout's end.
 
@@ -61,7 +58,7 @@ class RewardNetwork(nn.Module):
             shift = shift - self._reward_in_place(silence, remembered) * is_ledger
         return self._reward(main + remembered, shift) * present
 
-    def beside_ledger(self, rollouts: Sequence[Sequence[TurnInput]]) -> Tensor | float:
+    def beside_ledger(self, rollouts: Inputs) -> Tensor | float:
         """What each turn earns beside its ledger. Only the networks of `stored.py` have such a term."""
         return 0.0
 
@@ -70,12 +67,9 @@ class RewardNetwork(nn.Module):
         if self.training and self._recomputes(by_length):  # then one batch's activations exist at a time
             encode = partial(checkpoint, self.encode, use_reentrant=False)
         with torch.autocast(self.offset.device.type, torch.bfloat16, enabled=bf16):
-            return torch.cat(
-                [
-                    encode(*padded_batch(batch, token_budget, self.max_tokens))[: len(batch)]
-                    for batch in batches(by_length, token_budget)
-                ]
-            )
+            parts = batches(by_length, token_budget)
+            vectors = [encode(*padded_batch(one, token_budget, self.max_tokens))[: len(one)] for one in parts]
+            return torch.cat(vectors)
 
     def _recomputes(self, inputs: Sequence[Tokens]) -> bool:
         """By default, when a step's activations would take much memory."""
@@ -126,15 +120,13 @@ def two_layers(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, 1))
 
 
-def distinct(rollouts: Sequence[Sequence[TurnInput]], *parts: str) -> list[Tokens]:
+def distinct(rollouts: Inputs, *parts: str) -> list[Tokens]:
     """These parts of the turns' inputs, each once, the shortest first."""
     texts = (getattr(turn, part) for turns in rollouts for turn in turns for part in parts)
     return sorted(dict.fromkeys(filter(None, texts)), key=len)
 
 
-def by_turn(
-    rollouts: Sequence[Sequence[TurnInput]], part: str, inputs: Sequence[Tokens], values: Tensor
-) -> tuple[Tensor, Tensor]:
+def by_turn(rollouts: Inputs, part: str, inputs: Sequence[Tokens], values: Tensor) -> tuple[Tensor, Tensor]:
     """From a row of `values` for each of the `inputs` to one for each turn; and which turns have one."""
     row = {tokens: i for i, tokens in enumerate(inputs)}
     rows = [[row.get(getattr(turn, part), -1) for turn in turns] for turns in rollouts]

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,12 +31,7 @@ class Damage(NamedTuple):
 
 # The edits that a network trains against. Repeats and blanks bring the encoder few new inputs, so more
 # copies cost little. A blanked turn may have been idle, so there a tie is fine.
-DAMAGES = {
-    "some spam": Damage(2),
-    "repeat": Damage(3),
-    "stutter": Damage(1),
-    "any blank": Damage(3, margin=0),
-}
+DAMAGES = {"some spam": Damage(2), "repeat": Damage(3), "stutter": Damage(1), "any blank": Damage(3, 0)}
 
 
 class Copy(NamedTuple):
@@ -88,30 +83,20 @@ class Objective:
                 same = [a == b for a, b in zip_longest(changed.turns, rollouts[row].turns)]
                 if not all(same):
                     damaged.append(changed)
-                    copies.append(
-                        Copy(row, same.index(False), len(same) == len(rollouts[row].turns), damage.margin)
-                    )
-        return Batch(
-            [len(drawn) for drawn in lists],
-            [self.labels[rollout.key] for rollout in rollouts],
-            [self.inputs[rollout.key] for rollout in rollouts] + self.reader.read(damaged),
-            copies,
-            [
-                (row, *pair)
-                for row, rollout in enumerate(rollouts)
-                if self.config.turn_labels
-                for pair in ordered_turns(rollout)
-            ],
-        )
+                    replaces = len(same) == len(rollouts[row].turns)
+                    copies.append(Copy(row, same.index(False), replaces, damage.margin))
+        labels = [self.labels[rollout.key] for rollout in rollouts]
+        inputs = [self.inputs[rollout.key] for rollout in rollouts] + self.reader.read(damaged)
+        labelled = enumerate(rollouts if self.config.turn_labels else ())
+        ordered = [(row, *pair) for row, rollout in labelled for pair in ordered_turns(rollout)]
+        return Batch(list(map(len, lists)), labels, inputs, copies, ordered)
 
     def __call__(self, network: RewardNetwork, batch: Batch, bf16: bool) -> BatchResult:
         config = self.config
         real = len(batch.labels)
         rewards = network(batch.inputs, config.token_budget, bf16, shared=True)
         sums = rewards.sum(1)
-        lists = [
-            range(end - size, end) for size, end in zip(batch.sizes, accumulate(batch.sizes), strict=True)
-        ]
+        lists = [range(start, end) for start, end in pairwise([0, *accumulate(batch.sizes)])]
         rows, mask = (tensor.to(sums.device) for tensor in padded(lists))
         totals = sums[rows]
         labels = torch.tensor(batch.labels, device=sums.device)[rows]
@@ -147,9 +132,8 @@ def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
 
     Without the second, the model pays for the damage at once and takes it back later.
     """
-    original, turn, replaces, margin = (
-        torch.tensor(column, device=rewards.device) for column in zip(*copies, strict=True)
-    )
+    columns = zip(*copies, strict=True)
+    original, turn, replaces, margin = (torch.tensor(column, device=rewards.device) for column in columns)
     before = rewards.index_select(0, original)
     after = rewards[-len(copies) :]
     at = turn.unsqueeze(1)
@@ -160,12 +144,8 @@ def _damage_loss(rewards: Tensor, copies: Sequence[Copy]) -> Tensor:
 
 def builtin_loss(config: Config, is_binary: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     power = config.power if config.transform == "power" else None
-    if config.loss == "value":
-        return partial(losses.pointwise, binary=False)
-    keywords: dict[str, dict[str, Any]] = {
-        "pairwise": {},
-        "listnet": {"power": power},
-        "listmle": {"power": power, "temperature": config.temperature},
-        "pointwise": {"binary": is_binary},
-    }
-    return partial(getattr(losses, config.loss), **keywords[config.loss])
+    if config.loss in ("value", "pointwise"):
+        return partial(losses.pointwise, binary=is_binary and config.loss == "pointwise")
+    if config.loss == "listmle":
+        return partial(losses.listmle, power=power, temperature=config.temperature)
+    return partial(losses.listnet, power=power) if config.loss == "listnet" else losses.pairwise

@@ -31,10 +31,8 @@ def mean_rewards(
     first = members[0].reader.tokenizer
     for matrix in matrices:
         if matrix.ndim != 2 or matrix.shape[1] != first.get_vocab_size():
-            raise InputError(
-                f"probabilities must have the shape (length, {first.get_vocab_size()}), not "
-                f"{tuple(matrix.shape)}."
-            )
+            shapes = f"(length, {first.get_vocab_size()}), not {tuple(matrix.shape)}"
+            raise InputError(f"probabilities must have the shape {shapes}.")
     by_member = []
     for member in members:
         tokenizer = member.reader.tokenizer

@@ -11,9 +11,9 @@ from rewardlab.data.multiwoz.ledger import Entries, Line
 from rewardlab.data.turns import Turn
 from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.inputs import Style
-from rewardlab.reward.neural.network import RewardNetwork, by_turn, distinct, two_layers
+from rewardlab.reward.neural.network import Inputs, RewardNetwork, by_turn, distinct, two_layers
 from rewardlab.reward.neural.settings import Config
-from rewardlab.reward.neural.tokens import Tokens, TurnInput
+from rewardlab.reward.neural.tokens import Tokens
 
 _WORD_COST = 0.03
 _LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding
@@ -41,7 +41,7 @@ class OlderNetwork(RewardNetwork):
         self.wording = two_layers(encoder.get_input_embeddings().weight.shape[1] + 1, self.width)
         self.version = version
 
-    def beside_ledger(self, rollouts: Sequence[Sequence[TurnInput]]) -> Tensor | float:
+    def beside_ledger(self, rollouts: Inputs) -> Tensor | float:
         if not (replies := distinct(rollouts, "wording")):
             return 0.0
         said, is_ledger = by_turn(rollouts, "wording", replies, self._of_words(replies))

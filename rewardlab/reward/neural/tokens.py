@@ -54,7 +54,7 @@ class Reader:
         return self.read_texts([self.texts(rollout) for rollout in rollouts], cuts)
 
     def read_texts(
-        self, texts: Sequence[Sequence[TurnText]], cuts: Counter[str] | None = None
+        self, texts: Sequence[list[TurnText]], cuts: Counter[str] | None = None
     ) -> list[list[TurnInput]]:
         distinct = Counter(text for turns in texts for text in turns)
         pieces = list(dict.fromkeys(part for text in distinct for part in text if part is not None))
@@ -76,10 +76,8 @@ class Reader:
         """Encodings are large, so few are held at once, and of a long text only its two ends are kept."""
         ends = accumulate(len(piece) + 200 for piece in pieces)
         for _, batch in groupby(zip(ends, pieces, strict=True), lambda pair: pair[0] // _BATCH_CHARACTERS):
-            encodings = self.tokenizer.encode_batch_fast(
-                [piece for _, piece in batch], add_special_tokens=False
-            )
-            for encoding in encodings:
+            texts = [piece for _, piece in batch]
+            for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
                 yield [self._numbers[i] for i in _cut(encoding.ids, 2 * self.layout.max_tokens)]
 
     @cached_property
@@ -96,12 +94,8 @@ class Reader:
         cut = [name for name, part in kept.items() if len(part) < len(whole[name])]
         if silence is None:
             return TurnInput(self._joined(*kept.values())), cut
-        ledger = TurnInput(
-            main=self._joined(kept["state"]),
-            wording=self._joined(kept["action"]),
-            silence=self._joined(_cut(silence, len(kept["state"]))),
-        )
-        return ledger, cut
+        parts = kept["state"], kept["action"], _cut(silence, len(kept["state"]))
+        return TurnInput(*map(self._joined, parts)), cut
 
     def _joined(self, *parts: list[int]) -> Tokens:
         """Each part ends on the separator. The published input has no start marker."""

@@ -11,7 +11,9 @@ from tests.helpers import rollout
 def estimate(has, outcome, tasks, sources):
     rollouts = [rollout(source=str(source)) for source in sources]
     regression = Regression(rollouts, outcome.astype(float), list(map(str, tasks)), list(map(str, tasks)))
-    effects = regression.effects(sparse.csc_array(has[:, None]), np.array([True]), np.ones(len(has), bool))
+    effects = regression.effects(
+        sparse.csc_array(has[:, None]), np.array([True]), np.ones(len(has), bool), False
+    )
     return effects.effect[0], effects.reach[0], effects.z[0]
 
 
