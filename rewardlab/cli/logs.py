@@ -147,7 +147,8 @@ def _score_into(out: Path, model: RewardModel, corpus: Corpus) -> None:
 
     # The report is sorted by the probability, so it is that whose verdict counts.
     standing = model.probability_standing if scores.pass_probability else model.standing
-    page = Page([scores], judged=judged, notes=[standing, *warnings])
+    page = Page([scores], judged=judged)
+    page.notes = [standing, *warnings]
     blame = page.viewer.blame
     blamed = blame_table(blame, page.rollouts)
     runs = scores.rollouts.drop(columns=["is_reference", "label", *blamed.columns[2:]], errors="ignore")

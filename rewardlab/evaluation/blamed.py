@@ -6,41 +6,14 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from rewardlab.agents.steps.differences import Difference
 
-Kind = Literal[
-    "stopped",
-    "failed check",
-    "wrong argument",
-    "extra write",
-    "missing write",
-    "wrong order",
-    "no change",
-    "other file",
-    "missing file",
-    "other place",
-    "no answer",
-    "answer not found",
-    "answer not used",
-    "wrong answer",
-    "wrong offer",
-    "no offer",
-    "open request",
-    "behaviour",
-    "prediction",
-    "unexplained",
-]
-Basis = Literal[
-    "log",
-    "expected actions",
-    "expected patch",
-    "expected answer",
-    "goal",
-    "passing attempt",
-    "finding",
-    "prediction",
-    "reward",
-    "guess",
-    "none",
-]
+OfLog = Literal["stopped", "failed check"]
+OfWrites = Literal["wrong argument", "extra write", "missing write", "wrong order"]
+OfPatch = Literal["no change", "other file", "missing file", "other place"]
+OfAnswer = Literal["no answer", "answer not found", "answer not used", "wrong answer"]
+OfGoal = Literal["wrong offer", "no offer", "open request"]
+Kind = OfLog | OfWrites | OfPatch | OfAnswer | OfGoal | Literal["behaviour", "prediction", "unexplained"]
+Stated = Literal["log", "expected actions", "expected patch", "expected answer", "goal"]
+Basis = Stated | Literal["passing attempt", "finding", "prediction", "reward", "guess", "none"]
 
 UNEXPLAINED = "unexplained"
 

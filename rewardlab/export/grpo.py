@@ -154,8 +154,7 @@ class TurnCreditTrainer(GRPOTrainer):
         return of_all[self.accelerator.process_index * size :][:size]
 
     def _named(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
-        """Each of TRL's groups is a task. It keeps the data set's `dialogue_id`, unless another has it
-        too."""
+        """Each of TRL's groups is a task, with the data set's `dialogue_id` if no other group has that."""
         self._batches += 1
         given = gather_object([rollout.dialogue_id for rollout in rollouts])[:: self._group_size]
         uses = Counter(given)

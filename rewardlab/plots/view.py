@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,24 +29,11 @@ from rewardlab.plots.colours import Scale
 if TYPE_CHECKING:
     from rewardlab.agents.steps.differences import Difference
 
+from bisect import bisect_right
+
 _MAX_ROLLOUTS = 40
 _GOAL = 300  # characters in a figure
 PREVIEW = 240  # characters of a long result that show while it is folded
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A turn as it is shown: with the user's words before it, and its calls beside their own results."""
-
-    index: int
-    number: int
-    turn: Turn
-    values: dict[str, float]  # by scorer; the first colours the turn
-    is_blamed: bool
-
-    @property
-    def value(self) -> float:
-        return next(iter(self.values.values()))
 
 
 @dataclass(frozen=True)
@@ -63,16 +50,6 @@ class Column:
     def title(self) -> str:
         return ", ".join(filter(None, (self.name or title_of(self.rollout), self.change)))
 
-    def cells(self, gamma: float) -> list[Cell]:
-        returns = {name: discounted_returns(rewards, gamma) for name, rewards in self.rewards.items()}
-        blamed = self.blamed.index if self.blamed else None
-        cells = []
-        numbers = self.rollout.turn_numbers
-        for index, turn in enumerate(self.rollout.turns):
-            values = {name: of_scorer[index] for name, of_scorer in returns.items()}
-            cells.append(Cell(index, numbers[index], turn, values, is_blamed=index == blamed))
-        return cells
-
 
 def title_of(rollout: Rollout) -> str:
     source = rollout.source
@@ -85,26 +62,23 @@ def title_of(rollout: Rollout) -> str:
 @dataclass(frozen=True)
 class View:
     columns: Sequence[Column]
-    gamma: float = 0.0
-    scales: Mapping[str, Scale] = field(default_factory=dict)
-
-    @property
-    def quantity(self) -> str:
-        return f"return, γ = {self.gamma:g}" if self.gamma else "reward"
 
     @cached_property
-    def rows(self) -> list[list[Cell | None]]:
-        """Each rollout is lined up with the first, so an extra step does not shift the rest."""
-        places: dict[tuple[int, int], list[Cell | None]] = {}
+    def rows(self) -> list[list[int | None]]:
+        """Each column's turn. All are lined up with the first, so an extra step does not shift the rest."""
+        places: dict[tuple[int, int], list[int | None]] = {}
         for x, column in enumerate(self.columns):
-            cells = column.cells(self.gamma)
             anchor = -1
             extra = 0
             for first, index in align(self.columns[0].rollout, column.rollout, self._anchor(column)):
                 anchor, extra = (anchor, extra + 1) if first is None else (first, 0)
                 if index is not None:
-                    places.setdefault((anchor, extra), [None] * len(self.columns))[x] = cells[index]
+                    places.setdefault((anchor, extra), [None] * len(self.columns))[x] = index
         return [places[place] for place in sorted(places)]
+
+    def turns_of(self, row: Sequence[int | None]) -> list[Turn | None]:
+        pairs = zip(self.columns, row, strict=True)
+        return [None if index is None else column.rollout.turns[index] for column, index in pairs]
 
     def _anchor(self, column: Column) -> tuple[int, int] | None:
         """The first column's call of the same tool must stand beside this column's wrong write."""
@@ -127,62 +101,59 @@ class View:
     def row_of(self, difference: "Difference") -> int:
         """Where the last column's wrong write stands, or where its missing one belongs."""
         if difference.step:
-            return self._row_with(-1, difference.step.turn)
+            return self._rows_of(-1)[difference.step.turn]
         theirs = self._turn_with(difference.reference.call) if difference.reference else None
-        if theirs is not None and len(self.columns) > 1:
-            return self._row_with(0, theirs)
-        return self._row_with(-1, len(self.columns[-1].rollout.turns) - 1)
+        return self._rows_of(-1)[-1] if theirs is None or len(self.columns) == 1 else self._rows_of(0)[theirs]
 
-    def _row_with(self, column: int, turn: int) -> int:
-        return next(y for y, row in enumerate(self.rows) if (cell := row[column]) and cell.index == turn)
+    def _rows_of(self, column: int) -> list[int]:
+        """The row of each of its turns."""
+        return [y for y, row in enumerate(self.rows) if row[column] is not None]
 
     @cached_property
     def _focus(self) -> int | None:
-        """The row of the step in question: the last column's turn at it, or before it."""
+        """The last column's turn at the step in question, or before it."""
         blamed = self.columns[-1].blamed
         if blamed and blamed.difference:
-            own = [y for y, row in enumerate(self.rows) if row[-1]]
-            return max((y for y in own if y <= self.row_of(blamed.difference)), default=own[0])
-        return None if blamed is None or blamed.index is None else self._row_with(-1, blamed.index)
+            return max(bisect_right(self._rows_of(-1), self.row_of(blamed.difference)) - 1, 0)
+        return blamed.index if blamed else None
 
     def _patch(self, column: Column) -> str:
         """With the expected one, unless another column shows a patch to compare with."""
-        rollout = column.rollout
-        patches = {"Its patch": rollout.patch}
+        patches = {"Its patch": column.rollout.patch}
         if len(self.columns) == 1 or self.columns[0].rollout.patch is None:
-            patches["The expected patch"] = rollout.expected_patch
+            patches["The expected patch"] = column.rollout.expected_patch
         known = {title: text for title, text in patches.items() if text is not None}
         return "\n\n".join(f"{title}:\n{text.strip() or '(empty)'}" for title, text in known.items())
 
-    def table(self) -> pd.DataFrame:
+    def table(self, gamma: float = 0.0) -> pd.DataFrame:
         """A row for each turn, for the figure. Its last column holds the rewards or returns."""
-        topic = self.columns[0].topic
-        rows = []
-        for x, column in enumerate(self.columns):
-            about = {
-                "task": column.rollout.dialogue_id,
-                "goal": topic if len(topic) <= _GOAL else f"{topic[:_GOAL]}…",
-                "rollout_id": column.title,
-                "outcome": column.outcome,
-                "total": next(iter(column.rewards.values())).sum(),
-                "reason": column.blamed.reason if column.blamed else "",
-                "closing": column.rollout.closing_text,
-            }
-            for y, cell in ((y, cell) for y, row in enumerate(self.rows) if (cell := row[x])):
-                is_focus = y == self._focus and column is self.columns[-1]
-                lines = [cell.turn.text, *map(_call_text, cell.turn.calls)]
-                lines += _marks(column) if is_focus else ()
-                of_turn = {
-                    "patch": "" if cell.index else self._patch(column),
-                    "row": y,
-                    "turn": cell.number,
-                    "user": cell.turn.user_text,
-                    "response": "\n".join(filter(None, lines)).strip(),
-                    "blamed": cell.is_blamed,
-                    "focus": is_focus,
-                }
-                rows.append(about | of_turn | {self.quantity: cell.value})
-        return pd.DataFrame(rows)
+        return pd.concat((self._table(x, gamma) for x in range(len(self.columns))), ignore_index=True)
+
+    def _table(self, x: int, gamma: float) -> pd.DataFrame:
+        column, topic = self.columns[x], self.columns[0].topic
+        turns = column.rollout.turns
+        rewards = next(iter(column.rewards.values()))
+        lines = [[turn.text, *map(_call_text, turn.calls)] for turn in turns]
+        if (focus := self._focus if column is self.columns[-1] else None) is not None:
+            lines[focus] += _marks(column)
+        table = {
+            "task": column.rollout.dialogue_id,
+            "goal": topic if len(topic) <= _GOAL else f"{topic[:_GOAL]}…",
+            "rollout_id": column.title,
+            "outcome": column.outcome,
+            "total": rewards.sum(),
+            "reason": column.blamed.reason if column.blamed else "",
+            "closing": column.rollout.closing_text,
+            "patch": [self._patch(column)] + [""] * (len(turns) - 1),
+            "row": self._rows_of(x),
+            "turn": column.rollout.turn_numbers,
+            "user": list(column.rollout.user_texts()),
+            "response": ["\n".join(filter(None, of_turn)).strip() for of_turn in lines],
+            "blamed": np.arange(len(turns)) == (column.blamed and column.blamed.index),
+            "focus": np.arange(len(turns)) == focus,
+            f"return, γ = {gamma:g}" if gamma else "reward": discounted_returns(rewards, gamma),
+        }
+        return pd.DataFrame(table)
 
 
 def _marks(column: Column) -> Iterator[str]:
@@ -211,7 +182,7 @@ class Viewer:
         self.blame = Blame(self.scores, behaviours)
         self.passed = self.blame.outcomes.passed
         self.has_rewards = any(rewards.any() for scores in scorers for rewards in scores.rewards)
-        self._scales = cache(self._fit_scales)
+        self.scales = cache(self._fit_scales)
         self._metrics = main_metrics(self.scores)[:3]
         self.is_rated = self.blame.outcomes.is_rated
         rule = None if self.is_rated else pass_rule(self.scores.corpus, self.scores.label)
@@ -236,10 +207,6 @@ class Viewer:
         texts = ("\n".join([*first_request(first), flat_text(first.goal)]) for first in firsts)
         counts = Counter(line for text in texts for line in set(text.splitlines()))
         return {line for line, count in counts.items() if count > max(len(firsts) / 3, 1)}
-
-    @property
-    def scales(self) -> Mapping[str, Scale]:
-        return self.view([]).scales
 
     def label(self, rollout: Rollout) -> float:
         return label_of(rollout, self.scores.label)
@@ -289,10 +256,7 @@ class Viewer:
         other = min(others, key=lambda r: (-sign * self.label(r), abs(len(r.turns) - len(chosen.turns))))
         return [other, chosen][::sign]
 
-    def view(self, columns: Sequence[Column], gamma: float = 0.0) -> View:
-        return View(columns, gamma, self._scales(gamma))
-
-    def _fit_scales(self, gamma: float) -> dict[str, Scale]:
+    def _fit_scales(self, gamma: float = 0.0) -> dict[str, Scale]:
         scales = {}
         for name, scores in self.scorers.items():
             sample = scores.rewards[:: len(scores.rewards) // 1000 + 1]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from rewardlab.agents.steps.step import LONG_VALUE, Step
 from rewardlab.agents.steps.writes import Write, comparable, keys_of
@@ -11,8 +11,8 @@ from rewardlab.data.alignment import plain
 from rewardlab.data.lists import grouped
 from rewardlab.data.turns import arguments_of
 from rewardlab.data.words import name_parts
+from rewardlab.evaluation.blamed import OfWrites
 
-Kind = Literal["wrong argument", "extra write", "missing write", "wrong order"]
 Path = tuple[str | int, ...]  # into a call's arguments: ("flights", 1, "date")
 Part = tuple[str, ...]  # a tool, or a tool and the keys of a path; empty for the order of the writes
 
@@ -40,7 +40,7 @@ class Leaf(NamedTuple):
 
 
 class Difference(NamedTuple):
-    kind: Kind
+    kind: OfWrites
     step: Step | None  # the attempt's own write; None if it is missing
     reference: Step | None  # the other side's; None if it has no such write
     leaves: tuple[Leaf, ...] = ()

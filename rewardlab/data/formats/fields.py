@@ -19,44 +19,24 @@ _ALIASES = {
     "rollout_id": "trial trial_id attempt attempt_id sample_id episode_id sample_index",
     "source": "model agent model_name",
     "goal": "system system_prompt",
-    "is_reference": "",
-    "closing": "",
-    "metrics": "",
-    "tags": "",
-    "step_labels": "",
-    "tools": "",
     "expected_actions": "expected_calls expected_tool_calls",
-    "answer": "",
-    "patch": "",
-    "expected_answer": "",
-    "expected_patch": "",
-    "stop_reason": "",
-    "failed_checks": "",
-    "usage": "",
     "role": "speaker sender from author",
-    "turns": "",
     "messages": "conversations conversation traj trajectory chat_history",
     "prompt": "input instruction question",
-    "chosen": "",
-    "rejected": "",
     "turn": "turn_id turn_num turn_index turn_number",
     "user": "observation",
     "response": "reply completion",
-    "state": "",
-    "act": "",
     "domains": "domain",
-    "kind": "",
-    "turn_label": "",
-    "pivotal": "",
 }
+_WITH_ONE_NAME = "is_reference closing metrics tags step_labels tools turns chosen rejected state act".split()
+_WITH_ONE_NAME += "kind turn_label pivotal answer patch expected_answer expected_patch stop_reason".split()
+_WITH_ONE_NAME += ["failed_checks", "usage"]
 OWN_IDS = ("conversation_id", "session_id", "trace_id", "thread_id", "chat_id", "trajectory_id", "id", "uuid")
 # As dialogue_id: every rollout is a task; ids count within their file.
 EACH_ROW = "@row"
 EACH_FILE = "@file"
-FIELDS = tuple(_ALIASES)
-METRIC_NAMES = frozenset(
-    "success match bleu reward score passed pass resolved correct outcome rank label".split()
-)
+FIELDS = (*_ALIASES, *_WITH_ONE_NAME)
+METRIC_NAMES = set("success match bleu reward score passed pass resolved correct outcome rank label".split())
 _ABSENT = object()
 
 
@@ -66,7 +46,7 @@ def squeezed(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-_SPELLINGS = {field: [squeezed(n) for n in (field, *rest.split())] for field, rest in _ALIASES.items()}
+_SPELLINGS = {field: [squeezed(n) for n in (field, *_ALIASES.get(field, "").split())] for field in FIELDS}
 _KNOWN = METRIC_NAMES.union(*_SPELLINGS.values(), map(squeezed, OWN_IDS[:-2]))
 
 

@@ -36,8 +36,7 @@ def _record(place: str, row: Mapping[Any, Any]) -> Record:
 
 
 def _plain(value: Any, place: str, depth: int = 1, nulls: bool = False) -> Any:
-    """pandas holds lists as arrays. Arrow may hold text as bytes, and fills objects' missing keys with
-    nulls."""
+    """pandas holds lists as arrays. Arrow may hold text as bytes, and gives absent keys as nulls."""
     if depth > limits.MAX_DEPTH:
         raise limits.too_deep(place)
     if isinstance(value, np.ndarray | list | tuple):

@@ -155,8 +155,7 @@ def counted_from_zero(rollouts: Sequence[Rollout], name: str, notes: Notes) -> l
 
 
 def without_reply(rollout: Rollout, place: str, notes: Notes) -> Rollout:
-    """A run that ended before its first reply still counts. It gets an empty turn, which no trainer
-    learns."""
+    """A run that ended before its first reply counts too. No trainer learns the empty turn that it gets."""
     notes.add("Runs that ended before their first reply", place)
     asked = [{"role": "user", "content": rollout.closing}] if rollout.closing else []
     messages: list[Mapping[str, Any]] = [*asked, {"role": "assistant", "content": "", "weight": 0}]

@@ -52,8 +52,7 @@ def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
 
 
 def _cells(sheet: Any, as_typed: Any) -> list[list[Any]]:
-    """A sheet's rows. Going through its stored cells skips the empty ones that `sheet.values` would make
-    up."""
+    """A sheet's rows, from its stored cells. `sheet.values` would make up all the empty ones."""
     from openpyxl.utils.escape import unescape
 
     cells = {}

@@ -14,28 +14,21 @@ PLACEHOLDER = re.compile(r"\[([A-Za-z][\w ]{0,39})\]")
 DOMAINS = ("attraction", "hospital", "hotel", "police", "restaurant", "taxi", "train")
 NO_VALUE = frozenset(("", "none", "not mentioned", "dontcare"))
 
-_SPELLINGS = {
-    "name": "name",
-    "trainid": "trainid train id",
-    "phone": "phone",
-    "address": "address addr",
-    "postcode": "postcode post",
-    "reference": "reference ref",
-    "area": "area",
-    "food": "food",
-    "type": "type car cartype",
-    "price": "price pricerange entrancefee fee ticket",
-    "time": "time booktime duration leave leaveat arrive arriveby",
-    "day": "day bookday",
-    "place": "place departure depart destination dest",
-    "count": "count choice stars people bookpeople stay bookstay",
-    "internet": "internet",
-    "parking": "parking",
-    "department": "department",
-    "open": "open openhours",
+_OTHER_SPELLINGS = {
+    "trainid": "train id",
+    "address": "addr",
+    "postcode": "post",
+    "reference": "ref",
+    "type": "car cartype",
+    "price": "pricerange entrancefee fee ticket",
+    "time": "booktime duration leave leaveat arrive arriveby",
+    "day": "bookday",
+    "place": "departure depart destination dest",
+    "count": "choice stars people bookpeople stay bookstay",
+    "open": "openhours",
 }
-_KINDS = {spelling: kind for kind, words in _SPELLINGS.items() for spelling in words.split()}
-KNOWN_KINDS = frozenset(_SPELLINGS) | {"id"}
+_KINDS = {spelling: kind for kind, words in _OTHER_SPELLINGS.items() for spelling in words.split()}
+KNOWN_KINDS = {*_OTHER_SPELLINGS, "name", "id", "phone", "area", "food", "internet", "parking", "department"}
 
 
 @lru_cache(maxsize=4096)

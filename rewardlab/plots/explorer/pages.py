@@ -52,25 +52,18 @@ class Page:
     """Runs are named by their index in the corpus, so a message means the same whenever it arrives."""
 
     def __init__(
-        self,
-        scorers: Sequence[Scores],
-        *,
-        order: str | None = None,
-        judged: Verdict | None = None,
-        notes: Sequence[str] = (),
-        behaviours: Any = None,
-        word_rewards: Callable[[Rollout], Sequence[Json]] | None = None,
+        self, scorers: Sequence[Scores], behaviours: Any = None, judged: Verdict | None = None
     ) -> None:
         self.viewer = Viewer(scorers, behaviours)
         self.catalogue = Catalogue(self.viewer)
         self.scores = scorers[0]
+        self.judged = judged
         self.rollouts = self.viewer.scores.corpus.rollouts  # masked
         self.index_of = {rollout.key: index for index, rollout in enumerate(self.rollouts)}
-        self.order = order or (LOWEST if self.viewer.is_rated else WIDEST_GAP)
-        self.word_rewards = word_rewards
+        self.order = LOWEST if self.viewer.is_rated else WIDEST_GAP
+        self.notes: Sequence[str] = ()  # shown before the corpus's own
         self.labels: LabelFile | None = None  # in a notebook, the file that clicks write to
-        self.judged = judged
-        self.notes = notes
+        self.word_rewards: Callable[[Rollout], Sequence[Json]] | None = None  # of the chat kind
 
     def overview(self, runs: Iterable[int] | None = None) -> Json:
         """The list, and the line on top. It needs no diagnosis, so it is quick."""
@@ -126,7 +119,7 @@ class Page:
         column = column or self.viewer.column(self.rollouts[index])
         rollout = column.rollout
         parts = self._macros
-        scales = self.viewer.scales if self.viewer.has_rewards else {}
+        scales = self.viewer.scales() if self.viewer.has_rewards else {}
         rewards = {name: values.tolist() for name, values in column.rewards.items() if name in scales}
         cells = [
             parts.turn(turn, turn_number, {name: values[i] for name, values in rewards.items()}, scales)
@@ -149,7 +142,7 @@ class Page:
 
     def _words(self, rollout: Rollout) -> list[Json]:
         """For each turn's reply and reaction, the words that moved its reward, on a scale from −1 to 1."""
-        reach = _WORD_REACH * max(max(-scale.low, scale.high) for scale in self.viewer.scales.values()) or 1
+        reach = _WORD_REACH * max(max(-scale.low, scale.high) for scale in self.viewer.scales().values()) or 1
 
         def notable(amounts: Mapping[str, float]) -> Json:
             return {word: round(x / reach, 2) for word, x in amounts.items() if abs(x) > reach / 8}
@@ -170,18 +163,17 @@ class Page:
         rollout = self.rollouts[index]
         chosen = self.viewer.column(rollout)
         if changed:
-            return self.viewer.view([chosen, replace(changed, name=chosen.name)])
+            return View([chosen, replace(changed, name=chosen.name)])
         beside = self.viewer.partner(rollout) if other is None else self.rollouts[other]
         others = [] if beside in (None, rollout) else [self.viewer.column(beside)]
-        return self.viewer.view([*others, chosen])
+        return View([*others, chosen])
 
     def layout(self, view: View) -> Json:
         """Which turns stand side by side, and what is marked in them."""
-        rows = [[cell and cell.index for cell in row] for row in view.rows]
-        seen = ({cell and _as_seen(cell.turn) for cell in row} for row in view.rows)
+        seen = ({turn and _as_seen(turn) for turn in view.turns_of(row)} for row in view.rows)
         is_same = [len(view.columns) > 1 and len(turns) == 1 for turns in seen]
         runs = [self.index_of[column.rollout.key] for column in view.columns]
-        layout: Json = {"runs": runs, "rows": rows, "same": is_same}
+        layout: Json = {"runs": runs, "rows": view.rows, "same": is_same}
         blamed = view.columns[-1].blamed
         if blamed and (difference := blamed.difference):
             layout["differing"] = [str(leaf.path[0]) for leaf in difference.leaves]
@@ -212,7 +204,7 @@ class Page:
             view = self.view(index)
         else:
             beside = [run for run in self.viewer.pair(rollout.dialogue_id, rollout) if run is not rollout]
-            view = self.viewer.view([self.viewer.column(run, with_blame=False) for run in (*beside, rollout)])
+            view = View([self.viewer.column(run, with_blame=False) for run in (*beside, rollout)])
         first = self.shown(view)
         listed = [*self.catalogue.orders[self.order][:_FIRST_RUNS], *first["columns"]]
         return {"overview": self.overview(listed), "first": first, "is_partial": True}

@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -79,9 +80,11 @@ def explore(
         raise InputError(
             "These scores come from another model. Use explore(model.score(corpus), model=model)."
         )
-    words = model.word_rewards if isinstance(model, RewardModel) and model.kind == "chat" else None
-    page = Page([scores, *others], order=order, judged=verdict, behaviours=behaviours, word_rewards=words)
+    page = Page([scores, *others], behaviours, verdict)
+    page.order = order or page.order
     page.labels = LabelFile(labels, scores.corpus)
+    if isinstance(model, RewardModel) and model.kind == "chat":
+        page.word_rewards = model.word_rewards
     if page.order not in page.catalogue.orders:
         raise unknown("order", page.order, page.catalogue.orders)
     explorer = Explorer(page, model, {function.__name__: function for function in probes})
@@ -144,10 +147,9 @@ class Explorer:
         if state.get("run") is None:
             raise InputError("Nothing is shown, so there is no figure to save.")
         view = self.page.view(state["run"], state.get("other"), self._changed(state["run"]))
-        view = self.page.viewer.view(view.columns, state.get("gamma", 0.0))
         target = _announced(path, ".pdf")
-        table = view.table()
-        scale = next(iter(view.scales.values()))
+        table = view.table(gamma := state.get("gamma", 0.0))
+        scale = next(iter(self.page.viewer.scales(gamma).values()))
         return save(transcript_pages(table, scale) if target.suffix == ".pdf" else transcript(table), target)
 
     def save_html(self, path: PathLike, *, ids: Iterable[str] | None = None) -> Path:
@@ -170,58 +172,43 @@ class Explorer:
     def answer(self, message: Json) -> Json:
         """Of the page's script. Jupyter would hide an error, so it goes back as text."""
         try:
-            result = getattr(self, f"_on_{message['ask']}")(**message.get("with", {}))
+            result = self._handlers[message["ask"]](**message.get("with", {}))
         except InputError as error:
             return {"id": message.get("id"), "error": str(error)}
         except Exception as error:
             return {"id": message.get("id"), "error": f"That did not work. {type(error).__name__}: {error}"}
         return {"id": message.get("id"), "result": json.dumps(result)}
 
+    @cached_property
+    def _handlers(self) -> dict[str, Callable[..., Any]]:
+        page, editor, logged = self.page, cast(Editor, self.editor), self._logged
+        return {
+            "overview": page.overview,
+            "diagnosis": page.diagnosis,
+            "labels": page.own_labels,
+            "texts": lambda: page.texts(range(len(logged))),
+            "versus": lambda first, second: versus(page.scores, first, second)._repr_html_(),
+            "view": lambda run, other=None: page.shown(page.view(run, other, self._changed(run))),
+            "form": lambda run, turn: editor.form(logged[run], turn),
+            "edit": lambda run, turn, text, calls: editor.edit(logged[run], turn, text, calls),
+            "probe": lambda run, name: editor.probe(logged[run], name),
+            "undo": lambda run: editor.undo(logged[run]),
+            "why": lambda run, turn: [(with_code(why), x) for why, x in editor.why(logged[run], turn)],
+            "label": self._label,
+            "save": self._save,
+        }
+
     def _changed(self, run: int) -> Column | None:
         return self.editor.shown(self._logged[run]) if self.editor else None
 
-    def _on_overview(self) -> Json:
-        return self.page.overview()
-
-    def _on_diagnosis(self) -> Json:
-        return self.page.diagnosis()
-
-    def _on_texts(self) -> Json:
-        return self.page.texts(range(len(self.page.rollouts)))
-
-    def _on_labels(self) -> dict[int, list[float | None]]:
-        return self.page.own_labels()
-
-    def _on_versus(self, first: str, second: str) -> str:
-        return versus(self.page.scores, first, second)._repr_html_()
-
-    def _on_view(self, run: int, other: int | None = None) -> Json:
-        return self.page.shown(self.page.view(run, other, self._changed(run)))
-
-    def _on_label(self, run: int, turn: int, label: float | None) -> str:
+    def _label(self, run: int, turn: int, label: float | None) -> str:
         assert self.page.labels
         self.page.labels.put(self._logged[run], turn, label)
         labels = self.page.labels.labels.values()
         total = sum(label is not None for given in labels for label in given.values())
         return f"{self.page.labels.path} holds {total:,} labels."
 
-    def _on_form(self, run: int, turn: int) -> Json:
-        return cast(Editor, self.editor).form(self._logged[run], turn)
-
-    def _on_edit(self, run: int, turn: int, text: str, calls: list[Json]) -> None:
-        cast(Editor, self.editor).edit(self._logged[run], turn, text, calls)
-
-    def _on_probe(self, run: int, name: str) -> None:
-        cast(Editor, self.editor).probe(self._logged[run], name)
-
-    def _on_undo(self, run: int) -> None:
-        cast(Editor, self.editor).undo(self._logged[run])
-
-    def _on_why(self, run: int, turn: int) -> list[tuple[str, float]]:
-        parts = cast(Editor, self.editor).why(self._logged[run], turn)
-        return [(with_code(reason), amount) for reason, amount in parts]
-
-    def _on_save(self, suffix: str) -> str:
+    def _save(self, suffix: str) -> str:
         names = (Path(f"rewards{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
         path = next(name for name in names if not name.exists())
         return f"Saved {(self.save_figure(path) if suffix == '.pdf' else self.save_html(path)).absolute()}"
