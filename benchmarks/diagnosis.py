@@ -18,9 +18,8 @@ import pandas as pd
 
 import rewardlab as rl
 from benchmarks.common import DATA, MULTIWOZ, multiwoz, pairwise_accuracy, save_tables
-from rewardlab.data.multiwoz.database import Database
 from rewardlab.data.multiwoz.dialogues import read_part
-from rewardlab.data.multiwoz.success import task_metrics
+from rewardlab.data.multiwoz.evaluator import Database, task_metrics
 from rewardlab.evaluation.baselines import strengths
 from tests.helpers import logged
 

@@ -9,9 +9,9 @@ import transformers as hf
 
 import rewardlab as rl
 from benchmarks.common import SPLIT, multiwoz, seconds, untrained
-from rewardlab.reward.neural.fitting import make_optimizer
 from rewardlab.reward.neural.inputs import turn_texts
 from rewardlab.reward.neural.kind import prepare
+from rewardlab.reward.neural.objective import make_optimizer
 from rewardlab.reward.neural.settings import DEFAULT_ENCODER, make_config
 from rewardlab.runs.devices import uses_bf16
 

@@ -18,7 +18,7 @@ from rewardlab.plots.figures import save_figures
 from rewardlab.plots.markup import by_method
 from rewardlab.policy.decoding import draw, generate, sampling_logits, up_to_end
 from rewardlab.replies.chats import context_of
-from rewardlab.replies.monte_carlo import prefix_values
+from rewardlab.replies.estimators import prefix_values
 from tests.helpers import SHARED
 
 SEEDS = (0, 1, 2)

@@ -9,7 +9,7 @@ from .agents.steps.description import step_table as step_table
 from .data import multiwoz as multiwoz
 from .data.corpus import Corpus as Corpus
 from .data.formats.load import load_corpus as load_corpus
-from .data.formats.saving import save_corpus as save_corpus
+from .data.formats.native import save_corpus as save_corpus
 from .data.pivotal import mark_pivotal as mark_pivotal
 from .data.rollouts import Rollout as Rollout
 from .data.scorers import score as score
@@ -21,9 +21,9 @@ from .errors import InputError as InputError
 from .errors import NothingToLearn as NothingToLearn
 from .evaluation.blaming import blame as blame
 from .evaluation.comparison import compare as compare
-from .evaluation.details import disagreements as disagreements
-from .evaluation.details import shortcuts as shortcuts
-from .evaluation.details import systems as systems
+from .evaluation.comparison import disagreements as disagreements
+from .evaluation.comparison import shortcuts as shortcuts
+from .evaluation.comparison import systems as systems
 from .evaluation.methods import compare_methods as compare_methods
 from .evaluation.probes import probe as probe
 from .evaluation.search import exploits as exploits

@@ -31,8 +31,7 @@ from rewardlab.reward.model import RewardModel
 from rewardlab.reward.options import choose_kind, configure
 from rewardlab.reward.rescoring import Rescorer
 from rewardlab.reward.train import fitted, plan_of
-from rewardlab.runs.function_ids import function_id
-from rewardlab.runs.functions import function
+from rewardlab.runs.functions import function, function_id
 from rewardlab.runs.training import stored_settings
 
 

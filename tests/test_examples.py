@@ -120,7 +120,7 @@ def test_commands_pass_every_check_before_the_work(page, monkeypatch, tmp_path):
         shutil.copytree(ROOT / "tests" / "stored" / "format-1", f"runs/{name}")
     monkeypatch.setattr("rewardlab.runs.folder.RunFolder.require_data", lambda *_: None)
     monkeypatch.setattr(cli, "execute", lambda *_: None)
-    monkeypatch.setattr("rewardlab.job.summaries.report", lambda *_: "")
+    monkeypatch.setattr("rewardlab.job.outputs.report", lambda *_: "")
     for name in ("logs.inspect", "logs.score", "checks.check"):
         monkeypatch.setattr(f"rewardlab.cli.{name}", lambda _: 0)  # tests/cli/test_commands.py runs them
     monkeypatch.setattr(download, "download", lambda name, *_, **__: name)

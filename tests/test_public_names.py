@@ -7,9 +7,8 @@ import sys
 import pytest
 
 import rewardlab as rl
-from rewardlab.reward.keywords import Options
 from rewardlab.reward.kinds import KINDS
-from rewardlab.reward.options import config_class
+from rewardlab.reward.options import Options, config_class
 from rewardlab.runs.settings import names_of
 
 # The other libraries load once. Each name then gets a process in which nothing of rewardlab has loaded.

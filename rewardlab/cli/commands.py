@@ -118,8 +118,8 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
+    from rewardlab.job.outputs import report
     from rewardlab.job.parameters import check, folder
-    from rewardlab.job.summaries import report
 
     notebooks = {path: defaults_of(path) for path in map(find_notebook, options.notebooks or MAIN_JOB)}
     defaults = dict(ChainMap(*notebooks.values()))

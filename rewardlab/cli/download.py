@@ -2,11 +2,36 @@
 
 import hashlib
 from pathlib import Path
+from statistics import mean
+
+import pandas as pd
 
 from rewardlab.agents.readers.workbench import build_workbench
-from rewardlab.cli.uss import build_uss
-from rewardlab.data.files.reading import PathLike, read_json
+from rewardlab.data.files.reading import PathLike, read_json, read_text
 from rewardlab.errors import InputError, unknown
+
+
+def build_uss(root: Path) -> Path:
+    """Write mwoz.csv and redial.csv beside the downloaded files, and return the first."""
+    for name in ("ReDial", "MWOZ"):
+        table = root / f"{name.lower()}.csv"
+        messages_of(root / f"{name}.txt").to_csv(table, index=False)
+    return table
+
+
+def messages_of(path: Path) -> pd.DataFrame:
+    """A row for each message. Ratings are the raters' means. A user's row rates the reply before it."""
+    rows = []
+    for number, block in enumerate(filter(str.strip, read_text(path).replace("\r", "").split("\n\n"))):
+        *messages, overall = (line.split("\t") for line in block.strip("\n").split("\n"))
+        for speaker, text, act, ratings, *_ in messages:
+            rows.append((f"{path.stem}-{number}", speaker, text, act, _mean(ratings), _mean(overall[3])))
+    return pd.DataFrame(rows, columns=["conversation_id", "speaker", "text", "kind", "turn_label", "rating"])
+
+
+def _mean(ratings: str) -> float | None:
+    return round(mean(map(int, ratings.split(","))), 3) if ratings else None
+
 
 GITHUB = "https://raw.githubusercontent.com"
 DATASETS = read_json(Path(__file__).with_name("datasets.json"))

@@ -23,7 +23,7 @@ from rewardlab.evaluation.blamed import UNEXPLAINED
 from rewardlab.evaluation.blaming import blame_table
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import verdict
-from rewardlab.job.summaries import diagnosis_text
+from rewardlab.job.outputs import diagnosis_text
 from rewardlab.plots.explorer.catalogue import LIKELY_FAILED
 from rewardlab.plots.explorer.pages import Page
 from rewardlab.reward.model import RewardModel

@@ -14,8 +14,7 @@ import pandas as pd
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.manifests import opened, save_folder, within_run
 from rewardlab.data.files.reading import read_json
-from rewardlab.data.formats.native import from_stored
-from rewardlab.data.formats.saving import stated_fields
+from rewardlab.data.formats.native import from_stored, stated_fields
 from rewardlab.data.origin import Origin
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import Provenance, Scores, turn_table

@@ -1,17 +1,31 @@
-"""Advantages: each turn's return against those of the task's other rollouts."""
+"""Advantages: each turn's return against those of the task's other rollouts.
 
-from collections.abc import Sequence
+Where the outcome is kept, it is redistributed first (RUDDER): Vₜ = E[outcome | the turns up to t], and
+rₜ = Vₜ − Vₜ₋₁.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import label_of
 from rewardlab.data.lists import Floats
 from rewardlab.data.returns import check_shares, discounted_returns, leave_one_out
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores, with_returns
-from rewardlab.errors import InputError
-from rewardlab.export.values import RewardsOf, paying, redistribution
+from rewardlab.errors import InputError, listing
+from rewardlab.evaluation.calibration import fit_logistic
+
+RewardsOf = Callable[[Rollout], Floats]
+
+PREFIX_COLUMNS = 3
+_FOLDS = 4
+_MAX_ROLLOUTS = 3000  # that the calibration is fitted on
 
 
 def advantages(
@@ -71,3 +85,82 @@ def _against_others(scores: Scores, moved: RewardsOf | None, gamma: float) -> li
     if any(r.key not in by_key and not r.is_reference for r in scores.corpus.rollouts):
         raise InputError("An advantage needs other rollouts to compare with. Score at least two.")
     return [by_key.get(rollout.key, rewards * np.nan) for rollout, rewards in scores.items()]
+
+
+def redistribution(scores: Scores, keep_outcome: bool | None) -> RewardsOf | None:
+    """For these rollouts, and those that they were selected from: rewards that add up to the outcome.
+
+    None if the learned rewards are to be used as they are. The value is the model's predictor of passing,
+    read after each turn, or for other scorers their rewards so far. It is calibrated on the other tasks of
+    these scores, since it belongs to the policy that made them. The last value is the outcome itself.
+    """
+    # A function or classifier from elsewhere may be the very thing that its user wants to maximize.
+    if not (scores.training.model_id if keep_outcome is None else keep_outcome):
+        return None
+    whole = scores.whole
+    samples = [r for r in whole.corpus.rollouts if not (r.is_reference or np.isnan(label_of(r, whole.label)))]
+    if not (samples or keep_outcome):
+        return None
+    _check(scores, keep_outcome)
+
+    def fold(rollout: Rollout) -> int:
+        return int(_FOLDS * hashed_fraction(f"values:{whole.corpus.copies[rollout.dialogue_id]}", 0))
+
+    def rows_of(rollout: Rollout) -> Floats:
+        increments = whole.evidence.get(rollout.key, whole[rollout.key])
+        # A model that trained on this rollout knows its outcome, which would bias its advantages.
+        is_graded = not np.isnan(label_of(rollout, whole.label))
+        is_known = is_graded and whole.part_of(rollout.dialogue_id) != "test"
+        return prefixes(0 * increments if is_known else increments)
+
+    @cache
+    def value_without(part: int) -> Callable[[Floats], Floats]:
+        others = [r for r in samples[:: len(samples) // _MAX_ROLLOUTS + 1] if fold(r) != part]
+        return fit_value([rows_of(r)[:-1] for r in others], [label_of(r, whole.label) for r in others])
+
+    def rewards_of(rollout: Rollout) -> Floats:
+        values = value_without(fold(rollout))(rows_of(rollout))
+        if not np.isnan(outcome := label_of(rollout, whole.label)):
+            values[-1] = outcome
+        return np.diff(values[1:], prepend=0)
+
+    return rewards_of
+
+
+def _check(scores: Scores, needs_every_outcome: bool | None) -> None:
+    if unknown := [r.key for r in scores.corpus.rollouts if np.isnan(label_of(r, scores.label))]:
+        if needs_every_outcome:
+            raise InputError(
+                f"keep_outcome needs every rollout's outcome, and these have none: {listing(unknown, 3)}. "
+                "Leave them out, or pass keep_outcome=False."
+            )
+        remark = f"These rollouts have no outcome, so the model's estimate stands in: {listing(unknown, 3)}."
+        warnings.warn(remark, stacklevel=4)
+    if any(scores.part_of(name) != "test" for name in scores.corpus.ids):
+        warnings.warn(
+            "The model was trained on some of these tasks, so their advantages use the outcome alone. "
+            "To move credit there too, train with folds.",
+            stacklevel=4,
+        )
+
+
+def prefixes(increments: Floats) -> Floats:
+    """A row before each turn, and one after the last: the sum so far, the worst turn, and the index."""
+    earlier = np.append(0, increments)
+    return np.column_stack([earlier.cumsum(), np.minimum.accumulate(earlier), np.arange(len(earlier))])
+
+
+def fit_value(rollouts: Sequence[Floats], outcomes: Sequence[float | Floats]) -> Callable[[Floats], Floats]:
+    """From those rows to the expected outcome, within the range of the outcomes."""
+    of_rollouts = (np.full(len(rows), outcome) for rows, outcome in zip(rollouts, outcomes, strict=True))
+    targets = np.concatenate([[], *of_rollouts])
+    if not len(targets) or not np.ptp(targets):
+        return lambda rows: np.full(len(rows), targets[0] if len(targets) else 0.0)
+    low, span = targets.min(), np.ptp(targets)
+    weight = len(rollouts) / len(targets)  # a rollout's turns share one outcome, so they count as one example
+    logistic = fit_logistic(np.concatenate(rollouts), (targets - low) / span, weight=weight)
+    return lambda rows: low + span * logistic(rows)
+
+
+def paying(scores: Scores, moved: RewardsOf | None) -> Scores:
+    return replace(scores, rewards=list(map(moved, scores.corpus.rollouts))) if moved else scores

@@ -87,6 +87,6 @@ def export_returns(
 
 
 def _with_outcome_kept(scores: Scores) -> Scores:
-    from rewardlab.export.values import paying, redistribution
+    from rewardlab.export.advantages import paying, redistribution
 
     return paying(scores, redistribution(scores, True))

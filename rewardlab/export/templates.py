@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rewardlab.data.formats.chat import openai_call, openai_result
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.records import as_text
 from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardlab.data.formats.chat import as_conversation
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.records import as_text
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.data.turns import Turn

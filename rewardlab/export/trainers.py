@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from rewardlab.data.formats.chat import as_messages, joined_goal, read_chat
 from rewardlab.data.formats.dialects import normalize
 from rewardlab.data.formats.native import read_turn
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_structure, nested
+from rewardlab.data.formats.records import Record, as_structure, nested
 from rewardlab.data.lists import Floats
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout

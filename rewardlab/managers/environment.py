@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.simulator.actions import Mask, action_names, full_act
 from rewardlab.data.simulator.acts import Act
-from rewardlab.data.simulator.belief import Belief
+from rewardlab.data.simulator.belief import Belief, Mask, action_names, full_act
 from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Conversation, setting_of
 from rewardlab.data.simulator.domain import Domain, generated_domain
 from rewardlab.data.simulator.transcripts import as_rollout, as_text

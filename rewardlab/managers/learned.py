@@ -16,7 +16,7 @@ from rewardlab.data.simulator.agents import Agent, exploring, hand_written, play
 from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
-from rewardlab.export.values import PREFIX_COLUMNS, fit_value, prefixes
+from rewardlab.export.advantages import PREFIX_COLUMNS, fit_value, prefixes
 from rewardlab.managers.environment import DialogueEnv, Info, Observation
 from rewardlab.progress import progress_bar
 

@@ -20,8 +20,7 @@ from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
 from rewardlab.managers.environment import DialogueEnv
-from rewardlab.managers.experience import Replay, play
-from rewardlab.managers.gradients import enac_loss, reinforce_loss
+from rewardlab.managers.experience import Replay, enac_loss, play, reinforce_loss
 from rewardlab.managers.learned import LearnedReward, Redistribution
 from rewardlab.managers.network import Manager, manager_store
 from rewardlab.runs.loop import Measures, Plan, TrainedPolicy, adam, train

@@ -9,8 +9,7 @@ import pandas as pd
 from rewardlab.data.files.reading import PathLike, read_zipped_json
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import frame_records
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.records import Record, as_text
 from rewardlab.data.notes import Notes
 from rewardlab.data.simulator.domain import Domain, generated_domain
 from rewardlab.errors import InputError, fixed_shape, listing, unknown

@@ -1,19 +1,99 @@
-"""Figures of where the reward goes."""
+"""Figures of where the reward goes: by feature, within one task, and over a corpus."""
 
+from typing import TYPE_CHECKING
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from rewardlab.errors import InputError
+from rewardlab.plots.colours import HIGH, LOW
+from rewardlab.plots.style import INCHES, Width, canvas, name_rows, wrapped_names
+from rewardlab.plots.tables import strongest
+
+if TYPE_CHECKING:
+    from rewardlab.reward.model import RewardModel
+
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from rewardlab.data.scores import Scores
 from rewardlab.plots import tables
 from rewardlab.plots.basic import interval_plot, line_plot
-from rewardlab.plots.colours import GREY, HIGH
-from rewardlab.plots.style import Width, canvas, legend_above, look, name_rows, shortened, wrapped_names
+from rewardlab.plots.colours import GREY, Scale
+from rewardlab.plots.style import REWARD_COLOURS, legend_above, look, shortened
+from rewardlab.plots.view import all_rollouts, dialogue
 
 Data: TypeAlias = Scores | pd.DataFrame
+
+
+def weights(
+    data: "RewardModel | pd.DataFrame", *, most: int = 8, ax: Axes | None = None, width: Width = "double"
+) -> Axes:
+    """What a linear model pays for, and what it charges for: up to `most` features of each sort.
+
+    Given rows of `model.weights`, it chooses among those.
+    """
+    table = strongest(data if isinstance(data, pd.DataFrame) else data.weights, most)
+    if table.empty:
+        raise InputError("There is nothing to draw: no feature has a weight.")
+    names = wrapped_names(table["feature"].str.replace("`", "").tolist(), 0.55 * INCHES.get(width, 0))
+    lines = max(name.count("\n") + 1 for name in names)
+    with canvas(ax, width, 0.6 + len(names) * (0.05 + 0.115 * lines)) as ax:
+        colours = [HIGH if weight > 0 else LOW for weight in table["weight"]]
+        bars = ax.barh(range(len(table)), table["weight"], height=0.65, color=colours)
+        ax.bar_label(bars, [f"{w:+.2g}".replace("-", "−") for w in table["weight"]], padding=2, size="small")
+        ax.axvline(0, color="black", lw=0.6)
+        ax.margins(x=0.16)
+        ax.use_sticky_edges = False
+        name_rows(ax, names)
+        ax.set_xlabel("weight in a turn's reward")
+    return ax
+
+
+def turn_rewards(
+    data: Scores | pd.DataFrame,
+    dialogue_id: str = "",
+    *,
+    rollouts: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    width: Width = "single",
+) -> Axes:
+    """Each turn's reward in a task's best and worst rollout, or in those named."""
+    table = dialogue(data, dialogue_id, rollouts) if isinstance(data, Scores) else data
+    names = {name: _with_outcome(name, turns) for name, turns in table.groupby("rollout_id")}
+    table = table.assign(name=table["rollout_id"].map(names))
+    return line_plot(table, "turn", "reward", "name", ("turn", "reward"), ax, width)
+
+
+def heatmap(
+    data: Scores | pd.DataFrame, dialogue_id: str = "", *, ax: Axes | None = None, width: Width = "single"
+) -> Axes:
+    """The rollouts of a task by their turns, the highest total on top."""
+    table = all_rollouts(data, dialogue_id) if isinstance(data, Scores) else data
+    groups = table.groupby("rollout_id", sort=False)
+    grid = table.pivot(index="rollout_id", columns="turn", values="reward")
+    grid = grid.reindex(index=table["rollout_id"].unique(), columns=range(table["turn"].max() + 1))
+    scale = Scale.of(table["reward"].to_numpy(dtype=float))
+    names = wrapped_names([_with_outcome(name, turns) for name, turns in groups], 1.5)
+    lines = max(name.count("\n") + 1 for name in names)
+    with canvas(ax, width, max(1.3, 0.6 + (0.07 + 0.12 * lines) * len(grid))) as ax:
+        y, x = (np.arange(count + 1) - 0.5 for count in grid.shape)
+        colours: dict[str, Any] = {"cmap": REWARD_COLOURS, "vmin": scale.low, "vmax": scale.high}
+        edge = 0.3 if grid.size < 1500 else 0
+        mesh = ax.pcolormesh(x, y, grid.to_numpy(dtype=float), **colours, edgecolors="0.85", linewidth=edge)
+        ax.set_facecolor("0.85")  # no such turn
+        name_rows(ax, names)
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        ax.set_xlabel("turn (grey: none)" if grid.isna().any(axis=None) else "turn")
+        ax.figure.colorbar(mesh, ax=ax, label="reward", aspect=14).outline.set_linewidth(0.4)
+    return ax
+
+
+def _with_outcome(rollout_id: object, turns: pd.DataFrame) -> str:
+    return f"{rollout_id}: {str(turns['outcome'].iloc[0]).split(',')[0]}".rstrip(": ")
 
 
 def by_position(data: Data, *, ax: Axes | None = None, width: Width = "single") -> Axes:

@@ -65,7 +65,7 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
 
 
 def system_means(scores: Scores) -> pd.DataFrame:
-    from rewardlab.evaluation.details import systems
+    from rewardlab.evaluation.comparison import systems
 
     return systems(scores)[["source", "relative_reward", *main_metrics(scores)[:_MAX_METRICS]]]
 

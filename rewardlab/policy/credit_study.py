@@ -14,7 +14,7 @@ from rewardlab.errors import InputError
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
 from rewardlab.policy import closed_loop
 from rewardlab.progress import progress_bar
-from rewardlab.runs.function_ids import function_id
+from rewardlab.runs.functions import function_id
 
 LEARNING_RATES = (1e-3, 3e-3)
 OUTCOME_ONLY = "outcome-only GRPO"

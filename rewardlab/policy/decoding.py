@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from rewardlab.data.lists import chunks
-from rewardlab.reward.neural.batching import padded
+from rewardlab.reward.neural.tokens import padded
 
 
 class Context(NamedTuple):

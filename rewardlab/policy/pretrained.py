@@ -10,7 +10,6 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from rewardlab.policy.decoding import Context, Decoded, Policy, State, Vocabulary
-from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import (
     architecture_of,
     from_architecture,
@@ -18,6 +17,7 @@ from rewardlab.reward.neural.encoders import (
     position_limit,
     quiet_transformers,
 )
+from rewardlab.reward.neural.tokens import padded
 
 _MAX_TOKENS = 512
 

@@ -12,8 +12,8 @@ from torch.nn import functional
 from rewardlab.errors import InputError
 from rewardlab.policy.decoding import Context, Decoded, Guided, Policy, Replies, State, Vocabulary
 from rewardlab.policy.objectives import kl_divergence
-from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, SCRATCH_WORDS, word_tokenizer
+from rewardlab.reward.neural.tokens import padded
 
 EMBEDDING = 100
 # Of a latent action.

@@ -12,11 +12,10 @@ from rewardlab.data.files.reading import PathLike, digest
 from rewardlab.data.formats.load import load_corpus
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.labels import label_of
-from rewardlab.data.multiwoz.database import DATABASE_DOMAINS, Database
 from rewardlab.data.multiwoz.dialogues import PART_FILES, read_part
+from rewardlab.data.multiwoz.evaluator import DATABASE_DOMAINS, Database, task_metrics
 from rewardlab.data.multiwoz.rollouts import is_root
 from rewardlab.data.multiwoz.slots import flat_text
-from rewardlab.data.multiwoz.success import task_metrics
 from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import label_for

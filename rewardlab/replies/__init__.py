@@ -3,8 +3,7 @@
 from rewardlab.replies.chats import load_chats
 from rewardlab.replies.metrics import HEADLINE
 from rewardlab.replies.results import curve_figures, on_test, results_table, token_credit
-from rewardlab.replies.rewards import SequenceReward
-from rewardlab.replies.sentiment import PretrainedSentiment
+from rewardlab.replies.rewards import PretrainedSentiment, SequenceReward
 from rewardlab.replies.settings import make_settings
 from rewardlab.replies.study import Study, method_name
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rewardlab.data.lists import Floats, chunks
-from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
+from rewardlab.reward.neural.tokens import padded
 from rewardlab.runs.devices import best_device
 from rewardlab.runs.loop import Measures, Plan, adam, train
 from rewardlab.runs.weights import Store, stored_tokenizer

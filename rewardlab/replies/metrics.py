@@ -13,8 +13,7 @@ from rewardlab.data.lists import Floats
 from rewardlab.evaluation.bootstrap import Estimate, ratio
 from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.replies.chats import Prompts, reference
-from rewardlab.replies.rewards import heard
-from rewardlab.replies.sentiment import Sentiment
+from rewardlab.replies.rewards import Sentiment, heard
 
 _SIMILARITIES = ("average", "extrema", "greedy")
 HEADLINE = ("next sentiment", "improvement", "distinct-2", "commonest reply", "length", "BLEU-2")

@@ -18,8 +18,7 @@ from rewardlab.replies import rewards
 from rewardlab.replies.chats import Chats, Prompts, context_of, reference, system_examples, user_examples
 from rewardlab.replies.convolution import TextClassifier, fit_classifier, new_classifier
 from rewardlab.replies.metrics import commonest_share
-from rewardlab.replies.rewards import SequenceReward, UserModel
-from rewardlab.replies.sentiment import PretrainedSentiment, Sentiment
+from rewardlab.replies.rewards import PretrainedSentiment, Sentiment, SequenceReward, UserModel
 from rewardlab.replies.settings import Settings
 from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
 from rewardlab.runs.devices import own_random_state

@@ -13,10 +13,8 @@ from rewardlab.policy.storage import copy_of
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import Prompts, system_examples
 from rewardlab.replies.convolution import TextClassifier
-from rewardlab.replies.estimators import Losses
-from rewardlab.replies.monte_carlo import follow
-from rewardlab.replies.rewards import SequenceReward, heard
-from rewardlab.replies.sentiment import Sentiment
+from rewardlab.replies.estimators import Losses, follow
+from rewardlab.replies.rewards import Sentiment, SequenceReward, heard
 from rewardlab.replies.settings import Settings
 from rewardlab.runs.loop import Measures, Plan, adam
 

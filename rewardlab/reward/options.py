@@ -1,15 +1,66 @@
-"""From the keywords of `rl.train` to a kind and its checked settings."""
+"""The keywords of `rl.train`, and how they become a kind and its checked settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, unknown
-from rewardlab.reward.kinds import KINDS, Family, Functions
+from rewardlab.reward.kinds import KINDS, Family, Features, Functions
 from rewardlab.reward.linear import settings as linear
+from rewardlab.reward.linear.settings import Ingredient
 from rewardlab.runs.functions import function, function_name, is_function_name
 from rewardlab.runs.settings import checked, names_of
+
+
+class Options(TypedDict, total=False):
+    # Of every kind. A function may also be named, as "module:function".
+    label: str | Mapping[str, float] | Callable[[Rollout], Any] | None
+    loss: str | Callable[..., Any]
+    features: str | Features | None
+    folds: int | None
+    seed: int
+    turn_labels: bool
+
+    # Of the linear kinds.
+    regularization: float | None
+    probe_weight: float
+    min_tasks: int
+    reaction: bool
+    embeddings: PathLike | None
+    without: Sequence[Ingredient]
+
+    # Of the network.
+    encoder: PathLike
+    input: Literal["ledger", "memory", "published"]
+    action: Literal["response", "act"]
+    head: Literal["causal", "signed", "sigmoid"]
+    zero_point: Literal["silence", "learned"]
+    max_tokens: int
+    dropout: float | None
+    transform: Literal["exp", "power"]
+    power: float
+    temperature: float
+    list_size: int | None
+    damage: float
+    idle_penalty: float
+    learning_rate: float | None
+    lists_per_step: int
+    accumulate: int
+    clip: float
+    max_epochs: int | None
+    validations_per_epoch: int
+    min_gain: float
+    schedule: Literal["linear", "plateau"]
+    decay: float
+    decay_after: int
+    min_learning_rate: float
+    patience: int
+    token_budget: int
+    checkpointing: bool | None
+    precision: Literal["auto", "fp32", "bf16"]
 
 
 def config_class(kind: str) -> Any:
@@ -77,7 +128,7 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
         if isinstance(given, str) and (name == "features" or is_function_name(given)):
             given = function(given)
         if callable(given):
-            from rewardlab.runs.function_ids import function_id
+            from rewardlab.runs.functions import function_id
 
             functions[name] = given
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)

@@ -15,7 +15,7 @@ from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
 from rewardlab.reward.kinds import Features, Opening
 from rewardlab.reward.model import RewardModel, TrainingRecord
 from rewardlab.reward.options import config_class, family_of
-from rewardlab.runs.function_ids import is_same_function
+from rewardlab.runs.functions import is_same_function
 from rewardlab.runs.settings import checked
 
 MODEL_FORMAT = 5

@@ -40,7 +40,7 @@ from rewardlab.runs import processes
 from rewardlab.runs.functions import function_name
 
 if TYPE_CHECKING:
-    from rewardlab.reward.keywords import Options
+    from rewardlab.reward.options import Options
     from rewardlab.runs.training import Run
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
@@ -251,7 +251,7 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
         kept = {}
     yield kept
     if features:  # the function may have changed its own state, as by a cache
-        from rewardlab.runs.function_ids import function_id
+        from rewardlab.runs.functions import function_id
 
         owner = features, function_id(features)
     store[key] = owner, kept

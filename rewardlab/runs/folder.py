@@ -11,7 +11,7 @@ from filelock import FileLock
 from rewardlab.data.files.reading import checksum, read_json
 from rewardlab.data.files.writing import OutputPath, write_json
 from rewardlab.data.formats.load import data_fingerprint, load_corpus
-from rewardlab.data.formats.values import at
+from rewardlab.data.formats.records import at
 from rewardlab.data.origin import Origin
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing

@@ -16,7 +16,7 @@ from rewardlab.data.files.manifests import opened, save_folder
 from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import locked, write_json_lines, write_text
 from rewardlab.data.formats.load import load_corpus
-from rewardlab.data.formats.saving import as_record
+from rewardlab.data.formats.native import as_record
 from rewardlab.data.rollouts import Key
 from rewardlab.errors import InputError
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import rewardlab as rl
-from rewardlab.data.formats.saving import as_record
+from rewardlab.data.formats.native import as_record
 from rewardlab.data.privacy.masking import Mask, masked
 from tests.helpers import logged, rollout
 

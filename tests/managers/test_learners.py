@@ -11,8 +11,7 @@ from rewardlab import managers
 from rewardlab.data.returns import discounted_returns
 from rewardlab.data.simulator.domain import generated_domain
 from rewardlab.evaluation.methods import methods_table, within_percent
-from rewardlab.managers.experience import Episodes, Replay, play
-from rewardlab.managers.gradients import enac_loss, reinforce_loss, weighted_returns
+from rewardlab.managers.experience import Episodes, Replay, enac_loss, play, reinforce_loss, weighted_returns
 from rewardlab.managers.learned import Redistribution
 from rewardlab.managers.network import Manager
 from rewardlab.runs import loop

@@ -6,7 +6,7 @@ import torch
 
 from rewardlab.policy.decoding import Context, Replies, Sampling, sampled_log_probs
 from rewardlab.policy.storage import new_policy
-from rewardlab.reward.neural.batching import padded
+from rewardlab.reward.neural.tokens import padded
 
 CONTEXT = Context("a b")
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rewardlab.policy.decoding import Context, Replies, Sampling, generate
-from rewardlab.replies.monte_carlo import follow, prefix_values, spread_values
+from rewardlab.replies.estimators import follow, prefix_values, spread_values
 from tests.policy.test_decoding import CONTEXTS, policy  # noqa: F401
 from tests.policy.toys import CONTEXT, every_reply, reply_log_probs, tiny_policy
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rewardlab as rl
-from rewardlab.reward.neural.batching import batches
+from rewardlab.reward.neural.tokens import batches
 from tests.helpers import rollout
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.typing import NDArray
 
-from rewardlab.runs.function_ids import function_id, is_same_function
+from rewardlab.runs.functions import function_id, is_same_function
 
 
 class Hinge:

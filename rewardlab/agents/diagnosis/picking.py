@@ -9,10 +9,10 @@ from scipy import sparse, special
 
 from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.by_answer import answer_key, stated_answer
+from rewardlab.agents.diagnosis.by_patch import source_changes
 from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
 from rewardlab.agents.steps.differences import is_prose
-from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.writes import Write, comparable
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.data.lists import Floats, Ints

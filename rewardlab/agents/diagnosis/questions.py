@@ -15,8 +15,7 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.formats.fields import standardize
 from rewardlab.data.formats.files import SUFFIXES
 from rewardlab.data.formats.joins import RolloutIndex, read_table
-from rewardlab.data.formats.records import Record, names_in
-from rewardlab.data.formats.values import as_number
+from rewardlab.data.formats.records import Record, as_number, names_in
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing

@@ -10,15 +10,19 @@ import numpy as np
 from rewardlab.agents.diagnosis import reasons
 from rewardlab.agents.diagnosis.associations import Associations, associations_of
 from rewardlab.agents.diagnosis.attempts import attempts_of
-from rewardlab.agents.diagnosis.by_answer import by_answer, stated_answer
+from rewardlab.agents.diagnosis.by_answer import by_answer, origin_of, stated_answer
 from rewardlab.agents.diagnosis.by_habit import Habits
 from rewardlab.agents.diagnosis.by_harness import by_checks, by_stop
-from rewardlab.agents.diagnosis.by_patch import PATCH_CAUSES, by_patch, edit_turn, rests_on_patch
+from rewardlab.agents.diagnosis.by_patch import (
+    PATCH_CAUSES,
+    by_patch,
+    edit_turn,
+    rests_on_patch,
+    source_changes,
+)
 from rewardlab.agents.diagnosis.by_writes import NEARLY_ALWAYS, OFTEN, Contrast, contrast
 from rewardlab.agents.diagnosis.questions import Questions
-from rewardlab.agents.diagnosis.values import origin_of
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run
-from rewardlab.agents.steps.patches import source_changes
 from rewardlab.agents.steps.step import Step
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.outcomes import RARE_IN_PASSES, Data

@@ -7,7 +7,7 @@ from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import Entry, Message, content_text, is_message, normalize
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.values import as_list, at, first_of, nested
+from rewardlab.data.formats.records import as_list, at, first_of, nested
 from rewardlab.data.notes import Notes
 
 SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions", "system")

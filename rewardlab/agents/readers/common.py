@@ -5,8 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from rewardlab.data.formats.dialects import Entry, Message
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, at
+from rewardlab.data.formats.records import Record, as_text, at
 from rewardlab.data.notes import Notes
 
 NO_MESSAGE = "Events left out, which are no message"

@@ -3,7 +3,7 @@
 from rewardlab.agents.readers.common import each, without
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.values import at
+from rewardlab.data.formats.records import at
 from rewardlab.data.multiwoz.slots import flat_text
 from rewardlab.data.notes import Notes
 

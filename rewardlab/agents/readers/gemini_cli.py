@@ -6,8 +6,7 @@ from typing import Any
 from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
 from rewardlab.data.formats.dialects import Entry, result_message
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_list, as_text, at, first_of
+from rewardlab.data.formats.records import Record, as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
 
 

@@ -15,8 +15,7 @@ from rewardlab.data.formats.folders import BENCHMARK, Layout
 from rewardlab.data.formats.metrics import is_outage, without_outage
 from rewardlab.data.formats.native import without_reply
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record
-from rewardlab.data.formats.values import as_list, as_text, at
+from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at
 from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Rollout

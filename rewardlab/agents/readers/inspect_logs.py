@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import total_usage, usage_of
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, SCOPE, Record
-from rewardlab.data.formats.values import as_list, as_text, at, is_number
+from rewardlab.data.formats.records import FILE, SCOPE, Record, as_list, as_text, at, is_number
 from rewardlab.data.notes import Notes
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}

@@ -16,8 +16,7 @@ from rewardlab.data.formats.dialects import (
 )
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record
-from rewardlab.data.formats.values import as_list, as_text, at, first_of
+from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at, first_of
 from rewardlab.data.notes import Notes
 from rewardlab.data.turns import Call
 

@@ -12,7 +12,7 @@ from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.endings import checks_of
 from rewardlab.data.formats.folders import BENCHMARK, Layout
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.values import at
+from rewardlab.data.formats.records import at
 from rewardlab.data.notes import Notes
 
 _PATCHES = ("preds.json", "all_preds.jsonl", "preds.jsonl")

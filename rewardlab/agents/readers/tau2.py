@@ -10,8 +10,7 @@ from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import never_said
 from rewardlab.data.formats.folders import Layout
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, SCOPE, Record
-from rewardlab.data.formats.values import as_text, at
+from rewardlab.data.formats.records import FILE, SCOPE, Record, as_text, at
 from rewardlab.data.notes import Notes
 
 _BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")

@@ -7,8 +7,7 @@ from rewardlab.data.files.reading import digest
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import total_usage, usage_of
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, at, first_of
+from rewardlab.data.formats.records import Record, as_text, at, first_of
 from rewardlab.data.notes import Notes
 
 

@@ -19,7 +19,7 @@ from typing import Any
 from rewardlab.data.files.reading import read_text
 from rewardlab.data.files.writing import write, write_json
 from rewardlab.data.formats.chat import openai_call, openai_result
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.records import as_text
 from rewardlab.data.groups import hashed_fraction
 from rewardlab.progress import progress_bar
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from rewardlab.agents.steps.commands import Command, commands_of
-from rewardlab.agents.steps.effects import Effect, effect_by_name
+from rewardlab.agents.steps.effects import Command, Effect, commands_of, effect_by_name
 from rewardlab.data.turns import Call
 
 Pairs = frozenset[tuple[str, str]]

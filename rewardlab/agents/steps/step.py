@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
-from rewardlab.agents.steps.commands import Command
-from rewardlab.agents.steps.effects import Effect
+from rewardlab.agents.steps.effects import Command, Effect
 from rewardlab.agents.steps.profile import Profile
 from rewardlab.data.alignment import signature_of
 from rewardlab.data.multiwoz.slots import flat_text

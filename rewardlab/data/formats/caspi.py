@@ -10,8 +10,7 @@ from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import parse_json, read_json
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.readers import Choice, Format
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_number, as_structure, as_text
+from rewardlab.data.formats.records import Record, as_number, as_structure, as_text
 from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.data.notes import Notes

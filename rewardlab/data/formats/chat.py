@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rewardlab.data.formats.dialects import ROLES, Message, is_message, normalize
 from rewardlab.data.formats.failures import found_nothing, has_failed
-from rewardlab.data.formats.values import as_number, as_text, is_empty, nested
+from rewardlab.data.formats.records import as_number, as_text, is_empty, nested
 from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.data.notes import UNKNOWN_ROLE, Notes
 from rewardlab.data.rollouts import Rollout

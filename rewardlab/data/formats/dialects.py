@@ -14,7 +14,7 @@ from typing import Any
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.failures import exit_code_of
 from rewardlab.data.formats.readers import reader_named
-from rewardlab.data.formats.values import as_list, as_text, at, first_of, is_empty, is_number, nested
+from rewardlab.data.formats.records import as_list, as_text, at, first_of, is_empty, is_number, nested
 from rewardlab.data.notes import UNKNOWN_ENTRY, Notes
 from rewardlab.data.turns import Call
 

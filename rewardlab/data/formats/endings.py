@@ -1,10 +1,11 @@
-"""What a log says beside the transcript: what was handed in, why the run stopped, and what it used."""
+"""What a log says beside the transcript: what was due and handed in, why the run stopped, what it used."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
-from rewardlab.data.formats.values import as_list, as_text, at, is_empty, nested
-from rewardlab.data.turns import Turn, Usage
+from rewardlab.data.formats.records import as_list, as_text, at, is_empty, nested
+from rewardlab.data.turns import Call, Turn, Usage
+from rewardlab.errors import InputError
 
 _TEXTS = {
     "answer": ("answer", "final_answer", "model_answer", "extracted_answer", "prediction", "pred"),
@@ -96,3 +97,34 @@ def _is_amount(value: object) -> TypeGuard[float]:
 def total_usage(parts: Iterable[Usage]) -> Usage:
     known = ([value for value in column if value is not None] for column in zip(*parts, strict=True))
     return Usage(*(sum(values) if values else None for values in known))
+
+
+def expected_calls(values: Mapping[str, Any], place: str) -> tuple[Call, ...] | None:
+    """The task's right calls. An empty list says that none was due; None, that the log does not say."""
+    stated = values.get("expected_actions")
+    if is_empty(stated):
+        stated = at(nested(values.get("info")), "task.actions")  # tau-bench
+        stated = stated if all(at(entry, "name") for entry in as_list(stated)) else None
+    if stated is None:
+        return None
+    from rewardlab.data.formats.dialects import read_call
+
+    # In tau2's telecom domain, some actions are the customer's to take.
+    calls = tuple(read_call(entry)[1] for entry in as_list(stated) if at(entry, "requestor") != "user")
+    if not all(call.name for call in calls):
+        example = '[{"name": "refund", "arguments": {"id": 7}}]'
+        raise InputError(f"{place}: the expected actions must be a list like {example}.")
+    return calls
+
+
+def declared_writes(values: Mapping[str, Any]) -> dict[str, bool]:
+    """Whether each tool writes, where its definition has MCP's annotations."""
+    declared = {}
+    for tool in as_list(values.get("tools")):
+        definition = at(tool, "function") or tool
+        hints = at(definition, "annotations") or at(tool, "annotations")
+        read_only = at(hints, "readOnlyHint")
+        name = at(definition, "name")
+        if isinstance(name, str) and (isinstance(read_only, bool) or at(hints, "destructiveHint") is True):
+            declared[name] = not read_only
+    return declared

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from rewardlab.data.formats.values import as_text, first_of, nested
+from rewardlab.data.formats.records import as_text, first_of, nested
 
 _READ = 400  # characters at the start of a result
 _EXIT_CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")

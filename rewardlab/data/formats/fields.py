@@ -6,8 +6,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, is_empty, nested
+from rewardlab.data.formats.records import Record, as_text, is_empty, nested
 from rewardlab.errors import InputError, listing, unknown
 
 Fields = Mapping[str, str]

@@ -8,8 +8,7 @@ from typing import Any
 
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import next_json, read_lines, zipped_json
-from rewardlab.data.formats.records import IsKnown, Record, as_record_at, holds_messages, suffix_of
-from rewardlab.data.formats.values import at
+from rewardlab.data.formats.records import IsKnown, Record, as_record_at, at, holds_messages, suffix_of
 from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError, listing
 

@@ -16,8 +16,7 @@ from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, stand
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import object_records
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
-from rewardlab.data.formats.records import Record, names_in
-from rewardlab.data.formats.values import as_number, as_text, is_number
+from rewardlab.data.formats.records import Record, as_number, as_text, is_number, names_in
 from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.rollouts import Key, Rollout

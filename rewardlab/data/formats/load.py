@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,15 +15,17 @@ from rewardlab.data.formats.fields import Fields, check_fields, squeezed
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.readers import Choice, formats_marked_by, reader_named
 from rewardlab.data.formats.reading import read_each, read_object
-from rewardlab.data.formats.tools import FailureTest, with_failures
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.origin import Given, Origin
 from rewardlab.data.privacy.masking import Mask
+from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import repeats_under_own_ids
+from rewardlab.data.turns import Call
 from rewardlab.errors import InputError, listing, unknown
 
+FailureTest = Callable[[Call], bool | None]
 _MISSPELT = 0.9  # how like a tool's name another must be to count as a slip
 
 
@@ -197,3 +199,14 @@ def _whole_folder(path: Path, reading: Reading, choice: Choice) -> Corpus | None
     near = list(path.iterdir()) if path.is_dir() else [path, path.parent]
     corpora = (form.load(path, choice) for form in formats_marked_by(near, reading.reader) if form.load)
     return next((corpus for corpus in corpora if corpus is not None), None)
+
+
+def with_failures(rollout: Rollout, test: FailureTest) -> Rollout:
+    """The rollout with the user's own test of each call that has a result. None keeps our guess."""
+
+    def tested(call: Call) -> Call:
+        failed = None if call.result is None else test(call)
+        return call if failed is None else replace(call, failed=bool(failed))
+
+    turns = (replace(turn, calls=tuple(map(tested, turn.calls))) for turn in rollout.turns)
+    return replace(rollout, turns=tuple(turns))

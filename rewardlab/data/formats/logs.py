@@ -7,14 +7,13 @@ from typing import Any
 
 from rewardlab.data.formats.chat import Chat, as_messages, joined_goal, read_chat
 from rewardlab.data.formats.dialects import content_text, normalize
+from rewardlab.data.formats.endings import expected_calls
 from rewardlab.data.formats.fields import own_id
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.native import measured, native_rollout, rollout_of
 from rewardlab.data.formats.readers import Format, Placed
-from rewardlab.data.formats.records import Record
+from rewardlab.data.formats.records import Record, as_list, as_number, as_text, is_empty, nested
 from rewardlab.data.formats.threads import as_written
-from rewardlab.data.formats.tools import expected_calls
-from rewardlab.data.formats.values import as_list, as_number, as_text, is_empty, nested
 from rewardlab.data.notes import NO_TASK_ID, Notes
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import task_hash

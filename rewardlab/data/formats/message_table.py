@@ -8,10 +8,17 @@ from typing import Any
 from rewardlab.data.formats.dialects import role_of
 from rewardlab.data.formats.fields import OWN_IDS, squeezed
 from rewardlab.data.formats.metrics import Reading, is_outage
-from rewardlab.data.formats.records import Record, names_in
+from rewardlab.data.formats.records import (
+    Record,
+    as_number,
+    as_text,
+    is_empty,
+    is_missing,
+    is_number,
+    names_in,
+)
 from rewardlab.data.formats.table import NO_TURN
 from rewardlab.data.formats.threads import NEWEST_FIRST, PLACING, direction, stated_order
-from rewardlab.data.formats.values import as_number, as_text, is_empty, is_missing, is_number
 from rewardlab.data.labels import is_outcome
 from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes

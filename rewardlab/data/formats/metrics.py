@@ -7,8 +7,8 @@ from typing import Any
 
 from rewardlab.data.formats.fields import FIELDS, METRIC_NAMES, Fields
 from rewardlab.data.formats.readers import Reader
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import (
+from rewardlab.data.formats.records import (
+    Record,
     as_number,
     as_text,
     at,

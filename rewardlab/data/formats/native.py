@@ -1,20 +1,23 @@
-"""The native format: JSON Lines, a rollout a line."""
+"""The native format, read and written: JSON Lines, with a rollout on each line."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import pairwise
 from typing import Any
 
-from rewardlab.data.formats.endings import ending_of, usage_of
+from rewardlab.data.corpus import Corpus
+from rewardlab.data.files.reading import PathLike
+from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data.formats.endings import declared_writes, ending_of, expected_calls, usage_of
 from rewardlab.data.formats.fields import OWN_IDS
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.readers import Format, Placed
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.tools import declared_writes, expected_calls
-from rewardlab.data.formats.values import as_list, as_number, as_structure, as_text, is_empty, nested
+from rewardlab.data.formats.records import Record, as_list, as_number, as_structure, as_text, is_empty, nested
 from rewardlab.data.notes import Notes
+from rewardlab.data.origin import LASTING
 from rewardlab.data.rollouts import Rollout
+from rewardlab.data.tasks import repeats_under_own_ids
 from rewardlab.data.turns import (
     NO_REPLY,
     RESULT,
@@ -35,6 +38,10 @@ DECLARED = "_declared_writes"
 TURN_FIELDS: list[str] = "user state human_state act domains number kind label pivotal calls".split()
 TURN_FIELDS += "reasoning speaker usage messages".split()
 _TURN_KEYS = {"response", "turn", "turn_label", "domain", *TURN_FIELDS} - {"number"}
+_DEFAULTS: dict[type, dict[str, Any]] = {
+    Turn: {"response": None} | {name: getattr(Turn(), name) for name in TURN_FIELDS},
+    Rollout: {field.name: field.default for field in fields(Rollout)} | {"tags": {}},
+}
 
 
 def check_whole(records: Sequence[Record], name: str) -> None:
@@ -205,3 +212,53 @@ def measured(records: Sequence[Record], reading: Reading, read: Callable[[Record
 
 
 FORMAT = Format(rollouts=rollouts)
+
+
+def save_corpus(corpus: Corpus, path: PathLike) -> None:
+    """Write the native JSON Lines file, which `load_corpus` reads back equal.
+
+    Parameters
+    ----------
+    corpus : The rollouts to write.
+    path : The file, whose name should end in .jsonl.
+
+    Examples
+    --------
+    >>> import rewardlab as rl
+    >>> path = getfixture("tmp_path") / "demo.jsonl"
+    >>> rl.save_corpus(rl.demo_corpus(dialogues=2), path)
+    >>> len(rl.load_corpus(path))
+    2
+    """
+    origin = corpus.origin
+    about = {OUTCOMES: origin.outcomes, STATED: kept_options(corpus), DECLARED: origin.declared_writes}
+    header = {COUNT: len(corpus.rollouts)} | {name: value for name, value in about.items() if value}
+    write_json_lines(path, (as_record(r) | ({} if i else header) for i, r in enumerate(corpus.rollouts)))
+
+
+def kept_options(corpus: Corpus) -> dict[str, Any]:
+    options = {name: value for name in LASTING if (value := getattr(corpus.given, name)) is not None}
+    if repeats_under_own_ids(corpus.rollouts):  # as one source's part of a larger corpus may
+        options.setdefault("join_tasks", False)
+    return options
+
+
+def as_record(rollout: Rollout) -> dict[str, Any]:
+    turns = [stated_fields(turn) for turn in rollout.turns]
+    if any(turn.number is not None for turn in rollout.turns):
+        for turn, number in zip(turns, rollout.turn_numbers, strict=True):
+            turn.pop("number", None)
+            turn["turn"] = number
+    record = stated_fields(rollout) | {"turns": turns, "metrics": dict(rollout.metrics)}
+    return {"expected_actions" if name == "expected" else name: value for name, value in record.items()}
+
+
+def stated_fields(value: Turn | Rollout) -> dict[str, Any]:
+    """The fields that differ from their defaults, as JSON can hold them."""
+    given = {name: getattr(value, name) for name in _DEFAULTS[type(value)]}
+    stated = {name: item for name, item in given.items() if item != _DEFAULTS[type(value)][name]}
+    for name in stated.keys() & {"calls", "expected"}:
+        stated[name] = [{slot: getattr(call, slot) for slot in call.__slots__} for call in stated[name]]
+    if "usage" in stated:
+        stated["usage"] = {name: used for name, used in stated["usage"]._asdict().items() if used is not None}
+    return stated

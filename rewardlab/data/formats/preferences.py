@@ -15,8 +15,7 @@ from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
 from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
 from rewardlab.data.formats.readers import Format, Placed
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import as_text, nested
+from rewardlab.data.formats.records import Record, as_text, nested
 from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError
 

@@ -88,7 +88,7 @@ READERS = [
     Reader("convlab", "ConvLab", "agents.readers.convlab", "data_split original_id dataset domains"),
     Reader("llama-factory", "LLaMA-Factory pairs", "agents.readers.llama_factory", "chosen_messages"),
     API,
-    Reader("multiwoz", "MultiWOZ", "data.multiwoz.folder", "", "db predictions"),
+    Reader("multiwoz", "MultiWOZ", "data.multiwoz.rollouts", "", "db predictions"),
     Reader("caspi", "CASPI", "data.formats.caspi", "", "data_for_damd*.json reward_report_*.csv"),
     *SHAPES,
 ]

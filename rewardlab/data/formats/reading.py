@@ -22,8 +22,7 @@ from rewardlab.data.formats.native import (
     without_reply,
 )
 from rewardlab.data.formats.readers import NATIVE, SHAPES, Placed, Reader, producer_of
-from rewardlab.data.formats.records import FILE, LOOKED_AT, SCOPE, Record
-from rewardlab.data.formats.values import as_list, as_text, at
+from rewardlab.data.formats.records import FILE, LOOKED_AT, SCOPE, Record, as_list, as_text, at
 from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 from rewardlab.data.origin import LASTING

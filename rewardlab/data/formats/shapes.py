@@ -21,8 +21,7 @@ from rewardlab.data.formats.message_table import conversations, speaker_column
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.preferences import pair_fields
 from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
-from rewardlab.data.formats.records import LOOKED_AT, Record, names_in, suffix_of
-from rewardlab.data.formats.values import as_list, as_text, nested
+from rewardlab.data.formats.records import LOOKED_AT, Record, as_list, as_text, names_in, nested, suffix_of
 from rewardlab.data.notes import Notes
 from rewardlab.errors import NotUnderstood, listing
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from rewardlab.data.files import limits
 from rewardlab.data.files.reading import read_bytes, read_text
-from rewardlab.data.formats.records import IsKnown, Record, refuse_repeats, suffix_of
-from rewardlab.data.formats.values import as_text
+from rewardlab.data.formats.records import IsKnown, Record, as_text, refuse_repeats, suffix_of
 from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError
 

@@ -8,8 +8,7 @@ from rewardlab.data.formats.fields import METRIC_NAMES
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
 from rewardlab.data.formats.readers import Format, Placed
-from rewardlab.data.formats.records import Record
-from rewardlab.data.formats.values import is_empty
+from rewardlab.data.formats.records import Record, is_empty
 from rewardlab.data.labels import RANK_METRIC
 from rewardlab.data.lists import grouped, unique
 from rewardlab.data.notes import Notes

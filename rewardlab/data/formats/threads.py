@@ -12,7 +12,7 @@ from dateutil import parser
 
 from rewardlab.data.formats.dialects import role_of
 from rewardlab.data.formats.fields import squeezed
-from rewardlab.data.formats.values import as_text, first_of, is_empty
+from rewardlab.data.formats.records import as_text, first_of, is_empty
 from rewardlab.data.lists import grouped
 from rewardlab.data.notes import Notes
 

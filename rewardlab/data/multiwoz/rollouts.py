@@ -9,12 +9,17 @@ import pandas as pd
 
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.files.reading import PathLike
+from rewardlab.data.formats.readers import Choice, Format
 from rewardlab.data.groups import drawn_tasks
 from rewardlab.data.memory import without_collecting
-from rewardlab.data.multiwoz.database import Database
-from rewardlab.data.multiwoz.dialogues import PART_FILES, HumanDialogue, read_part
-from rewardlab.data.multiwoz.predictions import read_predictions, system_rollouts
-from rewardlab.data.multiwoz.success import may_count, task_metrics
+from rewardlab.data.multiwoz.dialogues import (
+    PART_FILES,
+    HumanDialogue,
+    read_part,
+    read_predictions,
+    system_rollouts,
+)
+from rewardlab.data.multiwoz.evaluator import Database, may_count, task_metrics
 from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.notes import Notes
 from rewardlab.data.origin import Origin
@@ -135,3 +140,14 @@ def _human_dialogues(root: Path, names: Collection[str]) -> dict[str, HumanDialo
 def _with_metrics(rollout: Rollout, human: HumanDialogue, database: Database) -> Rollout:
     score = bleu(rollout.responses, human.rollout.responses)
     return replace(rollout, metrics=task_metrics(rollout, human.booked, database) | {"bleu": score})
+
+
+def _of_folder(path: Path, choice: Choice) -> Corpus | None:
+    if is_root(path):
+        return load(path, tasks=choice.tasks)
+    if path.parent.name == "predictions" and is_root(path.parent.parent):
+        return load(path.parent.parent, predictions=[path], tasks=choice.tasks)
+    return None
+
+
+FORMAT = Format(load=_of_folder)

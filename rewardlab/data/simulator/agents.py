@@ -5,8 +5,7 @@ from random import Random
 
 import numpy as np
 
-from rewardlab.data.simulator.actions import Mask, action_names
-from rewardlab.data.simulator.belief import Belief
+from rewardlab.data.simulator.belief import Belief, Mask, action_names
 from rewardlab.data.simulator.conversation import Conversation, setting_of
 from rewardlab.data.simulator.domain import Domain
 

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewardlab.data.simulator.actions import Mask, admissible, full_act
-from rewardlab.data.simulator.acts import Act, Utterance
-from rewardlab.data.simulator.belief import Belief
+from rewardlab.data.simulator.acts import Act, Utterance, understand
+from rewardlab.data.simulator.belief import Belief, Mask, admissible, full_act
 from rewardlab.data.simulator.domain import Domain
-from rewardlab.data.simulator.understanding import understand
 from rewardlab.data.simulator.user import RETICENT, STANDARD, Goal, Manner, User
 from rewardlab.errors import unknown
 

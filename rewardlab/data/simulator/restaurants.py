@@ -10,9 +10,9 @@ from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.origin import Origin
 from rewardlab.data.pivotal import with_pivotal
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.simulator.actions import full_act
 from rewardlab.data.simulator.acts import Act
 from rewardlab.data.simulator.agents import hand_written
+from rewardlab.data.simulator.belief import full_act
 from rewardlab.data.simulator.conversation import MAX_TURNS, Conversation, Setting
 from rewardlab.data.simulator.domain import generated_domain
 from rewardlab.data.simulator.transcripts import as_rollout

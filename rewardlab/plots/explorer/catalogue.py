@@ -1,26 +1,36 @@
-"""The explorer's list of runs: what it says of each, its filters, and its orders."""
+"""The explorer's list of runs, with its filters, its orders, and the bars that select from it."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rewardlab.agents.diagnosis.shares import cause_table
+from rewardlab.agents.diagnosis.tasks import task_status
 from rewardlab.data.labels import label_of
 from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import goal_domains
+from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.turns import Call, text_or_json
+from rewardlab.display import number
 from rewardlab.evaluation import rankings
-from rewardlab.plots.explorer.summary import statuses
+from rewardlab.evaluation.blamed import UNEXPLAINED
+from rewardlab.evaluation.blaming import Blame
 from rewardlab.plots.view import Viewer, title_of
 
+Json = dict[str, Any]
 WIDEST_GAP = "widest gap in outcome"
 LOWEST = "lowest rating"
 LIKELY_FAILED = "likeliest to have failed"
 DISAGREEMENT = "most disagreement"
 TO_LABEL = "most to learn from a label"
 _REQUEST = 140  # characters shown
+_RARE = 0.02  # of the failures
+_ALWAYS_SHOWN = 6
 
 
 class Catalogue:
@@ -146,3 +156,60 @@ def as_searched(text: str) -> str:
     `asSearched` in the page's script does the same to a query.
     """
     return re.sub(r"\s*([][{},:])\s*", r"\1", text.lower().replace("**", "").replace("`", ""))
+
+
+def statuses(blame: Blame) -> dict[str, str]:
+    attempts = blame.outcomes
+    if attempts.is_rated:
+        return {}
+    graded = attempts.by_task(rollout for rollout in attempts.judged if rollout.key in attempts.passed)
+    return {task: task_status(attempts, runs) for task, runs in graded.items()}
+
+
+def cause_rows(blame: Blame, rollouts: Sequence[Rollout]) -> list[Json]:
+    """Each cause with its runs, by their places among these rollouts."""
+    runs: dict[str, dict[int, None]] = defaultdict(dict)
+    for index, rollout in enumerate(rollouts):
+        if blamed := blame.of(rollout):
+            runs[blamed.cause][index] = None
+    rows = [
+        {
+            "name": row.cause,
+            "share": row.share,
+            "about": f"{row.failures:,} failures in {row.tasks:,} tasks; {row.low:.0%} to {row.high:.0%}",
+            "runs": runs[row.cause],
+        }
+        for row in cause_table(blame, rollouts).itertuples()
+        if row.failures
+    ]
+    unexplained = [row for row in rows if row["name"] == UNEXPLAINED]
+    explained = rows[: len(rows) - len(unexplained)]
+    if blame.outcomes.is_rated and not explained:
+        return []
+    rare = [row for row in explained[_ALWAYS_SHOWN:] if row["share"] < _RARE]
+    if len(rare) < 2:
+        return rows
+    folded = {
+        "name": f"{len(rare):,} rarer causes",
+        "share": sum(row["share"] for row in rare),
+        "about": "The list names each run's own.",
+        "runs": {index: None for row in rare for index in row["runs"]},
+    }
+    return [*explained[: -len(rare)], folded, *unexplained]
+
+
+def finding_rows(blame: Blame, index_of: Mapping[Key, int]) -> list[Json]:
+    associations = blame.diagnosis.associations
+    if associations is None:
+        return []
+    columns = associations.reported or associations.nearest()
+    findings = []
+    for column, row in zip(columns, associations.table(columns).itertuples(), strict=True):
+        turns = {associations.rollouts[i].key: turn for i, turn in associations.habits[column].turns.items()}
+        effect = f"{number(row.effect)} ({number(row.low)} to {number(row.high)}) {row.basis}"
+        about = f"Difference in outcome: {effect}" if pd.notna(row.effect) else "Too rare to measure"
+        name = row.finding if row.clear else f"Unclear: {row.finding}"
+        name += " (goes with a better outcome)" if row.effect > 0 else ""
+        runs = {index_of[key]: turn for key, turn in turns.items() if key in index_of}
+        findings.append({"name": name, "share": row.share, "about": about, "runs": runs})
+    return findings

@@ -27,13 +27,19 @@ from rewardlab.data.turns import Turn
 from rewardlab.display import macros, number, render, with_code
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import Verdict, verdict
-from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue, as_searched, drawn_arguments
+from rewardlab.plots.explorer.catalogue import (
+    LOWEST,
+    WIDEST_GAP,
+    Catalogue,
+    Json,
+    as_searched,
+    cause_rows,
+    drawn_arguments,
+    finding_rows,
+)
 from rewardlab.plots.explorer.labelling import LabelFile
-from rewardlab.plots.explorer.summary import cause_rows, finding_rows
 from rewardlab.plots.view import PREVIEW, Column, View, Viewer
 from rewardlab.progress import progress_bar
-
-Json = dict[str, Any]
 
 MAX_SAVED_TURNS = 50_000
 # Blame reads every step of a corpus. A page of more turns than this opens first, and is diagnosed then.

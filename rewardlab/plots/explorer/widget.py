@@ -26,10 +26,10 @@ from rewardlab.evaluation.edits import Probe, standard_probes
 from rewardlab.evaluation.probes import probe
 from rewardlab.evaluation.search import Example, exploits
 from rewardlab.evaluation.trust import can_be_judged
-from rewardlab.plots.explorer.catalogue import WIDEST_GAP
+from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Json
 from rewardlab.plots.explorer.editing import Editor
 from rewardlab.plots.explorer.labelling import LabelFile
-from rewardlab.plots.explorer.pages import Json, Page
+from rewardlab.plots.explorer.pages import Page
 from rewardlab.plots.view import Column
 from rewardlab.reward.model import RewardModel
 

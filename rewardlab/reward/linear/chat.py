@@ -23,7 +23,7 @@ from rewardlab.reward.kinds import Features
 from rewardlab.reward.linear.reader import Feature, Matrix, Meaning, Noticed, Reader, Readings
 
 if TYPE_CHECKING:
-    from rewardlab.reward.neural.frozen import FrozenEncoder
+    from rewardlab.reward.neural.encoders import FrozenEncoder
 
 SIDES = ("reply", "reaction")  # the groups of words, and of pairs of words
 _FIRST = "first"  # the group of the words that a rollout's replies say for the first time
@@ -65,7 +65,7 @@ class ChatReader(Reader):
         reader = cls(config.reaction, pool.has_repeats, means, features=features)
         if not config.embeddings:
             return reader
-        from rewardlab.reward.neural.frozen import FrozenEncoder
+        from rewardlab.reward.neural.encoders import FrozenEncoder
 
         return replace(reader, encoder=FrozenEncoder.named(config.embeddings))
 
@@ -82,7 +82,7 @@ class ChatReader(Reader):
     def with_files(self, config: Any, folder: Path) -> Self:
         if not config.embeddings:
             return self
-        from rewardlab.reward.neural.frozen import FrozenEncoder
+        from rewardlab.reward.neural.encoders import FrozenEncoder
 
         return replace(self, encoder=FrozenEncoder.stored(folder))
 

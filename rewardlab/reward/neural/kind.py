@@ -22,10 +22,9 @@ from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import edits_of
 from rewardlab.reward.kinds import Fitted, Functions, Job, Opening, Rewarded
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
-from rewardlab.reward.neural.fitting import network_plan
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
 from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.objective import DAMAGES, Objective, builtin_loss
+from rewardlab.reward.neural.objective import DAMAGES, Objective, builtin_loss, network_plan
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import learnable

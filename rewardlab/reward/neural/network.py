@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from rewardlab.reward.neural.batching import batches, padded, padded_batch
 from rewardlab.reward.neural.settings import Config
-from rewardlab.reward.neural.tokens import Tokens, TurnInput
+from rewardlab.reward.neural.tokens import Tokens, TurnInput, batches, padded, padded_batch
 from rewardlab.runs.devices import in_shares
 
 Inputs = Sequence[Sequence[TurnInput]]  # of each rollout's turns

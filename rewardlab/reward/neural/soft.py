@@ -10,9 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
-from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.network import RewardNetwork
-from rewardlab.reward.neural.tokens import Reader
+from rewardlab.reward.neural.tokens import Reader, padded
 from rewardlab.runs.devices import without_cudnn
 
 

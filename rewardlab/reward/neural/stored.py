@@ -9,11 +9,10 @@ from torch.nn import functional
 
 from rewardlab.data.multiwoz.ledger import Entries, Line
 from rewardlab.data.turns import Turn
-from rewardlab.reward.neural.batching import padded
 from rewardlab.reward.neural.inputs import Style
 from rewardlab.reward.neural.network import Inputs, RewardNetwork, by_turn, distinct, two_layers
 from rewardlab.reward.neural.settings import Config
-from rewardlab.reward.neural.tokens import Tokens
+from rewardlab.reward.neural.tokens import Tokens, padded
 
 _WORD_COST = 0.03
 _LENGTH_UNIT = 10  # tokens; it puts a reply's length on the scale of its embedding

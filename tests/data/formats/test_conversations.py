@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.cli.uss import build_uss
+from rewardlab.cli.download import build_uss
 from tests.helpers import SHARED, invented_words, needs_data, said
 
 TALK = ["Where is my parcel?", "It ships on Monday.", "Cancel it then.", "Cancelled.", "Thanks."]

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 import rewardlab as rl
 from rewardlab.data.formats.chat import as_conversation
-from rewardlab.data.multiwoz.database import DATABASE_DOMAINS
+from rewardlab.data.multiwoz.evaluator import DATABASE_DOMAINS
 from rewardlab.data.multiwoz.slots import describe_goal
 from rewardlab.managers.venues import load_domain
-from rewardlab.replies.dailydialog import load_dailydialog
+from rewardlab.replies.chats import load_dailydialog
 from rewardlab.reward.neural.inputs import Style, turn_texts
 from tests.data.formats.test_documented_examples import FIELDS, FILES
 from tests.helpers import good_and_bad
