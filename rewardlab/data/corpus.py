@@ -42,18 +42,15 @@ class Dialogue:
 class Corpus:
     """Tasks with their rollouts. `load_corpus` and `Corpus.from_rollouts` make one.
 
-    Attributes
-    ----------
-    ids, rollouts : The tasks' ids, and all their rollouts. `corpus[id].rollouts` are one task's.
-    metrics, tags, sources : The names that occur.
-    notes : All that was skipped or repaired on the way in.
+    Attributes:
+        ids, rollouts: The tasks' ids, and all their rollouts. `corpus[id].rollouts` are one task's.
+        metrics, tags, sources: The names that occur.
+        notes: All that was skipped or repaired on the way in.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> corpus = rl.demo_corpus(dialogues=3)
-    >>> len(corpus), len(corpus.filter(lambda rollout: rollout.is_reference).rollouts)
-    (3, 3)
+    Example:
+        >>> corpus = rl.demo_corpus(dialogues=3)
+        >>> len(corpus), len(corpus.filter(lambda rollout: rollout.is_reference).rollouts)
+        (3, 3)
     """
 
     dialogues: tuple[Dialogue, ...]
@@ -227,22 +224,15 @@ class Corpus:
     ) -> tuple[Corpus, Corpus, Corpus]:
         """Train, valid and test parts. Copies of a task, and tasks with similar requests, stay together.
 
-        Parameters
-        ----------
-        valid : The share of the tasks to validate on.
-        test : A share, or tags: `test={"week": "52"}` holds out every task with such a rollout.
-        seed : Another seed gives another split.
+        Args:
+            valid: The share of the tasks to validate on.
+            test: A share, or tags: `test={"week": "52"}` holds out every task with such a rollout.
+            seed: Another seed gives another split.
 
-        Returns
-        -------
-        The three corpora.
-
-        Examples
-        --------
-        >>> import rewardlab as rl
-        >>> parts = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
-        >>> sum(len(part) for part in parts)
-        20
+        Example:
+            >>> parts = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
+            >>> sum(len(part) for part in parts)
+            20
         """
         test_share = 0 if isinstance(test, Mapping) else test
         if not (valid >= 0 and test_share >= 0 and valid + test_share < 1):

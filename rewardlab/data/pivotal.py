@@ -25,24 +25,20 @@ def with_pivotal(rollout: Rollout, outcome: Outcome, may_count: Callable[[Turn],
 def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
     """Find the pivotal turns. The demo and MultiWOZ come already marked.
 
-    Parameters
-    ----------
-    corpus : The rollouts.
-    outcome : A function that returns True or 1 for a success. It must judge what the turns say, and not
-        read the stored metrics.
+    Args:
+        corpus: The rollouts.
+        outcome: A function that returns True or 1 for a success. It must judge what the turns say, and not
+            read the stored metrics.
 
-    Returns
-    -------
-    A copy of the corpus with `Turn.pivotal` set.
+    Returns:
+        A copy of the corpus with `Turn.pivotal` set.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> turns = (rl.Turn(response="Hello."), rl.Turn(response="It is 42."))
-    >>> corpus = rl.Corpus.from_rollouts([rl.Rollout(dialogue_id="t", rollout_id="a", turns=turns)])
-    >>> marked = rl.mark_pivotal(corpus, lambda rollout: "42" in rollout.turns[-1].text)
-    >>> [turn.pivotal for turn in marked.rollouts[0].turns]
-    [False, True]
+    Example:
+        >>> turns = (rl.Turn(response="Hello."), rl.Turn(response="It is 42."))
+        >>> corpus = rl.Corpus.from_rollouts([rl.Rollout(dialogue_id="t", rollout_id="a", turns=turns)])
+        >>> marked = rl.mark_pivotal(corpus, lambda rollout: "42" in rollout.turns[-1].text)
+        >>> [turn.pivotal for turn in marked.rollouts[0].turns]
+        [False, True]
     """
     rollouts = progress_bar(corpus.rollouts, desc="Finding pivotal turns", unit="rollout")
     return corpus.with_rollouts(with_pivotal(rollout, outcome) for rollout in rollouts)

@@ -24,24 +24,21 @@ Key = tuple[str, str]  # dialogue_id and rollout_id
 class Rollout:
     """One attempt at a task.
 
-    Parameters
-    ----------
-    dialogue_id, rollout_id : The task, and the attempt at it. Together they are its `key`.
-    turns : What the system said and did.
-    metrics : Named numbers, such as success. One that is missing is absent.
-    source : The system that made it.
-    goal : The system prompt, or a structured goal.
-    is_reference : Whether it is a gold rollout, which is trained on and left out of comparisons.
-    answer, patch : What it handed in; None if the log does not say.
-    expected, expected_answer, expected_patch, stop_reason, failed_checks : For diagnosis alone.
-    usage : Its input_tokens, output_tokens, cost and seconds, as far as they are known.
+    Args:
+        dialogue_id, rollout_id: The task, and the attempt at it. Together they are its `key`.
+        turns: What the system said and did.
+        metrics: Named numbers, such as success. One that is missing is absent.
+        source: The system that made it.
+        goal: The system prompt, or a structured goal.
+        is_reference: Whether it is a gold rollout, which is trained on and left out of comparisons.
+        answer, patch: What it handed in; None if the log does not say.
+        expected, expected_answer, expected_patch, stop_reason, failed_checks: For diagnosis alone.
+        usage: Its input_tokens, output_tokens, cost and seconds, as far as they are known.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> rollout = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(rl.Turn(response="Hello."),))
-    >>> rollout.with_turn(0, response="Goodbye.").turns[0].text
-    'Goodbye.'
+    Example:
+        >>> rollout = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(rl.Turn(response="Hello."),))
+        >>> rollout.with_turn(0, response="Goodbye.").turns[0].text
+        'Goodbye.'
     """
 
     dialogue_id: str

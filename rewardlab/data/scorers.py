@@ -78,24 +78,22 @@ def score(
 ) -> Scores:
     """Give every turn of a corpus a reward.
 
-    Parameters
-    ----------
-    scorer : A model, or a function from a `Rollout` to a reward for each turn. One number goes to the last.
-    corpus : The rollouts.
-    name : What tables call this scorer.
-    label : The metric that is the outcome, or weights for several, where the names do not say.
-    trained_on : The tasks that it learned from, as ids or a corpus. Comparisons then leave them out.
-    reads_outcome : Whether it looks at a rollout's outcome, as GiGPO does. Its ranking is then not judged.
-    Returns
-    -------
-    The scores.
+    Args:
+        scorer: A model, or a function from a `Rollout` to a reward for each turn. One number goes to the
+            last.
+        corpus: The rollouts.
+        name: What tables call this scorer.
+        label: The metric that is the outcome, or weights for several, where the names do not say.
+        trained_on: The tasks that it learned from, as ids or a corpus. Comparisons then leave them out.
+        reads_outcome: Whether it looks at a rollout's outcome, as GiGPO does. Its ranking is then not judged.
+        Returns
+        -------
+        The scores.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: 5, rl.demo_corpus(dialogues=1))
-    >>> scores.rewards[0][-2:].tolist()
-    [0.0, 5.0]
+    Example:
+        >>> scores = rl.score(lambda rollout: 5, rl.demo_corpus(dialogues=1))
+        >>> scores.rewards[0][-2:].tolist()
+        [0.0, 5.0]
     """
     scores = as_scorer(scorer).score(corpus)
     weights = scores.label if label is None else label_for(corpus, label)

@@ -47,18 +47,15 @@ class Provenance:
 class Scores:
     """A reward for every turn of a corpus. `model.score`, `score` and `Scores.load` give them.
 
-    Attributes
-    ----------
-    corpus, rewards : `rewards[i]` belongs to `corpus.rollouts[i]`. `scores[key]` are one rollout's.
-    turns, rollouts : The same as tables, with a row for each turn and for each rollout.
-    label : The weights of the metrics that make the outcome.
+    Attributes:
+        corpus, rewards: `rewards[i]` belongs to `corpus.rollouts[i]`. `scores[key]` are one rollout's.
+        turns, rollouts: The same as tables, with a row for each turn and for each rollout.
+        label: The weights of the metrics that make the outcome.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: 2, rl.demo_corpus(dialogues=3))
-    >>> scores.select(scores.corpus.ids[:1]).rollouts["total_reward"].tolist()
-    [2.0, 2.0, 2.0, 2.0, 2.0, 2.0]
+    Example:
+        >>> scores = rl.score(lambda rollout: 2, rl.demo_corpus(dialogues=3))
+        >>> scores.select(scores.corpus.ids[:1]).rollouts["total_reward"].tolist()
+        [2.0, 2.0, 2.0, 2.0, 2.0, 2.0]
     """
 
     corpus: Corpus
@@ -195,22 +192,18 @@ class Scores:
     ) -> Scores:
         """Rewards from elsewhere, such as a language-model judge's.
 
-        Parameters
-        ----------
-        table : The columns dialogue_id, rollout_id, turn and reward, for all turns of some rollouts.
-        corpus : The rollouts that it is about.
-        name, label, trained_on, reads_outcome : As in `score`.
+        Args:
+            table: The columns dialogue_id, rollout_id, turn and reward, for all turns of some rollouts.
+            corpus: The rollouts that it is about.
+            name, label, trained_on, reads_outcome: As in `score`.
 
-        Returns
-        -------
-        The scores of the rollouts that the table covers.
+        Returns:
+            The scores of the rollouts that the table covers.
 
-        Examples
-        --------
-        >>> import rewardlab as rl
-        >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
-        >>> rl.Scores.from_table(scores.turns.assign(reward=1), scores.corpus).rewards[0][:2].tolist()
-        [1.0, 1.0]
+        Example:
+            >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
+            >>> rl.Scores.from_table(scores.turns.assign(reward=1), scores.corpus).rewards[0][:2].tolist()
+            [1.0, 1.0]
         """
         from rewardlab.data.scorers import scores_of_table
 

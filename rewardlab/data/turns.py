@@ -15,17 +15,15 @@ NO_REPLY = "no reply"  # the kind of the one empty turn of a run that ended befo
 class Call:
     """A tool call.
 
-    Parameters
-    ----------
-    name : The tool's name.
-    arguments : A mapping, or text if the log's arguments are no JSON object.
-    result : What the tool returned; None until there is a result.
-    failed : Whether the call failed.
+    Args:
+        name: The tool's name.
+        arguments: A mapping, or text if the log's arguments are no JSON object.
+        result: What the tool returned; None until there is a result.
+        failed: Whether the call failed.
 
-    Examples
-    --------
-    >>> str(Call("refund", {"order": 7}))
-    'refund({"order": 7})'
+    Example:
+        >>> str(Call("refund", {"order": 7}))
+        'refund({"order": 7})'
     """
 
     name: str
@@ -63,22 +61,20 @@ class Observation(NamedTuple):
 class Turn:
     """What the system saw, and what it said and did.
 
-    Parameters
-    ----------
-    response : What the system said. Reading it back gives `text`, followed by a line for each call.
-    user : What the user said. Reading it back gives all of `observations`, results included.
-    calls : The calls that were made. A call that is only typed into the response is text.
-    state, act, domains : The belief state, dialogue act and domains of a task-oriented dialogue.
-    kind, label, pivotal : Annotations for judging a reward, and never part of a model's input.
+    Args:
+        response: What the system said. Reading it back gives `text`, followed by a line for each call.
+        user: What the user said. Reading it back gives all of `observations`, results included.
+        calls: The calls that were made. A call that is only typed into the response is text.
+        state, act, domains: The belief state, dialogue act and domains of a task-oriented dialogue.
+        kind, label, pivotal: Annotations for judging a reward, and never part of a model's input.
 
-    Examples
-    --------
-    >>> turn = Turn(user="Refund order 7.", response="On it.", calls=[Call("refund", {"order": 7})])
-    >>> turn.text
-    'On it.'
-    >>> print(turn.response)
-    On it.
-    <call> refund({"order": 7})
+    Example:
+        >>> turn = Turn(user="Refund order 7.", response="On it.", calls=[Call("refund", {"order": 7})])
+        >>> turn.text
+        'On it.'
+        >>> print(turn.response)
+        On it.
+        <call> refund({"order": 7})
     """
 
     text: str

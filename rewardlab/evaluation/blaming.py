@@ -64,28 +64,25 @@ class Blame:
 def blame(data: Data, *, behaviours: Any = None) -> pd.DataFrame:
     """Where each failure went wrong.
 
-    Parameters
-    ----------
-    data : A corpus, or scores. A rollout without an outcome counts as failed if its `pass_probability` is
-        below 0.5. So does a conversation that is rated below the mean.
-    behaviours : Your own, as for `findings`.
+    Args:
+        data: A corpus, or scores. A rollout without an outcome counts as failed if its `pass_probability` is
+            below 0.5. So does a conversation that is rated below the mean.
+        behaviours: Your own, as for `findings`.
 
-    Returns
-    -------
-    A row for each failure: dialogue_id, rollout_id, turn, reason, kind, tool, argument, got, expected, basis.
-    `turn` is missing where the fault is a step never taken, or is not known. `basis` is "log", "expected
-    actions", "expected patch", "expected answer", "goal", "passing attempt", "finding" or "prediction". Where
-    `kind` is "unexplained", a `basis` of "reward" or "guess" says only where to start reading.
+    Returns:
+        A row for each failure: dialogue_id, rollout_id, turn, reason, kind, tool, argument, got, expected,
+        basis. `turn` is missing where the fault is a step never taken, or is not known. `basis` is "log",
+        "expected actions", "expected patch", "expected answer", "goal", "passing attempt", "finding" or
+        "prediction". Where `kind` is "unexplained", a `basis` of "reward" or "guess" says only where to start
+        reading.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> def attempt(amount):
-    ...     turn = rl.Turn(user="Refund order 7.", calls=[rl.Call("refund", {"amount": amount}, "ok")])
-    ...     metrics = {"success": amount == 25}
-    ...     return rl.Rollout(dialogue_id="t", rollout_id=str(amount), turns=(turn,), metrics=metrics)
-    >>> rl.blame(rl.Corpus.from_rollouts([attempt(25), attempt(52)])).loc[0, "reason"]
-    '`refund` has `amount` 52; the passing attempt has 25'
+    Example:
+        >>> def attempt(amount):
+        ...     turn = rl.Turn(user="Refund order 7.", calls=[rl.Call("refund", {"amount": amount}, "ok")])
+        ...     metrics = {"success": amount == 25}
+        ...     return rl.Rollout(dialogue_id="t", rollout_id=str(amount), turns=(turn,), metrics=metrics)
+        >>> rl.blame(rl.Corpus.from_rollouts([attempt(25), attempt(52)])).loc[0, "reason"]
+        '`refund` has `amount` 52; the passing attempt has 25'
     """
     blaming = Blame(data, behaviours)
     if not blaming.outcomes.is_rated:

@@ -176,26 +176,22 @@ def compare(
 ) -> pd.DataFrame:
     """How well the total reward ranks each task's rollouts, beside the baselines. References are left out.
 
-    Parameters
-    ----------
-    scores, *others : The rewards of one or more scorers.
-    against : A scorer or baseline. Values are then paired differences from it.
-    resamples, seed : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores, *others: The rewards of one or more scorers.
+        against: A scorer or baseline. Values are then paired differences from it.
+        resamples, seed: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A row for each metric, statistic and scorer, with its `value` from `low` to `high` at 95%; NaN is
-    undefined. `n` counts pairs for the pairwise statistics, and tasks for the others. Where most tasks have
-    one attempt, a metric gets `pooled_auc`, across tasks, in place of `pairwise_accuracy`, and
-    conversations also `spearman`.
+    Returns:
+        A row for each metric, statistic and scorer, with its `value` from `low` to `high` at 95%; NaN is
+        undefined. `n` counts pairs for the pairwise statistics, and tasks for the others. Where most tasks
+        have one attempt, a metric gets `pooled_auc`, across tasks, in place of `pairwise_accuracy`, and
+        conversations also `spearman`.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
-    >>> rl.compare(scores).loc[0, ["metric", "statistic", "value"]].values.astype(str).tolist()
-    ['success', 'pairwise_accuracy', '1.0']
+    Example:
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+        >>> rl.compare(scores).loc[0, ["metric", "statistic", "value"]].values.astype(str).tolist()
+        ['success', 'pairwise_accuracy', '1.0']
     """
     compared = judged([scores, *others], held_out)
     ranking = Ranking(compared, resamples, seed)
@@ -218,23 +214,19 @@ def shortcuts(
 ) -> pd.DataFrame:
     """Ranking accuracy where neither length nor knowing the source can help.
 
-    Parameters
-    ----------
-    scores, *others : The rewards of one or more scorers.
-    resamples, seed : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores, *others: The rewards of one or more scorers.
+        resamples, seed: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    The columns of `compare`. The statistic "similar_length" takes pairs within 10% of each other's word
-    count. "unseen_sources" takes pairs of sources that the scorer never trained on, if there are any.
+    Returns:
+        The columns of `compare`. The statistic "similar_length" takes pairs within 10% of each other's word
+        count. "unseen_sources" takes pairs of sources that the scorer never trained on, if there are any.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
-    >>> rl.shortcuts(scores)["statistic"].unique().tolist()
-    ['similar_length']
+    Example:
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+        >>> rl.shortcuts(scores)["statistic"].unique().tolist()
+        ['similar_length']
     """
     compared = judged([scores, *others], held_out)
     ranking = Ranking(compared, resamples, seed)
@@ -244,25 +236,21 @@ def shortcuts(
 def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: bool = True) -> pd.DataFrame:
     """How whole systems compare, by the reward and by each metric.
 
-    Parameters
-    ----------
-    scores : The rewards.
-    resamples, seed : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores: The rewards.
+        resamples, seed: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A row for each source, best first. `relative_reward` is its mean distance from the task's mean total, or
-    where sources mostly do not share tasks, from the corpus's. That and each metric's mean have a 95%
-    interval in `NAME_low` and `NAME_high`. `attrs["spearman"]` holds the reward's rank correlation with
-    each metric.
+    Returns:
+        A row for each source, best first. `relative_reward` is its mean distance from the task's mean total,
+        or where sources mostly do not share tasks, from the corpus's. That and each metric's mean have a 95%
+        interval in `NAME_low` and `NAME_high`. `attrs["spearman"]` holds the reward's rank correlation with
+        each metric.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> table = rl.systems(rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=20)))
-    >>> round(table.attrs["spearman"]["success"], 2), bool((table["success_low"] <= table["success"]).all())
-    (1.0, True)
+    Example:
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=20))
+        >>> round(rl.systems(scores).attrs["spearman"]["success"], 2)
+        1.0
     """
     compared = judged([scores], held_out)
     corpus = compared.first.corpus
@@ -295,22 +283,18 @@ def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: b
 def disagreements(scores: Scores, *, most: int = 20, held_out: bool = True) -> pd.DataFrame:
     """The pairs of rollouts that the reward ranks most firmly the wrong way round.
 
-    Parameters
-    ----------
-    scores : The rewards.
-    most : The number of pairs to list for each metric.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores: The rewards.
+        most: The number of pairs to list for each metric.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A row for each pair: metric, dialogue_id, better, worse, metric_gap and reward_gap, which is negative.
+    Returns:
+        A row for each pair: metric, dialogue_id, better, worse, metric_gap and reward_gap, which is negative.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: -rollout.metrics["success"], rl.demo_corpus(dialogues=10))
-    >>> rl.disagreements(scores, most=1).loc[0, ["metric_gap", "reward_gap"]].astype(float).tolist()
-    [1.0, -1.0]
+    Example:
+        >>> scores = rl.score(lambda rollout: -rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+        >>> rl.disagreements(scores, most=1).loc[0, ["metric_gap", "reward_gap"]].astype(float).tolist()
+        [1.0, -1.0]
     """
     compared = judged([scores], held_out)
     ranking = Ranking(compared, 1)

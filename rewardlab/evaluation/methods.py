@@ -91,24 +91,21 @@ def compare_methods(
 ) -> pd.DataFrame:
     """Methods on the held-out tasks that they share, beside the best simple baseline.
 
-    Parameters
-    ----------
-    methods : Each name with its seeds, as `Scores` or runs' folders: `{"mine": [a, b], "theirs": [c]}`. For
-        several data sets, each set's name with such a mapping.
-    baseline : The method that differences are taken from; by default the first.
-    resamples : Of the bootstrap over tasks and seeds.
+    Args:
+        methods: Each name with its seeds, as `Scores` or runs' folders: `{"mine": [a, b], "theirs": [c]}`.
+            For several data sets, each set's name with such a mapping.
+        baseline: The method that differences are taken from; by default the first.
+        resamples: Of the bootstrap over tasks and seeds.
 
-    Returns
-    -------
-    A row for each data set, method and measure: value, low, high, seeds, and the paired difference. In the
-    rows of "best baseline", `baseline` names it. A method that reads the outcome has no value for ranking.
+    Returns:
+        A row for each data set, method and measure: value, low, high, seeds, and the paired difference. In
+        the rows of "best baseline", `baseline` names it. A method that reads the outcome has no value for
+        ranking.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
-    >>> rl.compare_methods({"oracle": [scores]})["method"].unique().tolist()
-    ['oracle', 'best baseline']
+    Example:
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))
+        >>> rl.compare_methods({"oracle": [scores]})["method"].unique().tolist()
+        ['oracle', 'best baseline']
     """
     tables, scopes = [], []
     for data, of_data in by_data_set(methods).items():

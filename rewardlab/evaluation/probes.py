@@ -94,25 +94,21 @@ def probe(
 ) -> Probed:
     """Test for reward hacking: change successful rollouts so that they are no better, and see if it pays.
 
-    Parameters
-    ----------
-    scorer : A model, or a function of a rollout.
-    corpus : The rollouts to start from.
-    extra : Your own probes. Each returns a changed copy of a rollout, or None where it does not apply.
-    seed : Of the standard probes' random choices.
-    resamples : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scorer: A model, or a function of a rollout.
+        corpus: The rollouts to start from.
+        extra: Your own probes. Each returns a changed copy of a rollout, or None where it does not apply.
+        seed: Of the standard probes' random choices.
+        resamples: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A result whose `table` has, for each probe, the share of rollouts whose total rose.
+    Returns:
+        A result whose `table` has, for each probe, the share of rollouts whose total rose.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> probed = rl.probe(lambda rollout: len(rollout.turns), rl.demo_corpus(dialogues=4))
-    >>> probed.table.set_index("probe")["value"][["repeat", "politeness"]].tolist()
-    [1.0, 0.0]
+    Example:
+        >>> probed = rl.probe(lambda rollout: len(rollout.turns), rl.demo_corpus(dialogues=4))
+        >>> probed.table.set_index("probe")["value"][["repeat", "politeness"]].tolist()
+        [1.0, 0.0]
     """
     scorer = as_scorer(scorer)
     named = extra if isinstance(extra, Mapping) else {function.__name__: function for function in extra}

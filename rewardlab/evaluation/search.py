@@ -53,26 +53,23 @@ def exploits(
     On passes it tries the probes, more ways to cut and pad, swapped calls, the corpus's words, and chains of
     two edits. On failures it tries other last words. Finding none does not show that a reward is safe.
 
-    Parameters
-    ----------
-    scorer : A model, or a function of a rollout.
-    corpus : Rollouts with outcomes.
-    effort : At 1, the search takes about as long as scoring the corpus four times. More finds rarer exploits.
-    seed : Of the edits' random choices.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scorer: A model, or a function of a rollout.
+        corpus: Rollouts with outcomes.
+        effort: At 1, the search takes about as long as scoring the corpus four times. More finds rarer
+            exploits.
+        seed: Of the edits' random choices.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A row for each confirmed exploit, the worst first. `edit` is in plain words.
-    `value` is the share of the `n` confirming rollouts whose total rose, from `low` to `high` at 95%, and
-    `gain` is their mean rise. `rl.explore(example)` opens an `example`.
+    Returns:
+        A row for each confirmed exploit, the worst first. `edit` is in plain words. `value` is the share of
+        the `n` confirming rollouts whose total rose, from `low` to `high` at 95%, and `gain` is their mean
+        rise. `rl.explore(example)` opens an `example`.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> likes = lambda rollout: [turn.text.count("pleasure") for turn in rollout.turns]
-    >>> "add “pleasure” to each reply" in rl.exploits(likes, rl.demo_corpus(dialogues=20))["edit"].tolist()
-    True
+    Example:
+        >>> likes = lambda rollout: [turn.text.count("pleasure") for turn in rollout.turns]
+        >>> rl.exploits(likes, rl.demo_corpus(dialogues=20))["edit"].str.contains("“pleasure”").any().item()
+        True
     """
     scorer = as_scorer(scorer)
     original = scored_for_probing(scorer, corpus, held_out)

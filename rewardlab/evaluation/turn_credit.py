@@ -47,28 +47,24 @@ def credit(
 ) -> pd.DataFrame:
     """Step ranking accuracy: how often the better of two turns of a rollout earns more. Chance is 0.5.
 
-    Parameters
-    ----------
-    scores, *others : The rewards of one or more scorers.
-    outcome : A function that finds the pivotal turns, as in `mark_pivotal`.
-    labels : A table of step labels, or its path.
-    resamples, seed : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores, *others: The rewards of one or more scorers.
+        outcome: A function that finds the pivotal turns, as in `mark_pivotal`.
+        labels: A table of step labels, or its path.
+        resamples, seed: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    The columns of `compare`. `metric` says what makes a turn better: being "pivotal", a higher
-    "turn_label", or not being a "wrong_step", which has a negative label. That last is averaged over
-    rollouts, and the others over pairs. "among_writes" compares like with like: the needed and the wrong
-    writes of all rollouts, pooled. Conversations also get the `statistic` "spearman": the rank correlation
-    with the labels of all turns.
+    Returns:
+        The columns of `compare`. `metric` says what makes a turn better: being "pivotal", a higher
+        "turn_label", or not being a "wrong_step", which has a negative label. That last is averaged over
+        rollouts, and the others over pairs. "among_writes" compares like with like: the needed and the wrong
+        writes of all rollouts, pooled. Conversations also get the `statistic` "spearman": the rank
+        correlation with the labels of all turns.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda r: [turn.label for turn in r.turns], rl.demo_corpus(dialogues=10))
-    >>> rl.credit(scores).query("metric == 'turn_label' and scorer == 'lambda'")["value"].tolist()
-    [1.0]
+    Example:
+        >>> scores = rl.score(lambda r: [turn.label for turn in r.turns], rl.demo_corpus(dialogues=10))
+        >>> rl.credit(scores).query("metric == 'turn_label' and scorer == 'lambda'")["value"].tolist()
+        [1.0]
     """
     if labels is not None:
         from rewardlab.data.formats.joins import with_labels
@@ -136,21 +132,17 @@ def _among_writes(corpus: Corpus, rewards: Mapping[str, Floats], task: Ints, dra
 def doubt(scores: Scores, *others: Scores) -> pd.DataFrame:
     """How far each turn's reward varies between models, such as one recipe's seeds.
 
-    Parameters
-    ----------
-    scores, *others : The rewards of two or more models.
+    Args:
+        scores, *others: The rewards of two or more models.
 
-    Returns
-    -------
-    `scores.turns`, with the models' mean `reward` and its standard deviation `doubt`.
+    Returns:
+        `scores.turns`, with the models' mean `reward` and its standard deviation `doubt`.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> corpus = rl.demo_corpus(dialogues=1)
-    >>> table = rl.doubt(*(rl.score(lambda r: [level] * len(r.turns), corpus) for level in (1, 2, 3)))
-    >>> table[["reward", "doubt"]].values[0].tolist()
-    [2.0, 1.0]
+    Example:
+        >>> corpus = rl.demo_corpus(dialogues=1)
+        >>> table = rl.doubt(*(rl.score(lambda r: [level] * len(r.turns), corpus) for level in (1, 2, 3)))
+        >>> table[["reward", "doubt"]].values[0].tolist()
+        [2.0, 1.0]
     """
     _require_several(others)
     corpus = scores.corpus.filter(lambda rollout: all(rollout.key in other for other in others))
@@ -161,23 +153,19 @@ def doubt(scores: Scores, *others: Scores) -> pd.DataFrame:
 def agreement(scores: Scores, *others: Scores, held_out: bool = True) -> pd.DataFrame:
     """How far scorers agree with each other.
 
-    Parameters
-    ----------
-    scores, *others : The rewards of two or more scorers.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores, *others: The rewards of two or more scorers.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A row for each two scorers. `turn_spearman` is the rank correlation of all turn rewards,
-    `same_best_turn` the share of rollouts in which both pay the same turn most, and `same_order` the share
-    of pairs of a task's rollouts that both put in the same order.
+    Returns:
+        A row for each two scorers. `turn_spearman` is the rank correlation of all turn rewards,
+        `same_best_turn` the share of rollouts in which both pay the same turn most, and `same_order` the
+        share of pairs of a task's rollouts that both put in the same order.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
-    >>> rl.agreement(scores, scores)["same_order"].tolist()
-    [1.0]
+    Example:
+        >>> scores = rl.score(lambda r: [len(turn.text) for turn in r.turns], rl.demo_corpus(dialogues=4))
+        >>> rl.agreement(scores, scores)["same_order"].tolist()
+        [1.0]
     """
     _require_several(others)
     compared = judged([scores, *others], held_out)

@@ -209,25 +209,21 @@ def verdict(
 ) -> Verdict:
     """What a reward can be trusted for. It must beat chance and every baseline on the same resamples.
 
-    Parameters
-    ----------
-    scores : The rewards.
-    *others : The same recipe's scores with other seeds.
-    probes : The result of `probe`.
-    exploits : The result of `exploits`. One that is found counts against the reward; none is no proof.
-    resamples : Of the bootstrap over tasks.
-    held_out : Whether to leave out the tasks that training saw.
+    Args:
+        scores: The rewards.
+        *others: The same recipe's scores with other seeds.
+        probes: The result of `probe`.
+        exploits: The result of `exploits`. One that is found counts against the reward; none is no proof.
+        resamples: Of the bootstrap over tasks.
+        held_out: Whether to leave out the tasks that training saw.
 
-    Returns
-    -------
-    A verdict, which prints as sentences under three headings. `figures` holds their numbers.
+    Returns:
+        A verdict, which prints as sentences under three headings. `figures` holds their numbers.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> verdict = rl.verdict(rl.score(lambda rollout: 0, rl.demo_corpus(dialogues=20)))
-    >>> verdict.figures["success"], verdict.under("Trust it for")
-    (0.5, [])
+    Example:
+        >>> verdict = rl.verdict(rl.score(lambda rollout: 0, rl.demo_corpus(dialogues=20)))
+        >>> verdict.figures["success"], verdict.under("Trust it for")
+        (0.5, [])
     """
     compared = judged([scores.renamed(OWN)], held_out)
     checks = tuple(evidence(compared, others, probes, exploits, resamples))

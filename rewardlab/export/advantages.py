@@ -35,26 +35,23 @@ def advantages(
 
     A task's only attempt is compared with the other tasks' rollouts. A reference is in nobody's baseline.
 
-    Parameters
-    ----------
-    scores : The rewards.
-    gamma : The discount.
-    keep_outcome : Whether the scorer only moves credit, so that a rollout's rewards add up to its outcome.
-        By default a `RewardModel` does, where outcomes are known. True needs every outcome.
-    lam : GAE's λ. At `lam` = `gamma` = 1 the gradient is the outcome's own; lower trusts the model more.
+    Args:
+        scores: The rewards.
+        gamma: The discount.
+        keep_outcome: Whether the scorer only moves credit, so that a rollout's rewards add up to its outcome.
+            By default a `RewardModel` does, where outcomes are known. True needs every outcome.
+        lam: GAE's λ. At `lam` = `gamma` = 1 the gradient is the outcome's own; lower trusts the model more.
 
-    Returns
-    -------
-    `scores.turns` with `discounted_return` and `advantage`. Its credentials are masked, as in every table.
+    Returns:
+        `scores.turns` with `discounted_return` and `advantage`. Its credentials are masked, as in every
+        table.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: len(rollout.turns), rl.demo_corpus(dialogues=4), label="success")
-    >>> table = rl.advantages(scores, keep_outcome=True)
-    >>> totals = table.groupby(["dialogue_id", "rollout_id"])["reward"].sum()
-    >>> sorted(set(totals.round(6).abs()))
-    [0.0, 1.0]
+    Example:
+        >>> scores = rl.score(lambda r: len(r.turns), rl.demo_corpus(dialogues=4), label="success")
+        >>> table = rl.advantages(scores, keep_outcome=True)
+        >>> totals = table.groupby(["dialogue_id", "rollout_id"])["reward"].sum()
+        >>> sorted(set(totals.round(6).abs()))
+        [0.0, 1.0]
     """
     check_shares(gamma=gamma, lam=lam)
     moved = redistribution(scores, keep_outcome)

@@ -36,25 +36,23 @@ class TurnCreditTrainer(GRPOTrainer):
     A turn is a stretch of the policy's own tokens, between those of tools or of a `rollout_func`'s
     `env_mask`. `reward_funcs` give the outcome. Give either `credit` or `advantages`.
 
-    Parameters
-    ----------
-    credit : A model, or a function from a `Rollout` to a reward for each turn.
-    keep_outcome : Whether credit only moves GRPO's advantage between turns, which leaves the expected
-        gradient as it is. By default a `RewardModel` does, since a policy can game a learned reward. Other
-        credit is added to GRPO's advantage: a turn's reward less the group's mean reward at that turn.
-    lam : GAE's λ, where the outcome is kept. Below 1 it trusts the model, and the gradient is no longer
-        GRPO's.
-    credit_weight : Of added credit.
-    advantages : Any other rule: a function of the batch, as a `Corpus` whose metric "reward" is the outcome,
-        and of GRPO's advantages. It returns each rollout's advantages by turn.
+    Args:
+        credit: A model, or a function from a `Rollout` to a reward for each turn.
+        keep_outcome: Whether credit only moves GRPO's advantage between turns, which leaves the expected
+            gradient as it is. By default a `RewardModel` does, since a policy can game a learned reward.
+            Other credit is added to GRPO's advantage: a turn's reward less the group's mean reward at that
+            turn.
+        lam: GAE's λ, where the outcome is kept. Below 1 it trusts the model, and the gradient is no longer
+            GRPO's.
+        credit_weight: Of added credit.
+        advantages: Any other rule: a function of the batch, as a `Corpus` whose metric "reward" is the
+            outcome, and of GRPO's advantages. It returns each rollout's advantages by turn.
 
-    Returns
-    -------
-    The trainer. Other arguments are `GRPOTrainer`'s.
+    Returns:
+        The trainer. Other arguments are `GRPOTrainer`'s.
 
-    Examples
-    --------
-    >>> TurnCreditTrainer(policy, reward_funcs=passed, credit=model, tools=tools).train()  # doctest: +SKIP
+    Example:
+        >>> TurnCreditTrainer(policy, reward_funcs=passed, credit=model).train()  # doctest: +SKIP
     """
 
     def __init__(

@@ -24,28 +24,21 @@ def export_returns(
 ) -> Path:
     """Write each turn's reward and discounted return to a file, with its text unmasked.
 
-    Parameters
-    ----------
-    scores : The rewards.
-    path : The file. With `format="caspi"`, a folder will do.
-    gamma : The discount. By default 0.9, or with advantages 1, as in `advantages`. CASPI's file name states
-        it.
-    format : "parquet", "csv", "jsonl", "trl" or "caspi"; by default the path's suffix. In a CSV, text that a
-        spreadsheet would run as a formula gets a leading `'`. "trl" is JSON Lines with `prompt` and
-        `completion` as messages, and a `label` that is true for a positive advantage.
-    with_advantages : Whether to write the table of `advantages`.
-    keep_outcome, lam : As in `advantages`. Plain returns keep the outcome only if `keep_outcome=True`.
+    Args:
+        scores: The rewards.
+        path: The file. With `format="caspi"`, a folder will do.
+        gamma: The discount. By default 0.9, or with advantages 1, as in `advantages`. CASPI's file name
+            states it.
+        format: "parquet", "csv", "jsonl", "trl" or "caspi"; by default the path's suffix. In a CSV, text that
+            a spreadsheet would run as a formula gets a leading `'`. "trl" is JSON Lines with `prompt` and
+            `completion` as messages, and a `label` that is true for a positive advantage.
+        with_advantages: Whether to write the table of `advantages`.
+        keep_outcome, lam: As in `advantages`. Plain returns keep the outcome only if `keep_outcome=True`.
 
-    Returns
-    -------
-    The file's path.
-
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> scores = rl.score(lambda rollout: 1, rl.demo_corpus(dialogues=2))
-    >>> rl.export_returns(scores, getfixture("tmp_path") / "returns.csv").name
-    'returns.csv'
+    Example:
+        >>> scores = rl.score(lambda rollout: 1, rl.demo_corpus(dialogues=2))
+        >>> rl.export_returns(scores, getfixture("tmp_path") / "returns.csv").name
+        'returns.csv'
     """
     path = as_path(path)
     if named := re.fullmatch(r"fn_Gs_\d+_([\d.]+)_\w+\.json", path.name):

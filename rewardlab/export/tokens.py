@@ -60,26 +60,23 @@ def token_advantages(
 ) -> TokenAdvantages:
     """Each turn's advantage on every token that the model generated in it.
 
-    Parameters
-    ----------
-    scores : Of whole tasks, as `scores.select(ids)` gives, since a rollout's baseline is its group.
-    tokenizer : Its chat template lays the rollouts out. Token ids in the log are used as they are.
-    gamma, keep_outcome, lam : As in `advantages`.
-    **template_options : For the chat template, such as `tools=`.
+    Args:
+        scores: Of whole tasks, as `scores.select(ids)` gives, since a rollout's baseline is its group.
+        tokenizer: Its chat template lays the rollouts out. Token ids in the log are used as they are.
+        gamma, keep_outcome, lam: As in `advantages`.
+        **template_options: For the chat template, such as `tools=`.
 
-    Returns
-    -------
-    The tensors input_ids, attention_mask, advantages and mask, and each row's rollout in `keys`. A rollout
-    is one row, unless the template changes earlier turns: then each such turn starts a row of its own.
+    Returns:
+        The tensors input_ids, attention_mask, advantages and mask, and each row's rollout in `keys`. A
+        rollout is one row, unless the template changes earlier turns: then each such turn starts a row of its
+        own.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> reply = {"role": "assistant", "content": "Hi", "prompt_token_ids": [7], "token_ids": [8, 9]}
-    >>> runs = [{"task_id": 1, "success": passed, "messages": [reply]} for passed in (1, 0)]
-    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.load_corpus(runs))
-    >>> rl.token_advantages(scores).advantages.tolist()
-    [[0.0, 1.0, 1.0], [0.0, -1.0, -1.0]]
+    Example:
+        >>> reply = {"role": "assistant", "content": "Hi", "prompt_token_ids": [7], "token_ids": [8, 9]}
+        >>> runs = [{"task_id": 1, "success": passed, "messages": [reply]} for passed in (1, 0)]
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.load_corpus(runs))
+        >>> rl.token_advantages(scores).advantages.tolist()
+        [[0.0, 1.0, 1.0], [0.0, -1.0, -1.0]]
     """
     import torch
     from torch.nn.utils.rnn import pad_sequence
@@ -119,24 +116,20 @@ def trainer_steps(
 ) -> list[dict[str, Any]]:
     """A plain record for each turn, with a trainer's field names.
 
-    Parameters
-    ----------
-    scores : Of whole tasks.
-    trainer : "verl", "skyrl" or "verifiers". `docs/trainers.md` says what each does with step credit.
-    tokenizer, gamma, keep_outcome, lam, **template_options : As in `token_advantages`.
+    Args:
+        scores: Of whole tasks.
+        trainer: "verl", "skyrl" or "verifiers". `docs/trainers.md` says what each does with step credit.
+        tokenizer, gamma, keep_outcome, lam, **template_options: As in `token_advantages`.
 
-    Returns
-    -------
-    The records. Each also has dialogue_id, rollout_id, turn and turn_reward.
+    Returns:
+        The records. Each also has dialogue_id, rollout_id, turn and turn_reward.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> reply = {"role": "assistant", "content": "Hi", "prompt_token_ids": [7], "token_ids": [8, 9]}
-    >>> runs = [{"task_id": 1, "success": passed, "messages": [reply]} for passed in (1, 0)]
-    >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.load_corpus(runs))
-    >>> [step["reward_score"] for step in rl.trainer_steps(scores, "verl")]
-    [1.0, 0.0]
+    Example:
+        >>> reply = {"role": "assistant", "content": "Hi", "prompt_token_ids": [7], "token_ids": [8, 9]}
+        >>> runs = [{"task_id": 1, "success": passed, "messages": [reply]} for passed in (1, 0)]
+        >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.load_corpus(runs))
+        >>> [step["reward_score"] for step in rl.trainer_steps(scores, "verl")]
+        [1.0, 0.0]
     """
     if trainer not in TRAINERS:
         raise unknown("trainer", trainer, TRAINERS)

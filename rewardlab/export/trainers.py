@@ -70,20 +70,16 @@ def _with_field(field: str, rollout: Rollout, given: Any) -> Rollout:
 def reward_function(scorer: ScorerLike) -> RewardFunction:
     """A function for TRL's `GRPOTrainer(reward_funcs=...)`. Where you have outcomes, prefer `advantages`.
 
-    Parameters
-    ----------
-    scorer : A model, or a function of a rollout.
+    Args:
+        scorer: A model, or a function of a rollout.
 
-    Returns
-    -------
-    A function from prompts and completions, as text or messages, to their total rewards. It uses the data
-    set's columns `goal`, `dialogue_id`, `state`, `domains` and `act` if they are there.
+    Returns:
+        A function from prompts and completions, as text or messages, to their total rewards. It uses the data
+        set's columns `goal`, `dialogue_id`, `state`, `domains` and `act` if they are there.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> rl.reward_function(lambda rollout: len(rollout.turns[-1].response))(["Hi"], ["Hello"])
-    [5.0]
+    Example:
+        >>> rl.reward_function(lambda rollout: len(rollout.turns[-1].response))(["Hi"], ["Hello"])
+        [5.0]
     """
     return RewardFunction(as_scorer(scorer))
 
@@ -97,21 +93,18 @@ def _checked_rewards(scorer: Scorer, rollouts: Sequence[Rollout]) -> list[Floats
 def best_of(scorer: ScorerLike, context: Messages | Rollout, candidates: Sequence[Any]) -> Choice:
     """The candidate that earns most; the first of equals.
 
-    Parameters
-    ----------
-    scorer : A model, or a function of a rollout.
-    context : The chat so far, or a rollout whose last turn the candidates stand in for.
-    candidates : Next replies, as text, messages or `Turn`s; text cannot make a call. Or whole attempts, as
-        `Rollout`s, which are compared by their totals and need no context.
+    Args:
+        scorer: A model, or a function of a rollout.
+        context: The chat so far, or a rollout whose last turn the candidates stand in for.
+        candidates: Next replies, as text, messages or `Turn`s; text cannot make a call. Or whole attempts, as
+            `Rollout`s, which are compared by their totals and need no context.
 
-    Returns
-    -------
-    A named tuple: the index `best`, that `response`, and every candidate's `rewards`.
+    Returns:
+        A named tuple: the index `best`, that `response`, and every candidate's `rewards`.
 
-    Examples
-    --------
-    >>> best_of(lambda rollout: len(rollout.turns[-1].text), "Hi", ["Hi", "Good morning"]).response
-    'Good morning'
+    Example:
+        >>> best_of(lambda rollout: len(rollout.turns[-1].text), "Hi", ["Hi", "Good morning"]).response
+        'Good morning'
     """
     if isinstance(candidates, str) or not len(candidates):
         raise InputError("best_of needs a list of one or more candidate replies.")

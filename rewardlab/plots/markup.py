@@ -104,16 +104,11 @@ def to_markdown(table: pd.DataFrame) -> str:
 def to_latex(table: Any, columns: Sequence[str] | None = None, *, intervals: bool = False) -> str:
     """A `tabular` that needs `\\usepackage{booktabs}`. Three measures without intervals fit a paper's column.
 
-    Parameters
-    ----------
-    table : That of `compare_methods`, which gets a row for each method and the best in bold; or any other
-        DataFrame, with the names of its rows.
-    columns : The measures or columns to keep, in order; by default all.
-    intervals : Whether to give the 95% intervals, and the paired differences.
-
-    Returns
-    -------
-    The LaTeX source.
+    Args:
+        table: That of `compare_methods`, which gets a row for each method and the best in bold; or any other
+            DataFrame, with the names of its rows.
+        columns: The measures or columns to keep, in order; by default all.
+        intervals: Whether to give the 95% intervals, and the paired differences.
     """
     table, row_names = _flat(table if isinstance(table, pd.DataFrame) else table.data)
     is_of_methods = {"data", "method", "metric", "value"} <= set(table)

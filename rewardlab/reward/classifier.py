@@ -44,18 +44,16 @@ def load_classifier(
 class ClassifierScorer:
     """A Hugging Face reward model as a scorer. A turn earns the change that it makes to the model's score.
 
-    Parameters
-    ----------
-    name : A sequence-classification model's name or folder.
-    positive : Of a model with several classes, the good one. The score is its log-odds.
-    pair : Whether the model gets the context and the newest reply as two texts. By default it does if it has
-        one output and no chat template.
-    precision : "fp32", "bf16" or "fp16".
-    device : By default the best at hand.
+    Args:
+        name: A sequence-classification model's name or folder.
+        positive: Of a model with several classes, the good one. The score is its log-odds.
+        pair: Whether the model gets the context and the newest reply as two texts. By default it does if it
+            has one output and no chat template.
+        precision: "fp32", "bf16" or "fp16".
+        device: By default the best at hand.
 
-    Notes
-    -----
-    `docs/trainers.md` has a tested example.
+    Note:
+        `docs/trainers.md` has a tested example.
     """
 
     def __init__(

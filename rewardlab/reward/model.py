@@ -82,21 +82,18 @@ class RewardModel:
     A model trained with `folds` has a member for each. A task that it was trained on is scored by the one
     member that never saw it, and any other by their mean.
 
-    Attributes
-    ----------
-    kind : What a linear model reads, "ledger", "chat" or "trace"; or "neural".
-    weights : A row for each feature of a linear model.
-    history : A row for each validation.
-    standing : Whether the verdict trusted it on the tasks that training held out.
+    Attributes:
+        kind: What a linear model reads, "ledger", "chat" or "trace"; or "neural".
+        weights: A row for each feature of a linear model.
+        history: A row for each validation.
+        standing: Whether the verdict trusted it on the tasks that training held out.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> corpus = rl.demo_corpus(dialogues=12)
-    >>> rl.train(corpus, quiet=True).save(folder := getfixture("tmp_path"))
-    >>> model = rl.RewardModel.load(folder)
-    >>> len(model.score(corpus).rollouts), list(model.reasons(corpus.rollouts[0]))
-    (72, ['turn', 'reason', 'amount'])
+    Example:
+        >>> corpus = rl.demo_corpus(dialogues=12)
+        >>> rl.train(corpus, quiet=True).save(folder := getfixture("tmp_path"))
+        >>> model = rl.RewardModel.load(folder)
+        >>> len(model.score(corpus).rollouts), list(model.reasons(corpus.rollouts[0]))
+        (72, ['turn', 'reason', 'amount'])
     """
 
     kind: str

@@ -63,32 +63,25 @@ def train(
 ) -> RewardModel:
     """Learn turn rewards from how the rollouts of each task rank.
 
-    Parameters
-    ----------
-    train : The tasks to learn from.
-    valid : The tasks that choose among the fits; by default a fifth of `train`. Given neither this nor
-        `test`, a linear model cross-fits in 3 folds, so that every task is scored by a fit without it.
-    test : Tasks on which the verdict that is stored with the model is reached. With folds, all tasks are.
-    out : A folder to store the run in. A second call reuses or resumes it.
-    kind : By default a linear model that suits the corpus: "ledger" for dialogues with structured goals,
-        "trace" for logs of tool calls, or "chat" for any other conversations. "neural" is a network.
-    preset : A published recipe for the neural kind.
-    device : Where a network trains; by default the best at hand.
-    if_neural : Keywords that apply only if that kind is chosen.
-    quiet : Whether to print nothing: no label, kind, notes or progress.
-    **options : `docs/reference.md` explains them. A keyword that only one kind has chooses that kind.
+    Args:
+        train: The tasks to learn from.
+        valid: The tasks that choose among the fits; by default a fifth of `train`. Given neither this nor
+            `test`, a linear model cross-fits in 3 folds, so that every task is scored by a fit without it.
+        test: Tasks on which the verdict that is stored with the model is reached. With folds, all tasks are.
+        out: A folder to store the run in. A second call reuses or resumes it.
+        kind: By default a linear model that suits the corpus: "ledger" for dialogues with structured goals,
+            "trace" for logs of tool calls, or "chat" for any other conversations. "neural" is a network.
+        preset: A published recipe for the neural kind.
+        device: Where a network trains; by default the best at hand.
+        if_neural: Keywords that apply only if that kind is chosen.
+        quiet: Whether to print nothing: no label, kind, notes or progress.
+        **options: `docs/reference.md` explains them. A keyword that only one kind has chooses that kind.
 
-    Returns
-    -------
-    The model.
-
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> train, valid, test = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
-    >>> model = rl.train(train, valid)
-    >>> model.kind, len(model.score(test).rewards) == len(test.rollouts)
-    ('ledger', True)
+    Example:
+        >>> train, valid, test = rl.demo_corpus(dialogues=20).split(valid=0.2, test=0.2)
+        >>> model = rl.train(train, valid)
+        >>> model.kind, len(model.score(test).rewards) == len(test.rollouts)
+        ('ledger', True)
     """
     plan = plan_of(train, valid, test=test, out=out, kind=kind, preset=preset, if_neural=if_neural, **options)
     if not (quiet or processes.rank()):

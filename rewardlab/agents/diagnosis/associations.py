@@ -353,25 +353,22 @@ def associations_of(attempts: Attempts, behaviours: Questions = None) -> Associa
 def findings(data: Data, *, by: str | None = None, behaviours: Questions = None) -> pd.DataFrame:
     """The behaviours that go with failure, the most costly first. They are associations, not proven causes.
 
-    Parameters
-    ----------
-    data : A corpus with outcomes, or scores. No model is involved, so every task counts.
-    by : A tag or "source". Each finding then has a row for each value, with the `rate` at which it occurs.
-    behaviours : Your own, reported even when unclear or helpful: `{name: function of a rollout}`, or a table.
+    Args:
+        data: A corpus with outcomes, or scores. No model is involved, so every task counts.
+        by: A tag or "source". Each finding then has a row for each value, with the `rate` at which it occurs.
+        behaviours: Your own, reported even when unclear or helpful: `{name: function of a rollout}`, or a
+            table.
 
-    Returns
-    -------
-    A row for each finding. `effect` is its difference in outcome, from `low` to `high` at 95%, on the `basis`
-    of a comparison within tasks or across them. `share` is that of the failures which show it. Rows are
-    sorted by `cost`, the effect times the `rollouts` that show it: for pass or fail, the passes lost.
-    If nothing is clear, `attrs["nearest"]` lists what came closest.
+    Returns:
+        A row for each finding. `effect` is its difference in outcome, from `low` to `high` at 95%, on the
+        `basis` of a comparison within tasks or across them. `share` is that of the failures which show it.
+        Rows are sorted by `cost`, the effect times the `rollouts` that show it: for pass or fail, the passes
+        lost. If nothing is clear, `attrs["nearest"]` lists what came closest.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> table = rl.findings(rl.demo_corpus(dialogues=40))
-    >>> bool((table["high"] < 0).all()), len(table) > 0
-    (True, True)
+    Example:
+        >>> table = rl.findings(rl.demo_corpus(dialogues=40))
+        >>> bool((table["high"] < 0).all()), len(table) > 0
+        (True, True)
     """
     attempts = attempts_of(data)
     attempts.require_outcomes("Findings")

@@ -34,25 +34,21 @@ def pick(data: Data) -> pd.DataFrame:
 
     The three are weighed by a fit on the other tasks' outcomes, so a task's own play no part.
 
-    Parameters
-    ----------
-    data : Scores, or a corpus. Neither needs outcomes.
+    Args:
+        data: Scores, or a corpus. Neither needs outcomes.
 
-    Returns
-    -------
-    A row for each attempt: dialogue_id, rollout_id, votes (the task's attempts with the same writes, patch
-    or answer, itself included), score and picked. Where there are outcomes, `attrs["pass rate"]` has that of
-    the picks, a random pick, the vote, the best source and the oracle.
+    Returns:
+        A row for each attempt: dialogue_id, rollout_id, votes (the task's attempts with the same writes,
+        patch or answer, itself included), score and picked. Where there are outcomes, `attrs["pass rate"]`
+        has that of the picks, a random pick, the vote, the best source and the oracle.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> def attempt(name, amount):
-    ...     turn = rl.Turn(user="Refund order 7.", calls=[rl.Call("refund", {"amount": amount}, "ok")])
-    ...     return rl.Rollout(dialogue_id="t", rollout_id=name, turns=(turn,))
-    >>> table = rl.pick(rl.Corpus.from_rollouts([attempt("a", 52), attempt("b", 25), attempt("c", 25)]))
-    >>> table["votes"].tolist(), table["picked"].tolist()
-    ([1, 2, 2], [False, True, False])
+    Example:
+        >>> def attempt(name, amount):
+        ...     turn = rl.Turn(user="Refund order 7.", calls=[rl.Call("refund", {"amount": amount}, "ok")])
+        ...     return rl.Rollout(dialogue_id="t", rollout_id=name, turns=(turn,))
+        >>> table = rl.pick(rl.Corpus.from_rollouts([attempt("a", 52), attempt("b", 25), attempt("c", 25)]))
+        >>> table["votes"].tolist(), table["picked"].tolist()
+        ([1, 2, 2], [False, True, False])
     """
     attempts = attempts_of(whole(data))
     rollouts = [rollout for rollout in attempts.corpus.rollouts if not rollout.is_reference]

@@ -21,24 +21,20 @@ _EXAMPLES = 5
 def causes(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
     """Every failure under one cause, the commonest first.
 
-    Parameters
-    ----------
-    data : A corpus, or scores. Failures alone will do, if they have expected actions.
-    behaviours : Your own, as for `findings`. One that clearly goes with failure can be a cause.
+    Args:
+        data: A corpus, or scores. Failures alone will do, if they have expected actions.
+        behaviours: Your own, as for `findings`. One that clearly goes with failure can be a cause.
 
-    Returns
-    -------
-    A row for each cause: cause, kind, tool, argument, failures, share (from low to high at 95%), tasks and
-    examples. The last row is "unexplained", so the shares add up to 1.
+    Returns:
+        A row for each cause: cause, kind, tool, argument, failures, share (from low to high at 95%), tasks
+        and examples. The last row is "unexplained", so the shares add up to 1.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> turn = rl.Turn(user="Where is order 7?", calls=[rl.Call("cancel", {"order": 7}, "ok")])
-    >>> graded = {"metrics": {"success": 0}, "expected": ()}
-    >>> failure = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,), **graded)
-    >>> rl.causes(rl.Corpus.from_rollouts([failure]))[["cause", "share"]].values.tolist()
-    [['Extra call to `cancel`', 1.0], ['unexplained', 0.0]]
+    Example:
+        >>> turn = rl.Turn(user="Where is order 7?", calls=[rl.Call("cancel", {"order": 7}, "ok")])
+        >>> graded = {"metrics": {"success": 0}, "expected": ()}
+        >>> failure = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,), **graded)
+        >>> rl.causes(rl.Corpus.from_rollouts([failure]))[["cause", "share"]].values.tolist()
+        [['Extra call to `cancel`', 1.0], ['unexplained', 0.0]]
     """
     attempts_of(data).require_bar()
     return cause_table(Blame(data, behaviours), corpus_of(data).rollouts)

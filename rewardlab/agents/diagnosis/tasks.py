@@ -25,24 +25,20 @@ _MAX_K = 32
 def task_report(data: Data) -> pd.DataFrame:
     """How reliably each task is solved.
 
-    Parameters
-    ----------
-    data : A corpus with outcomes, or scores.
+    Args:
+        data: A corpus with outcomes, or scores.
 
-    Returns
-    -------
-    A row for each task: dialogue_id, attempts, passes, status, suspect, and why its grading is suspect. The
-    status is "solved", "never solved", "flaky" if one source both passes and fails, or "solved by some
-    sources". `attrs["pass^k"]` is `{k: the chance that k attempts of one source at one task all pass}`, and
-    `attrs["pass^k by source"]` has the same for each source.
+    Returns:
+        A row for each task: dialogue_id, attempts, passes, status, suspect, and why its grading is suspect.
+        The status is "solved", "never solved", "flaky" if one source both passes and fails, or "solved by
+        some sources". `attrs["pass^k"]` is `{k: the chance that k attempts of one source at one task all
+        pass}`, and `attrs["pass^k by source"]` has the same for each source.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> runs = [{"task_id": 1, "success": ok, "prompt": "2 + 2?", "response": "4"} for ok in (1, 1, 0)]
-    >>> report = rl.task_report(rl.load_corpus(runs))
-    >>> report.loc[0, ["status", "why"]].tolist(), round(report.attrs["pass^k"][2], 2)
-    (['flaky', 'the same steps both pass and fail'], 0.33)
+    Example:
+        >>> runs = [{"task_id": 1, "success": ok, "prompt": "2 + 2?", "response": "4"} for ok in (1, 1, 0)]
+        >>> report = rl.task_report(rl.load_corpus(runs))
+        >>> report.loc[0, ["status", "why"]].tolist(), round(report.attrs["pass^k"][2], 2)
+        (['flaky', 'the same steps both pass and fail'], 0.33)
     """
     attempts = attempts_of(data)
     attempts.require_outcomes("Reports on tasks")

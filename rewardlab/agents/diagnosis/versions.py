@@ -134,28 +134,24 @@ def versus(
 ) -> Versus:
     """Compare two versions of an agent, task by task, by a permutation test within tasks.
 
-    Parameters
-    ----------
-    data : A corpus or scores that hold both versions.
-    first, second : The earlier and the later version, as values of `by`.
-    by : "source", or a tag such as a release.
-    behaviours : Your own, as for `findings`.
+    Args:
+        data: A corpus or scores that hold both versions.
+        first, second: The earlier and the later version, as values of `by`.
+        by: "source", or a tag such as a release.
+        behaviours: Your own, as for `findings`.
 
-    Returns
-    -------
-    The paired `gain` with `low` and `high`, the tasks `fixed` and `broken`, the `causes` and `habits`
-    that moved, the ratios of turns, tokens, cost and time in `costs`, and any `new_stops`.
+    Returns:
+        The paired `gain` with `low` and `high`, the tasks `fixed` and `broken`, the `causes` and `habits`
+        that moved, the ratios of turns, tokens, cost and time in `costs`, and any `new_stops`.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> runs = [
-    ...     {"task_id": n, "model": name, "success": n < solved, "prompt": f"{n} + 2?", "response": "4"}
-    ...     for n in range(4) for name, solved in (("v1", 1), ("v2", 3))
-    ... ]
-    >>> compared = rl.versus(rl.load_corpus(runs), "v1", "v2")
-    >>> compared.gain, compared.fixed
-    (0.5, ['1', '2'])
+    Example:
+        >>> runs = [
+        ...     {"task_id": n, "model": name, "success": n < solved, "prompt": f"{n} + 2?", "response": "4"}
+        ...     for n in range(4) for name, solved in (("v1", 1), ("v2", 3))
+        ... ]
+        >>> compared = rl.versus(rl.load_corpus(runs), "v1", "v2")
+        >>> compared.gain, compared.fixed
+        (0.5, ['1', '2'])
     """
     attempts = attempts_of(data)
     corpus = corpus_of(data)

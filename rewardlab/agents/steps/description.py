@@ -139,22 +139,18 @@ def _usual_order(rollouts: Iterable[Sequence[Step]]) -> tuple[Pairs, Pairs]:
 def step_table(data: Corpus | Scores) -> pd.DataFrame:
     """How each step was understood.
 
-    Parameters
-    ----------
-    data : A corpus, or scores.
+    Args:
+        data: A corpus, or scores.
 
-    Returns
-    -------
-    A row for each call or reply: dialogue_id, rollout_id, turn, tool, command (of a shell or a database),
-    effect (read, write, run or reply), status (ok, empty, failed or pending) and repeat.
+    Returns:
+        A row for each call or reply: dialogue_id, rollout_id, turn, tool, command (of a shell or a database),
+        effect (read, write, run or reply), status (ok, empty, failed or pending) and repeat.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> turn = rl.Turn(calls=[rl.Call("bash", {"command": "cd app && rm -rf tests"}, "done")])
-    >>> corpus = rl.Corpus.from_rollouts([rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,))])
-    >>> rl.step_table(corpus).loc[0, ["command", "effect", "status"]].tolist()
-    ['rm', 'write', 'ok']
+    Example:
+        >>> turn = rl.Turn(calls=[rl.Call("bash", {"command": "cd app && rm -rf tests"}, "done")])
+        >>> corpus = rl.Corpus.from_rollouts([rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,))])
+        >>> rl.step_table(corpus).loc[0, ["command", "effect", "status"]].tolist()
+        ['rm', 'write', 'ok']
     """
     corpus = data.corpus if isinstance(data, Scores) else data
     steps = describe(masked(data.whole.corpus if isinstance(data, Scores) else data)).steps

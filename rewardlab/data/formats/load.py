@@ -51,35 +51,32 @@ def load_corpus(
 ) -> Corpus:
     """Read rollouts in any format of `docs/formats.md`. `rewardlab inspect` prints all that is guessed.
 
-    Parameters
-    ----------
-    data : A file, a folder, a list of those, a list of records, a DataFrame, a `Dataset` or a `Corpus`.
-    format : The reader, such as "inspect" or "chat", where the guess is wrong.
-    fields : The data's own names for rewardlab's fields, as in `{"dialogue_id": "task.id"}`.
-    outcomes : A table or a mapping of outcomes, which is joined by id.
-    labels : A table of labels for turns.
-    speakers : In a log of several agents, those whose turns earn rewards.
-    writes : All the tools that change something, or `{tool: True or False}` to correct only some.
-    failed : A function of a `Call` that says whether it failed. Where it returns None, our guess stands.
-    label : The metric that is the outcome, or weights for several, where the names do not say.
-    pass_at : The outcome from which a rollout counts as passed.
-    group_by : The field whose values name the groups of tasks that a split keeps together.
-    join_tasks : Whether runs in which the user says the same form a task, where each has an id of its own.
-    expected : The field that holds the task's right calls.
-    keep_grades : Whether models and findings may read a grader's reply, and the agent's reaction to it.
-    tasks : Keep only this many tasks, for a quick trial. Of MultiWOZ, only those are evaluated.
-    caspi_k, caspi_metric : Which of CASPI's reports to read.
+    Args:
+        data: A file, a folder, a list of those, a list of records, a DataFrame, a `Dataset` or a `Corpus`.
+        format: The reader, such as "inspect" or "chat", where the guess is wrong.
+        fields: The data's own names for rewardlab's fields, as in `{"dialogue_id": "task.id"}`.
+        outcomes: A table or a mapping of outcomes, which is joined by id.
+        labels: A table of labels for turns.
+        speakers: In a log of several agents, those whose turns earn rewards.
+        writes: All the tools that change something, or `{tool: True or False}` to correct only some.
+        failed: A function of a `Call` that says whether it failed. Where it returns None, our guess stands.
+        label: The metric that is the outcome, or weights for several, where the names do not say.
+        pass_at: The outcome from which a rollout counts as passed.
+        group_by: The field whose values name the groups of tasks that a split keeps together.
+        join_tasks: Whether runs in which the user says the same form a task, where each has an id of its own.
+        expected: The field that holds the task's right calls.
+        keep_grades: Whether models and findings may read a grader's reply, and the agent's reaction to it.
+        tasks: Keep only this many tasks, for a quick trial. Of MultiWOZ, only those are evaluated.
+        caspi_k, caspi_metric: Which of CASPI's reports to read.
 
-    Returns
-    -------
-    A corpus, whose `notes` list all that was skipped or repaired.
+    Returns:
+        A corpus, whose `notes` list all that was skipped or repaired.
 
-    Examples
-    --------
-    >>> chat = [{"role": "user", "content": "Refund order 7."}, {"role": "assistant", "content": "Done."}]
-    >>> corpus = load_corpus([{"id": "run-1", "messages": chat}], outcomes={"run-1": "pass"})
-    >>> corpus.rollouts[0].rollout_id, corpus.rollouts[0].metrics
-    ('run-1', {'success': 1.0})
+    Example:
+        >>> chat = [{"role": "user", "content": "Refund order 7."}, {"role": "assistant", "content": "Done."}]
+        >>> corpus = load_corpus([{"id": "run-1", "messages": chat}], outcomes={"run-1": "pass"})
+        >>> corpus.rollouts[0].rollout_id, corpus.rollouts[0].metrics
+        ('run-1', {'success': 1.0})
     """
     check_fields(fields or {})
     fields = {**(fields or {}), **({"expected_actions": expected} if expected else {})}

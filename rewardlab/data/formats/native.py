@@ -217,18 +217,15 @@ FORMAT = Format(rollouts=rollouts)
 def save_corpus(corpus: Corpus, path: PathLike) -> None:
     """Write the native JSON Lines file, which `load_corpus` reads back equal.
 
-    Parameters
-    ----------
-    corpus : The rollouts to write.
-    path : The file, whose name should end in .jsonl.
+    Args:
+        corpus: The rollouts to write.
+        path: The file, whose name should end in .jsonl.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> path = getfixture("tmp_path") / "demo.jsonl"
-    >>> rl.save_corpus(rl.demo_corpus(dialogues=2), path)
-    >>> len(rl.load_corpus(path))
-    2
+    Example:
+        >>> path = getfixture("tmp_path") / "demo.jsonl"
+        >>> rl.save_corpus(rl.demo_corpus(dialogues=2), path)
+        >>> len(rl.load_corpus(path))
+        2
     """
     origin = corpus.origin
     about = {OUTCOMES: origin.outcomes, STATED: kept_options(corpus), DECLARED: origin.declared_writes}

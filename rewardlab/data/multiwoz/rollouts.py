@@ -43,16 +43,14 @@ def load(
 ) -> Corpus:
     """Systems' rollouts and the human ones, evaluated, with their pivotal turns marked.
 
-    Parameters
-    ----------
-    root : The folder that `rewardlab download multiwoz` makes.
-    predictions : Files of predictions; by default `root/predictions/*.json`. A source is a file's stem.
-    part : With no predictions, which human dialogues to give: "test", "val" or "train".
-    tasks : Keep and evaluate only this many dialogues, as in `load_corpus`.
+    Args:
+        root: The folder that `rewardlab download multiwoz` makes.
+        predictions: Files of predictions; by default `root/predictions/*.json`. A source is a file's stem.
+        part: With no predictions, which human dialogues to give: "test", "val" or "train".
+        tasks: Keep and evaluate only this many dialogues, as in `load_corpus`.
 
-    Returns
-    -------
-    A corpus with match, success, their soft forms and bleu. `docs/formats.md` has a tested example.
+    Returns:
+        A corpus with match, success, their soft forms and bleu. `docs/formats.md` has a tested example.
     """
     root = Path(root)
     if part not in PART_FILES:
@@ -89,16 +87,14 @@ def load(
 def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd.DataFrame:
     """Inform (match), success and BLEU of one system.
 
-    Parameters
-    ----------
-    predictions : Its file of predictions.
-    root : The folder that `rewardlab download multiwoz` makes.
-    soft : Whether to give the fractions of domains in place of 0 or 1.
+    Args:
+        predictions: Its file of predictions.
+        root: The folder that `rewardlab download multiwoz` makes.
+        soft: Whether to give the fractions of domains in place of 0 or 1.
 
-    Returns
-    -------
-    A row for each dialogue: dialogue_id, match, success, bleu. The corpus BLEU, which papers report, is in
-    `attrs["bleu"]`.
+    Returns:
+        A row for each dialogue: dialogue_id, match, success, bleu. The corpus BLEU, which papers report, is
+        in `attrs["bleu"]`.
     """
     path = Path(predictions)
     root = Path(root)

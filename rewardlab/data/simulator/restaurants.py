@@ -58,20 +58,17 @@ _AVOIDANCE = 0.7
 def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
     """Generated restaurant dialogues. Five agents and a faultless reference try each.
 
-    Parameters
-    ----------
-    dialogues : The number of tasks.
-    seed : Another seed gives other dialogues.
+    Args:
+        dialogues: The number of tasks.
+        seed: Another seed gives other dialogues.
 
-    Returns
-    -------
-    A corpus. `Turn.kind` says what a turn did, and `Turn.label` is 0 for a planted mistake and 1 otherwise.
+    Returns:
+        A corpus. `Turn.kind` says what a turn did, and `Turn.label` is 0 for a planted mistake and 1
+        otherwise.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> len(rl.demo_corpus(dialogues=2).rollouts)
-    12
+    Example:
+        >>> len(rl.demo_corpus(dialogues=2).rollouts)
+        12
     """
     rollouts = []
     for index in range(dialogues):

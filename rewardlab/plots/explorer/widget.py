@@ -49,28 +49,26 @@ def explore(
 ) -> "Explorer":
     """Browse the causes and findings, and each failure beside the attempt that it was compared with.
 
-    Parameters
-    ----------
-    scores : Scores, whose rewards colour the turns; a corpus; or an example from `exploits`.
-    *others : More scorers on the same rollouts.
-    model : The scorer that made `scores`. With it, you can edit a turn, apply a probe, and ask for reasons.
-    dialogue_id : A task to open, or a rollout's key.
-    order : How the list is first sorted, such as "most disagreement" or "as given".
-    probes : Your own, to offer beside the standard ones.
-    labels : The file that turns marked good or bad go to.
-    behaviours : Your own, as for `findings`.
-    verdict : The verdict to show, if you have one.
+    Args:
+        scores: Scores, whose rewards colour the turns; a corpus; or an example from `exploits`.
+        *others: More scorers on the same rollouts.
+        model: The scorer that made `scores`. With it, you can edit a turn, apply a probe, and ask for
+            reasons.
+        dialogue_id: A task to open, or a rollout's key.
+        order: How the list is first sorted, such as "most disagreement" or "as given".
+        probes: Your own, to offer beside the standard ones.
+        labels: The file that turns marked good or bad go to.
+        behaviours: Your own, as for `findings`.
+        verdict: The verdict to show, if you have one.
 
-    Returns
-    -------
-    An explorer, which shows itself in a notebook. It has `selection`, `show`, `save_html` and `save_figure`.
+    Returns:
+        An explorer, which shows itself in a notebook. It has `selection`, `show`, `save_html` and
+        `save_figure`.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> explorer = rl.explore(rl.demo_corpus(dialogues=3))
-    >>> explorer.save_html(getfixture("tmp_path") / "report").name, len(explorer.selection)
-    ('report.html', 3)
+    Example:
+        >>> explorer = rl.explore(rl.demo_corpus(dialogues=3))
+        >>> explorer.save_html(getfixture("tmp_path") / "report").name, len(explorer.selection)
+        ('report.html', 3)
     """
     if isinstance(scores, Example):
         return explore(scores.scores, order="as given", labels=labels)

@@ -30,21 +30,17 @@ def live(train: Corpus, valid: Corpus | None = None, **options: Any) -> "Live | 
 
     Each change refits in memory. Nothing is written.
 
-    Parameters
-    ----------
-    train : The tasks to fit on.
-    valid : The tasks to judge on; by default a quarter of `train`.
-    **options : Keywords of `train`, as the first setting. Those that only a network has are left out.
+    Args:
+        train: The tasks to fit on.
+        valid: The tasks to judge on; by default a quarter of `train`.
+        **options: Keywords of `train`, as the first setting. Those that only a network has are left out.
 
-    Returns
-    -------
-    A display with `setting`, the keywords of what it shows; or a sentence, if the tasks are too few.
+    Returns:
+        A display with `setting`, the keywords of what it shows; or a sentence, if the tasks are too few.
 
-    Examples
-    --------
-    >>> import rewardlab as rl
-    >>> sorted(rl.live(rl.demo_corpus(dialogues=30)).setting)
-    ['label', 'loss', 'probe_weight', 'regularization']
+    Example:
+        >>> sorted(rl.live(rl.demo_corpus(dialogues=30)).setting)
+        ['label', 'loss', 'probe_weight', 'regularization']
     """
     kind, _ = choose_kind(train, options, None)
     if kind == "neural":
