@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.common import save_tables
-from rewardlab.agents.diagnosis.permutation import Counts, change_between
+from rewardlab.agents.diagnosis.statistics import Counts, change_between
 
 SUITES = [(30, 1, 8, 25), (30, 8, 1, 25), (100, 1, 1, 3), (10, 4, 4, 3), (300, 2, 2, 1)]
 COMPARISONS = 2000

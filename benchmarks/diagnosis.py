@@ -18,8 +18,8 @@ import pandas as pd
 
 import rewardlab as rl
 from benchmarks.common import DATA, MULTIWOZ, multiwoz, pairwise_accuracy, save_tables
-from rewardlab.data.multiwoz.dialogues import read_part
 from rewardlab.data.multiwoz.evaluator import Database, task_metrics
+from rewardlab.data.multiwoz.rollouts import read_part
 from rewardlab.evaluation.baselines import strengths
 from tests.helpers import logged
 

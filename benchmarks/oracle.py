@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 import torch
 
-from rewardlab.data.files.reading import PathLike
 from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import Turn
+from rewardlab.files.reading import PathLike
 from rewardlab.policy.decoding import (
     Context,
     Policy,
@@ -19,15 +19,14 @@ from rewardlab.policy.decoding import (
     reply_to,
     sampled_log_probs,
 )
-from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.policy.likelihood import likelihood_plan
 from rewardlab.policy.recurrent import LanguageModel, word_vocabulary
 from rewardlab.policy.storage import POLICIES, copy_of
+from rewardlab.policy.tasks import distinct_ngrams
 from rewardlab.replies.chats import system_examples
 from rewardlab.replies.convolution import new_classifier
 from rewardlab.replies.rewards import classified
-from rewardlab.replies.settings import Settings
-from rewardlab.replies.tuning import tuning_plan
+from rewardlab.replies.tuning import Settings, tuning_plan
 from rewardlab.runs.devices import best_device
 from rewardlab.runs.loop import Measures, Plan, train
 

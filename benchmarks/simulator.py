@@ -16,9 +16,9 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 import rewardlab as rl
 from benchmarks.common import FIGURES, WORK, wide
 from rewardlab import managers
-from rewardlab.data.files.reading import digest
 from rewardlab.data.simulator.conversation import SETTINGS, SUCCESS_REWARD
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
+from rewardlab.files.reading import digest
 from rewardlab.managers.learned import BEHAVIOUR_POLICIES
 from rewardlab.plots.figures import save_figures
 from tests.helpers import SHARED

@@ -2,7 +2,7 @@ from . import losses as losses
 from . import plots as plots
 from .agents.diagnosis.associations import findings as findings
 from .agents.diagnosis.picking import pick as pick
-from .agents.diagnosis.shares import causes as causes
+from .agents.diagnosis.tasks import causes as causes
 from .agents.diagnosis.tasks import task_report as task_report
 from .agents.diagnosis.versions import versus as versus
 from .agents.steps.description import step_table as step_table
@@ -10,7 +10,7 @@ from .data import multiwoz as multiwoz
 from .data.corpus import Corpus as Corpus
 from .data.formats.load import load_corpus as load_corpus
 from .data.formats.native import save_corpus as save_corpus
-from .data.pivotal import mark_pivotal as mark_pivotal
+from .data.labels import mark_pivotal as mark_pivotal
 from .data.rollouts import Rollout as Rollout
 from .data.scorers import score as score
 from .data.scores import Scores as Scores
@@ -25,8 +25,8 @@ from .evaluation.comparison import disagreements as disagreements
 from .evaluation.comparison import shortcuts as shortcuts
 from .evaluation.comparison import systems as systems
 from .evaluation.methods import compare_methods as compare_methods
+from .evaluation.probes import exploits as exploits
 from .evaluation.probes import probe as probe
-from .evaluation.search import exploits as exploits
 from .evaluation.turn_credit import agreement as agreement
 from .evaluation.turn_credit import credit as credit
 from .evaluation.turn_credit import doubt as doubt
@@ -38,7 +38,7 @@ from .export.tokens import trainer_steps as trainer_steps
 from .export.trainers import best_of as best_of
 from .export.trainers import reward_function as reward_function
 from .plots.explorer.widget import explore as explore
-from .plots.live.controls import live as live
+from .plots.live import live as live
 from .reward.classifier import ClassifierScorer as ClassifierScorer
 from .reward.model import RewardModel as RewardModel
 from .reward.train import train as train

@@ -13,26 +13,24 @@ from typing import Any
 import pandas as pd
 
 from rewardlab import job
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, digest, fingerprint, read_json, without_folders
-from rewardlab.data.files.writing import write_text
+from rewardlab.data import Corpus, Scores, grouped
 from rewardlab.data.formats.load import load_corpus
 from rewardlab.data.labels import as_sum, outcome_metrics
-from rewardlab.data.lists import grouped
-from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.bootstrap import Estimate
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.methods import Run, methods_table
+from rewardlab.files.reading import PathLike, digest, fingerprint, read_json, without_folders
+from rewardlab.files.writing import write_text
 from rewardlab.plots.tables import headline
 from rewardlab.progress import progress_bar
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.options import choose_kind, configure
 from rewardlab.reward.rescoring import Rescorer
 from rewardlab.reward.train import fitted, plan_of
+from rewardlab.runs.folder import stored_settings
 from rewardlab.runs.functions import function, function_id
-from rewardlab.runs.training import stored_settings
 
 
 @dataclass(frozen=True)

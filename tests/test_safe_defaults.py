@@ -11,9 +11,9 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.cli.commands import main
-from rewardlab.data.files.writing import write_text
 from rewardlab.evaluation.trust import TRUST
-from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.files.writing import write_text
+from rewardlab.plots.explorer.editing import LabelFile
 from rewardlab.runs.folder import RunFolder
 from tests.helpers import ROOT, cross_fitted, figure, logged, refund, refunds, rollout, texts_of, write_lines
 

@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardlab.agents.diagnosis.versions import Versus, versus
-from rewardlab.data.files.reading import read_json
+from rewardlab.data import Scores, Usage, passes
 from rewardlab.data.formats.load import load_corpus
-from rewardlab.data.labels import passes
 from rewardlab.data.scorers import score
-from rewardlab.data.scores import Scores
 from rewardlab.data.tasks import repeats_under_own_ids
-from rewardlab.data.turns import Usage
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import read_json
 from rewardlab.runs.folder import RunFolder
 
 Figures = dict[str, float | None]

@@ -11,9 +11,9 @@ from typing import Any
 
 from rewardlab import __version__
 from rewardlab.cli.execution import MAIN_JOB, NotebookError, execute, find_notebook
-from rewardlab.data.files.reading import read_text
-from rewardlab.data.files.writing import write_json, write_text
 from rewardlab.errors import InputError, listing
+from rewardlab.files.reading import read_text
+from rewardlab.files.writing import write_json, write_text
 from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, typed
 
 Add = Callable[..., object]  # a parser's `add_argument`

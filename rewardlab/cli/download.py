@@ -5,10 +5,11 @@ from pathlib import Path
 from statistics import mean
 
 import pandas as pd
+import pooch
 
 from rewardlab.agents.readers.workbench import build_workbench
-from rewardlab.data.files.reading import PathLike, read_json, read_text
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import PathLike, read_json, read_text
 
 
 def build_uss(root: Path) -> Path:
@@ -40,8 +41,6 @@ _BUILDERS = {"workbench": build_workbench, "uss": build_uss}
 
 def download(name: str, folder: PathLike | None = None, *, mirror: str = GITHUB) -> Path:
     """Fetch a data set into `folder`, by default data/NAME, and return what to load. Whole files are kept."""
-    import pooch
-
     if name not in DATASETS:
         raise unknown("data set", name, DATASETS)
     root = Path(folder or Path("data", name))

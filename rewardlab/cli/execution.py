@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, TextIO
 
-from rewardlab.data.files.writing import write_text
 from rewardlab.errors import InputError, NothingToLearn, unknown
+from rewardlab.files.writing import write_text
 from rewardlab.progress import IN_TERMINAL
 from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, with_values
 
@@ -43,6 +43,7 @@ def execute(notebook: Path, parameters: dict[str, Any], target: Path, progress: 
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
+    from jupyter_core.utils import run_sync
     from nbclient.exceptions import DeadKernelError
 
     logging.getLogger("papermill").setLevel(logging.ERROR)
@@ -73,8 +74,6 @@ def execute(notebook: Path, parameters: dict[str, Any], target: Path, progress: 
             ) from None
         finally:
             if kernel.has_kernel:
-                from jupyter_core.utils import run_sync
-
                 run_sync(kernel.shutdown_kernel)(now=True)
     code = [cell for cell in executed.cells if cell.cell_type == "code"]
     has_exited = any(output.get("ename") == "SystemExit" for cell in code for output in cell.outputs)

@@ -10,19 +10,17 @@ from typing import Any
 
 from rewardlab import job
 from rewardlab.agents.diagnosis.associations import findings
-from rewardlab.agents.diagnosis.shares import cause_table
+from rewardlab.agents.diagnosis.tasks import cause_table
 from rewardlab.agents.steps.behaviours import message_of
 from rewardlab.agents.steps.description import describe
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.writing import locked, write_csv, write_json
-from rewardlab.data.labels import describe_label, is_rated, pass_rule, resolve_label, went_well
-from rewardlab.data.privacy.masking import masked
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Rollout, is_rated, masked, pass_rule, went_well
+from rewardlab.data.labels import describe_label, resolve_label
 from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.blamed import UNEXPLAINED
 from rewardlab.evaluation.blaming import blame_table
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import verdict
+from rewardlab.files.writing import locked, write_csv, write_json
 from rewardlab.job.outputs import diagnosis_text
 from rewardlab.plots.explorer.catalogue import LIKELY_FAILED
 from rewardlab.plots.explorer.pages import Page

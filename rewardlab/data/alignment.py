@@ -5,8 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Call, Turn
+from rewardlab.data import Call, Rollout, Turn
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # `007` and a card's number are names
 

@@ -11,16 +11,24 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardlab.data.files.limits import check_turns
-from rewardlab.data.files.reading import PathLike, read_json
-from rewardlab.data.groups import Grouping, by_value, by_wording, drawn_parts, drawn_tasks
 from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.origin import Given, Origin
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import by_users_words, copies_of, task_hashes
+from rewardlab.data.tasks import (
+    Grouping,
+    by_users_words,
+    by_value,
+    by_wording,
+    copies_of,
+    drawn_parts,
+    drawn_tasks,
+    task_hashes,
+)
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.files.limits import check_turns
+from rewardlab.files.reading import PathLike, read_json
 
 T = TypeVar("T")
 PARTS = ("train", "valid", "test")
@@ -56,6 +64,7 @@ class Corpus:
     dialogues: tuple[Dialogue, ...]
     notes: tuple[str, ...] = field(default=(), compare=False)
     origin: Origin = field(default_factory=Origin, compare=False)
+    _worked_out: dict[Hashable, object] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def from_rollouts(
@@ -185,10 +194,6 @@ class Corpus:
 
     def has_worked_out(self, key: Hashable) -> bool:
         return key in self._worked_out
-
-    @cached_property
-    def _worked_out(self) -> dict[Hashable, object]:
-        return {}
 
     @property
     def given(self) -> Given:

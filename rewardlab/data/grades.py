@@ -11,11 +11,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import digest
-from rewardlab.data.labels import Weights, default_label, label_of, went_well
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.turns import Call
+from rewardlab.data import Call, Corpus, Key, Rollout, Weights, label_of, went_well
+from rewardlab.data.labels import default_label
+from rewardlab.files.reading import digest
 
 MIN_EACH_WAY = 5  # passes, and failures
 # By how much a word must be commoner in one outcome's last message than in the other's.
@@ -130,10 +128,8 @@ def _usual_wordings(speaker: str, grades: Sequence[_Message]) -> list[str]:
 
 def _last_words(rollout: Rollout) -> dict[str, _Message]:
     """Each speaker's last message, if no call follows it but one that closes the run."""
-    working = (
-        i for i, turn in enumerate(rollout.turns) for one in turn.calls if not _CLOSES.search(one.name)
-    )
-    end = max(working, default=0)
+    made = ((index, call) for index, turn in enumerate(rollout.turns) for call in turn.calls)
+    end = max((index for index, call in made if not _CLOSES.search(call.name)), default=0)
     heard = (index - 1 for index in range(len(rollout.turns) - 1, 0, -1) if rollout.turns[index].user_text)
     start = end if rollout.calls else next(heard, 0)  # without calls, only the user's last message matters
     return {speaker: message for speaker, message in _messages(rollout, start) if message.turn >= end}

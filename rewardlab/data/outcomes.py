@@ -8,7 +8,7 @@ from random import Random
 from rewardlab.data.corpus import Corpus
 from rewardlab.data.labels import Weights, default_label, is_rated, main_metric, passes, went_well
 from rewardlab.data.lists import grouped
-from rewardlab.data.privacy.masking import masked
+from rewardlab.data.masking import masked
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
@@ -75,10 +75,8 @@ class Outcomes:
 
         in_failures = shares(passed=False)
         in_passes = shares(passed=True)
-        common = {thing for thing, share in in_passes.items() if share > RARE_IN_PASSES}
-        return common | {
-            thing for thing, share in in_passes.items() if 2 * share >= in_failures.get(thing, 0)
-        }
+        bars = {thing: in_failures.get(thing, 0) / 2 for thing in in_passes}
+        return {thing for thing, share in in_passes.items() if share > RARE_IN_PASSES or share >= bars[thing]}
 
 
 def label_in(data: Data) -> Weights:

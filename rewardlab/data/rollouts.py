@@ -6,16 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rewardlab.data.turns import (
-    UNKNOWN_USAGE,
-    Call,
-    Turn,
-    Usage,
-    as_observations,
-    as_observed,
-    results_of,
-    user_text,
-)
+from rewardlab.data.turns import Call, Turn, Usage, as_observations, as_observed, results_of, user_text
 
 Key = tuple[str, str]  # dialogue_id and rollout_id
 
@@ -58,7 +49,7 @@ class Rollout:
     expected_patch: str | None = field(default=None, repr=False)
     stop_reason: str = field(default="", repr=False)
     failed_checks: tuple[str, ...] = field(default=(), repr=False)
-    usage: Usage = field(default=UNKNOWN_USAGE, repr=False)
+    usage: Usage = field(default=Usage(), repr=False)
     grades_writes: bool = field(default=True, repr=False)  # False: the log says that no extra write failed it
 
     @property

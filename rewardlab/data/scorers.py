@@ -7,11 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus, Floats, Rollout, Scores
 from rewardlab.data.labels import Label
-from rewardlab.data.lists import Floats
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores, label_for, stated_provenance
+from rewardlab.data.scores import label_for, stated_provenance
 from rewardlab.errors import InputError, listing
 from rewardlab.progress import progress_bar
 
@@ -86,8 +84,8 @@ def score(
         label: The metric that is the outcome, or weights for several, where the names do not say.
         trained_on: The tasks that it learned from, as ids or a corpus. Comparisons then leave them out.
         reads_outcome: Whether it looks at a rollout's outcome, as GiGPO does. Its ranking is then not judged.
-        Returns
-        -------
+
+    Returns:
         The scores.
 
     Example:

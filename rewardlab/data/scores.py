@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
 from rewardlab.data.labels import Label, Weights, default_label, label_of, resolve_label, source_means
 from rewardlab.data.lists import Floats, unique
-from rewardlab.data.privacy.masking import mask_of, masked
+from rewardlab.data.masking import mask_of, masked
 from rewardlab.data.returns import discounted_returns
 from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike
 
 LIKELY_FAILED = 0.5  # a rollout without an outcome is blamed if its probability of passing is below this
 LoweredBy = Mapping[Key, Sequence[tuple[int, str]]]  # reasons, each with its turn

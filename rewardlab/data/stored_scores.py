@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.manifests import opened, save_folder, within_run
-from rewardlab.data.files.reading import read_json
+from rewardlab.data import Call, Corpus, Provenance, Rollout, Scores, Turn, Usage
 from rewardlab.data.formats.native import from_stored, stated_fields
 from rewardlab.data.origin import Origin
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Provenance, Scores, turn_table
-from rewardlab.data.turns import Call, Turn, Usage
+from rewardlab.data.scores import turn_table
 from rewardlab.errors import InputError
+from rewardlab.files.manifests import opened, save_folder, within_run
+from rewardlab.files.reading import read_json
 
 SCORES_FORMAT = 4
 _ROLLOUT_COLUMNS = ("dialogue_id", "rollout_id", "source", "is_reference")

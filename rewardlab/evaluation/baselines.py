@@ -6,13 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus, Floats, Rollout, Scores
 from rewardlab.data.grades import graders_of, without_grades
-from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.ledger import rule_rewards
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
 from rewardlab.data.words import sentiment
 
 Rule = Callable[[Rollout], ArrayLike]  # a reward for each turn

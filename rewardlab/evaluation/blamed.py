@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from rewardlab.agents.steps.differences import Difference
+    from rewardlab.agents.steps.writes import Difference
 
 OfLog = Literal["stopped", "failed check"]
 OfWrites = Literal["wrong argument", "extra write", "missing write", "wrong order"]

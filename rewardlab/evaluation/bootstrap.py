@@ -5,10 +5,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
+from rewardlab.data import Corpus, Floats
+from rewardlab.data.lists import Ints
 from rewardlab.errors import InputError
 
 
@@ -67,7 +67,14 @@ def ratio(sums: Floats, counts: Floats, resamples: Floats) -> Estimate:
         return Estimate(float(value), above / below, round(counts.sum()))
 
 
-def spearman(first: Floats, second: Floats, task: NDArray[np.int64], resamples: Floats) -> Estimate:
+def mean_of(values: ArrayLike, task: ArrayLike, resamples: Floats) -> Estimate:
+    """The mean of all rows. `task` is each row's column in the resamples."""
+    task = np.asarray(task, dtype=int)
+    sums, counts = (np.bincount(task, weights, resamples.shape[1]) for weights in (values, None))
+    return ratio(sums.astype(float), counts.astype(float), resamples)
+
+
+def spearman(first: Floats, second: Floats, task: Ints, resamples: Floats) -> Estimate:
     """The rank correlation of all rows in which `second` is known. A resample repeats whole tasks' rows."""
     known = ~np.isnan(second)
     levels = [np.unique(values[known].round(9), return_inverse=True)[1] for values in (first, second)]

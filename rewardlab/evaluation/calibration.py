@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewardlab.data.lists import Floats
+from rewardlab.data import Floats
 
 _LEAST_SLOPE = 1e-3  # so that a higher score is never less likely to pass
 _MIN_TASKS = 10
@@ -19,8 +19,7 @@ class Logistic(NamedTuple):
 
     def __call__(self, rows: ArrayLike) -> Floats:
         log_odds = np.asarray(rows, dtype=float) @ np.asarray(self.slopes) + self.intercept
-        probabilities: Floats = (1 + np.tanh(log_odds / 2)) / 2
-        return probabilities
+        return (1 + np.tanh(log_odds / 2)) / 2
 
 
 def fit_logistic(rows: ArrayLike, targets: ArrayLike, *, weight: float | Floats = 1.0) -> Logistic:

@@ -1,20 +1,19 @@
 """Does the total reward rank rollouts as the metrics do? As a whole, without shortcuts, and by system."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import main_metric, outcome_metrics
-from rewardlab.data.lists import Flags, Floats, Ints, unique
-from rewardlab.data.scores import Scores
+from rewardlab.data import Flags, Floats, Ints, Scores, main_metric, unique
+from rewardlab.data.labels import outcome_metrics
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import total_baselines
-from rewardlab.evaluation.bootstrap import Estimate, ratio, spearman, task_resamples
+from rewardlab.evaluation.bootstrap import Estimate, mean_of, ratio, spearman, task_resamples
 from rewardlab.evaluation.judging import Judged, Measured, as_table, judged
 from rewardlab.evaluation.rankings import auc
 
@@ -43,9 +42,8 @@ class Ranking:
         table = scores.rollouts
         self.task: Ints = scores.corpus.task_numbers
         self.resamples = task_resamples(scores.corpus, resamples, seed)
-        totals = {
-            name: own.rollouts["total_reward"].to_numpy(float) for name, own in compared.scorers.items()
-        }
+        tables = {name: own.rollouts for name, own in compared.scorers.items()}
+        totals = {name: own["total_reward"].to_numpy(float) for name, own in tables.items()}
         self.totals = totals | total_baselines(scores)
         # A metric that the label counts against a rollout is better where it is lower.
         self.signs = {name: np.sign(scores.label.get(name) or 1) for name in scores.corpus.metrics}
@@ -85,11 +83,9 @@ class Ranking:
         length = self.totals["length"]
         known = self.scores.training.source_means
         unseen = np.array([bool(known) and r.source not in known for r in self.scores.corpus.rollouts])
-        margin = SIMILAR_LENGTH * length
+        near = SIMILAR_LENGTH * length
         subsets: dict[str, Subset] = {}
-        subsets["similar_length"] = lambda i, j: (
-            abs(length[i] - length[j]) <= np.maximum(margin[i], margin[j])
-        )
+        subsets["similar_length"] = lambda i, j: abs(length[i] - length[j]) <= np.maximum(near[i], near[j])
         strata = {"similar_length": (np.log(length + 0.5) // -np.log(1 - SIMILAR_LENGTH)).astype(np.int64)}
         if unseen.any():
             subsets["unseen_sources"] = lambda i, j: unseen[i] & unseen[j]
@@ -156,10 +152,8 @@ class Ranking:
         """Good means above the metric's mean, which for pass/fail is a pass."""
         known = ~np.isnan(values := self.metrics[metric])
         good = values[known] > values[known].mean()
-        task, strata = self.task[known], strata[known]
-        return {
-            name: auc(own[known], good, task, self.resamples, strata) for name, own in self.totals.items()
-        }
+        judge = partial(auc, good=good, task=self.task[known], resamples=self.resamples, strata=strata[known])
+        return {name: judge(totals[known]) for name, totals in self.totals.items()}
 
 
 def _mean(a: Estimate, b: Estimate) -> Estimate:
@@ -263,14 +257,14 @@ def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: b
     if is_shared.mean() >= 0.5:
         centred = (totals - tasks["total_reward"].transform("mean"))[is_shared]
     draws = task_resamples(corpus, resamples, seed)
+    places = pd.factorize(table["dialogue_id"])[0]
     rows = []
     for source, of_source in table.assign(relative_reward=centred).groupby("source"):
         means: dict[str, float] = {}
         bounds: dict[str, float] = {}
         for name in ("relative_reward", *metrics):
-            by_task = of_source.groupby("dialogue_id")[name].agg(["sum", "count"])
-            sums, counts = by_task.reindex(corpus.ids, fill_value=0).to_numpy(float).T
-            estimate = ratio(sums, counts, draws).columns()
+            known = of_source[name].dropna()
+            estimate = mean_of(known, places[known.index], draws).columns()
             means[name] = estimate["value"]
             bounds |= {f"{name}_low": estimate["low"], f"{name}_high": estimate["high"]}
         rows.append({"source": source, **means, "rollouts": len(of_source), **bounds})

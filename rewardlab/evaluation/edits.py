@@ -13,11 +13,9 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus, Rollout, Turn
 from rewardlab.data.multiwoz.ledger import OFFERS
 from rewardlab.data.multiwoz.slots import PLACEHOLDER, goal_domains, slot_kind
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Turn
 
 Probe = Callable[[Rollout], Rollout | None]
 Change = Callable[[Rollout, Random], Rollout | None]  # None where it does not apply

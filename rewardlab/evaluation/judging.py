@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from rewardlab.data.labels import is_rated
-from rewardlab.data.scores import Scores
+from rewardlab.data import Scores, is_rated
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.baselines import BASELINES
 from rewardlab.evaluation.bootstrap import Estimate

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.files.reading import without_folders
-from rewardlab.data.scores import Scores
+from rewardlab.data import Scores
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.baselines import BASELINES, BEST_BASELINE
 from rewardlab.evaluation.bootstrap import Estimate, over_seeds
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import CREDIT_MEASURES, measure_credit
-from rewardlab.runs.training import stored_settings
+from rewardlab.files.reading import without_folders
+from rewardlab.runs.folder import stored_settings
 
 Figure = Estimate | float
 Run = Mapping[str, Figure]  # one seed's figure for each measure
@@ -35,13 +35,8 @@ def methods_table(runs: Mapping[str, Sequence[Run]], against: str | Mapping[str,
         base = controls.get(method, "")
         for metric in (name for name in seeds[0] if all(name in seed for seed in seeds)):
             of_seeds = [seed[metric] for seed in seeds]
-            row = {
-                "method": method,
-                "metric": metric,
-                **_mean(of_seeds),
-                "seeds": len(seeds),
-                "against": base,
-            }
+            row = {"method": method, "metric": metric, **_mean(of_seeds)}
+            row |= {"seeds": len(seeds), "against": base}
             if base in runs and all(metric in seed for seed in runs[base]):
                 gap = _mean(_differences(of_seeds, [seed[metric] for seed in runs[base]]))
                 row |= {column: gap[name] for name, column in _DIFFERENCES.items()}
@@ -179,9 +174,8 @@ def differing_settings(methods: Mapping[str, Any]) -> pd.DataFrame:
 def by_data_set(methods: Mapping[str, Any]) -> dict[str, dict[str, list[Any]]]:
     is_nested = isinstance(methods, Mapping) and all(isinstance(one, Mapping) for one in methods.values())
     sets = methods if is_nested else {"": methods}
-    if not methods or not all(
-        isinstance(one, Mapping) and one and all(one.values()) for one in sets.values()
-    ):
+    have_runs = (isinstance(one, Mapping) and one and all(one.values()) for one in sets.values())
+    if not methods or not all(have_runs):
         example = '{"mine": ["runs/a", "runs/b"], "theirs": ["runs/c"]}'
         raise InputError(f"Name each method with its runs, as in {example}.")
     return {

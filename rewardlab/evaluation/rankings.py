@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.data import Flags, Floats, Ints
 from rewardlab.evaluation.bootstrap import Estimate
 
 Sums = tuple[Floats, Floats]
@@ -43,8 +43,7 @@ def levels(task: Ints, totals: Floats) -> Floats:
 
 def wins(level: Floats, better: Ints, worse: Ints) -> Floats:
     """1 where the better rollout has the higher total, and a half for a tie."""
-    points: Floats = (np.sign(level[better] - level[worse]) + 1) / 2
-    return points
+    return (np.sign(level[better] - level[worse]) + 1) / 2
 
 
 def list_statistics(
@@ -82,8 +81,7 @@ def list_statistics(
 
 def _share(above: Floats, below: Floats) -> Floats:
     """0 for a task on which the scorer is constant, so all scorers face the same tasks."""
-    shares: Floats = above / np.where(below > 0, below, 1)
-    return shares
+    return above / np.where(below > 0, below, 1)
 
 
 def auc(totals: Floats, good: Flags, task: Ints, resamples: Floats, strata: Ints) -> Estimate:

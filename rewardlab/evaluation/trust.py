@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rewardlab.data import Scores, is_rated, pass_rule, went_well
 from rewardlab.data.grades import graders_of
-from rewardlab.data.labels import is_outcome, is_rated, pass_rule, went_well
-from rewardlab.data.scores import Scores
+from rewardlab.data.labels import is_outcome
 from rewardlab.errors import listing
 from rewardlab.evaluation.bootstrap import Estimate
 from rewardlab.evaluation.comparison import ACCURACIES, Ranking, main_metrics

@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.labels import turn_labels
-from rewardlab.data.lists import Floats, Ints
-from rewardlab.data.pivotal import Outcome, mark_pivotal
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
+from rewardlab.data import Corpus, Floats, Ints, Rollout, Scores
+from rewardlab.data.labels import Outcome, mark_pivotal, turn_labels
 from rewardlab.errors import InputError
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.baselines import turn_baselines

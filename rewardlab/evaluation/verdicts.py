@@ -8,26 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import describe_label, passes
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
+from rewardlab.data import Rollout, Scores, passes
+from rewardlab.data.labels import describe_label
 from rewardlab.display import render
+from rewardlab.evaluation import trust
 from rewardlab.evaluation.calibration import calibration_gap
 from rewardlab.evaluation.judging import Judged, judged
-from rewardlab.evaluation.probes import Probed
-from rewardlab.evaluation.search import LEAST_CONFIRMING
-from rewardlab.evaluation.trust import (
-    DISTRUST,
-    MIN_TASKS,
-    OPEN,
-    OWN,
-    TRUST,
-    Check,
-    against_baselines,
-    probability_ranking,
-    ranking_checks,
-    unless_graded,
-)
+from rewardlab.evaluation.probes import LEAST_CONFIRMING, Probed
+from rewardlab.evaluation.trust import DISTRUST, MIN_TASKS, OPEN, OWN, TRUST, Check
 from rewardlab.evaluation.turn_credit import agreement, measure_credit
 
 PROBE_LIMITS = {True: 0.05, False: 0.15}  # by whether training saw that kind of probe
@@ -58,10 +46,10 @@ def evidence(
 ) -> Iterator[Check]:
     """Each check once, with the headline first."""
     scores = compared.first
-    first, *ranking = ranking_checks(compared, resamples)
+    first, *ranking = trust.ranking_checks(compared, resamples)
     yield from (first, *ranking)
     for check in (*_probability(scores, resamples), *_credit(compared, resamples)):
-        yield unless_graded(check, scores)
+        yield trust.unless_graded(check, scores)
     why = "A reward that ranks nothing passes these too."
     yield from (check if first.heading == TRUST else check.opened(why) for check in _probes(probes))
     yield _training(exploits)
@@ -70,7 +58,7 @@ def evidence(
 
 def _probability(scores: Scores, resamples: int) -> Iterator[Check]:
     """As a ranker, and as a forecast."""
-    if not (picking := probability_ranking(scores, resamples)):
+    if not (picking := trust.probability_ranking(scores, resamples)):
         return
     yield picking
     chances = scores.pass_probability
@@ -91,7 +79,7 @@ def _credit(compared: Judged, resamples: int) -> Iterator[Check]:
     annotated = {rollout.dialogue_id for rollout in compared.first.corpus.rollouts if _is_annotated(rollout)}
     for (truth, _), estimates in credits.items():
         ours = estimates[OWN]
-        check = against_baselines(CREDITS[truth], estimates, "of the time", min(len(annotated), ours.n))
+        check = trust.against_baselines(CREDITS[truth], estimates, "of the time", min(len(annotated), ours.n))
         yield check._replace(numbers={"credit": ours.value})
 
 

@@ -12,12 +12,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.labels import label_of
-from rewardlab.data.lists import Floats
-from rewardlab.data.returns import check_shares, discounted_returns, leave_one_out
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.scores import Scores, with_returns
+from rewardlab.data import Floats, Key, Rollout, Scores, discounted_returns, label_of
+from rewardlab.data.returns import check_shares, leave_one_out
+from rewardlab.data.scores import with_returns
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.calibration import fit_logistic
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.files.writing import write_json, write_json_lines
+from rewardlab.data import Scores, discounted_returns
 from rewardlab.data.formats.chat import as_conversation
-from rewardlab.data.returns import discounted_returns, positive_returns
-from rewardlab.data.scores import Scores
+from rewardlab.data.returns import positive_returns
 from rewardlab.errors import InputError, listing
+from rewardlab.files.writing import write_json, write_json_lines
 
 _MESSAGE_FIELDS = ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name")
 

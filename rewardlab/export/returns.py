@@ -4,10 +4,11 @@ import re
 from functools import partial
 from pathlib import Path
 
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import as_path, write, write_csv, write_json_lines
-from rewardlab.data.scores import Scores, turn_table, with_returns
+from rewardlab.data import Scores
+from rewardlab.data.scores import turn_table, with_returns
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import PathLike
+from rewardlab.files.writing import as_path, write, write_csv, write_json_lines
 
 FORMATS = ("parquet", "csv", "jsonl", "trl", "caspi")
 

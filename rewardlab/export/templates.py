@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from rewardlab.data import Turn
 from rewardlab.data.formats.chat import openai_call, openai_result
 from rewardlab.data.formats.records import as_text
-from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 
 Message = Mapping[str, Any]

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rewardlab.data import Key, Rollout, Scores, Turn
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.records import as_text
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError, unknown
 from rewardlab.export.advantages import advantages
 from rewardlab.export.templates import ChatTemplate
@@ -176,10 +174,9 @@ def trainer_steps(
                     "advantages": [step.advantage] * sum(mask),  # of the sampled tokens alone
                 },
             }
-            ids = dict(zip(("dialogue_id", "rollout_id"), rollout.key, strict=True))
-            records.append(
-                ids | {"turn": rollout.turn_numbers[number], "turn_reward": step.reward} | forms[trainer]
-            )
+            about: dict[str, Any] = {"dialogue_id": rollout.dialogue_id, "rollout_id": rollout.rollout_id}
+            about |= {"turn": rollout.turn_numbers[number], "turn_reward": step.reward}
+            records.append(about | forms[trainer])
     return records
 
 

@@ -5,15 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from rewardlab.data import Floats, Notes, Rollout, Turn
 from rewardlab.data.formats.chat import as_messages, joined_goal, read_chat
 from rewardlab.data.formats.dialects import normalize
 from rewardlab.data.formats.native import read_turn
 from rewardlab.data.formats.records import Record, as_structure, nested
-from rewardlab.data.lists import Floats
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scorers import Scorer, ScorerLike, as_scorer
-from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError
 from rewardlab.reward.model import RewardModel
 

@@ -1,69 +1,34 @@
 """What the notebooks share. Copied notebooks import these names, so they stay supported."""
 
-from rewardlab.data.labels import label_of
-from rewardlab.job.outputs import (
-    draw,
-    draw_figures,
-    figure_tables,
-    keep,
-    keep_figure,
-    keep_findings,
-    keep_methods,
-    keep_results,
-    keep_sweep,
-    keep_verdict,
-    verdict_of,
-)
-from rewardlab.job.parameters import (
-    as_read,
-    example_logs,
-    export_plan,
-    folder,
-    for_a_judge,
-    load,
-    model_of,
-    policy_options,
-    require_same_run,
-    scores_of,
-    split,
-    start,
-    training_options,
-)
-from rewardlab.plots.markup import as_text, by_method, rates, side_by_side, with_intervals
-from rewardlab.progress import progress_bar
-from rewardlab.runs.functions import function
-
-__all__ = [
-    "as_read",
-    "as_text",
-    "by_method",
-    "draw",
-    "draw_figures",
-    "example_logs",
-    "export_plan",
-    "figure_tables",
-    "folder",
-    "for_a_judge",
-    "function",
-    "keep",
-    "keep_figure",
-    "keep_findings",
-    "keep_methods",
-    "keep_results",
-    "keep_sweep",
-    "keep_verdict",
-    "label_of",
-    "load",
-    "model_of",
-    "policy_options",
-    "progress_bar",
-    "rates",
-    "require_same_run",
-    "scores_of",
-    "side_by_side",
-    "split",
-    "start",
-    "training_options",
-    "verdict_of",
-    "with_intervals",
-]
+from rewardlab.data import label_of as label_of
+from rewardlab.job.outputs import draw as draw
+from rewardlab.job.outputs import draw_figures as draw_figures
+from rewardlab.job.outputs import figure_tables as figure_tables
+from rewardlab.job.outputs import keep as keep
+from rewardlab.job.outputs import keep_figure as keep_figure
+from rewardlab.job.outputs import keep_findings as keep_findings
+from rewardlab.job.outputs import keep_methods as keep_methods
+from rewardlab.job.outputs import keep_results as keep_results
+from rewardlab.job.outputs import keep_sweep as keep_sweep
+from rewardlab.job.outputs import keep_verdict as keep_verdict
+from rewardlab.job.outputs import verdict_of as verdict_of
+from rewardlab.job.parameters import as_read as as_read
+from rewardlab.job.parameters import example_logs as example_logs
+from rewardlab.job.parameters import export_plan as export_plan
+from rewardlab.job.parameters import folder as folder
+from rewardlab.job.parameters import for_a_judge as for_a_judge
+from rewardlab.job.parameters import load as load
+from rewardlab.job.parameters import model_of as model_of
+from rewardlab.job.parameters import policy_options as policy_options
+from rewardlab.job.parameters import require_same_run as require_same_run
+from rewardlab.job.parameters import scores_of as scores_of
+from rewardlab.job.parameters import split as split
+from rewardlab.job.parameters import start as start
+from rewardlab.job.parameters import training_options as training_options
+from rewardlab.plots.markup import as_text as as_text
+from rewardlab.plots.markup import by_method as by_method
+from rewardlab.plots.markup import rates as rates
+from rewardlab.plots.markup import side_by_side as side_by_side
+from rewardlab.plots.markup import with_intervals as with_intervals
+from rewardlab.progress import progress_bar as progress_bar
+from rewardlab.runs.functions import function as function

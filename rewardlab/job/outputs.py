@@ -8,20 +8,20 @@ import pandas as pd
 from IPython.display import HTML, Image, Markdown, Pretty, display
 
 from rewardlab.agents.diagnosis.attempts import attempts_of
-from rewardlab.agents.diagnosis.shares import cause_table
-from rewardlab.agents.diagnosis.tasks import pass_rate_sentence
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import read_text
-from rewardlab.data.files.writing import write_csv, write_json, write_text
+from rewardlab.agents.diagnosis.tasks import cause_table, pass_rate_sentence
+from rewardlab.data import Corpus, Scores
 from rewardlab.data.outcomes import corpus_of
-from rewardlab.data.scores import Scores
 from rewardlab.display import number
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.blaming import Blame, blame_table
 from rewardlab.evaluation.methods import by_data_set, compare_methods, differing_settings, winners
 from rewardlab.evaluation.trust import can_be_judged
+from rewardlab.files.reading import read_text
+from rewardlab.files.writing import write_csv, write_json, write_text
 from rewardlab.job.parameters import located
+from rewardlab.plots.explorer.pages import findings_html
 from rewardlab.plots.markup import as_text, by_method, methods_by_measures, to_markdown, with_intervals
+from rewardlab.plots.tables import strongest
 from rewardlab.runs.folder import RunFolder
 
 _FOLDERS = r"(?<!\S)(?:[A-Z]:)?[/\\]\S*[/\\]"
@@ -53,8 +53,6 @@ def verdict_of(run: Path, scores: Scores) -> Any:
 
 def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behaviours: Any = None) -> Any:
     """Save the findings, the causes, and the blame for each failure. Returns the findings for display."""
-
-    from rewardlab.plots.explorer.pages import findings_html
 
     blame = Blame(data, behaviours)
     rollouts = corpus_of(data).rollouts
@@ -116,7 +114,6 @@ def draw(run: Path, **tables: pd.DataFrame) -> None:
 def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str, pd.DataFrame]:
     """The numbers of every figure that a run allows, by the figure's name."""
     from rewardlab.plots import figures
-    from rewardlab.plots.tables import strongest
 
     tables = figures.figure_tables(scores, dialogue_id=str(dialogue_id))
     # These need the model or an outcome function, so they come from earlier notebooks.

@@ -8,18 +8,15 @@ import pandas as pd
 
 from rewardlab.agents.examples import tool_use_logs
 from rewardlab.agents.steps.description import step_table
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data import Corpus, Scores, discounted_returns, masked
 from rewardlab.data.formats.load import load_corpus
 from rewardlab.data.grades import graders_of, without_grades
 from rewardlab.data.labels import with_metric
-from rewardlab.data.privacy.masking import masked
-from rewardlab.data.returns import discounted_returns
-from rewardlab.data.scores import Scores
 from rewardlab.data.simulator.restaurants import demo_corpus
 from rewardlab.errors import InputError, NothingToLearn, listing, unknown
 from rewardlab.evaluation.methods import by_data_set
 from rewardlab.export.returns import FORMATS
+from rewardlab.files.writing import write_json_lines
 from rewardlab.reward.linear.kind import reader_class
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.inputs import Style, turn_texts

@@ -5,10 +5,8 @@ from random import Random
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
-from rewardlab.data.simulator.agents import Agent, finish
-from rewardlab.data.simulator.conversation import Conversation, setting_of
+from rewardlab.data import Corpus, Floats
+from rewardlab.data.simulator.conversation import Agent, Conversation, finish, setting_of
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Rollout
 from rewardlab.data.simulator.acts import Act
 from rewardlab.data.simulator.belief import Belief, Mask, action_names, full_act
 from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Conversation, setting_of

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from rewardlab.data.returns import discounted_returns
+from rewardlab.data import discounted_returns
 from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
 from rewardlab.managers.learned import Redistribution
 from rewardlab.managers.network import Manager

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
-from rewardlab.data.returns import discounted_returns
+from rewardlab.data import Corpus, Floats, discounted_returns
 from rewardlab.data.scorers import ScorerLike, as_scorer
-from rewardlab.data.simulator.agents import Agent, exploring, hand_written, played
-from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD
+from rewardlab.data.simulator import conversation
+from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Agent
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.export.advantages import PREFIX_COLUMNS, fit_value, prefixes
@@ -24,7 +22,9 @@ from rewardlab.progress import progress_bar
 LABEL = {"success": 1.0, "turns": -1 / SUCCESS_REWARD}
 # From sound to aimless, so that a user's rollouts differ, and every action is seen misused.
 _SHARES = (0, 0.2, 0.4, 0.6, 0.8, 1)
-BEHAVIOUR_POLICIES = {f"{share:.0%} random": exploring(hand_written, share) for share in _SHARES}
+BEHAVIOUR_POLICIES = {
+    f"{share:.0%} random": conversation.exploring(conversation.hand_written, share) for share in _SHARES
+}
 _CALIBRATED_ON = 100  # episodes
 
 
@@ -70,7 +70,7 @@ def collect(
     rollouts = [
         as_rollout(talk, name, name)
         for name, agent in progress_bar(agents.items(), desc="Playing", unit="agent")
-        for talk in played(agent, domain, setting, dialogues, users, name)
+        for talk in conversation.played(agent, domain, setting, dialogues, users, name)
     ]
     return Corpus.from_rollouts(rollouts)
 

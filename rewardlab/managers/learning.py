@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rewardlab.data.files.reading import PathLike
 from rewardlab.data.scorers import ScorerLike, as_scorer, name_of
-from rewardlab.data.simulator.agents import Agent, played
-from rewardlab.data.simulator.conversation import SUCCESS_REWARD
+from rewardlab.data.simulator.conversation import SUCCESS_REWARD, Agent, played
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike
 from rewardlab.managers.environment import DialogueEnv
 from rewardlab.managers.experience import Replay, enac_loss, play, reinforce_loss
 from rewardlab.managers.learned import LearnedReward, Redistribution

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rewardlab.data.files.reading import PathLike
 from rewardlab.data.simulator.belief import Belief, Mask, action_names
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike
 from rewardlab.runs.weights import Store
 
 

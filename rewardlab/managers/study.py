@@ -7,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.simulator.agents import exploring, hand_written, played, random_agent
-from rewardlab.data.simulator.conversation import setting_of
+from rewardlab.data import Corpus
+from rewardlab.data.simulator.conversation import exploring, hand_written, played, random_agent, setting_of
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_text
 from rewardlab.errors import InputError

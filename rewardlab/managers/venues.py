@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.data.files.reading import PathLike, read_zipped_json
+from rewardlab.data import Notes
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import frame_records
 from rewardlab.data.formats.records import Record, as_text
-from rewardlab.data.notes import Notes
 from rewardlab.data.simulator.domain import Domain, generated_domain
 from rewardlab.errors import InputError, fixed_shape, listing, unknown
+from rewardlab.files.reading import PathLike, read_zipped_json
 
 _MISSING = {"", "-", "?", "n/a", "#n/a", "nan", "null", "unknown"}
 _NAMES = ("name", "venue", "restaurant", "hotel", "title")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewardlab.data.lists import Floats
+from rewardlab.data import Floats
 
 HIGH = "#0072B2"
 LOW = "#D55E00"

@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from rewardlab.plots.basic import interval_plot, line_plot
-from rewardlab.plots.style import Width, canvas, legend_above, method_look
+from rewardlab.plots.style import Width, canvas, interval_plot, legend_above, line_plot, method_look
 
 
 def learning_curve(history: pd.DataFrame, *, ax: Axes | None = None, width: Width = "single") -> Axes:

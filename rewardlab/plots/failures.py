@@ -6,11 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from rewardlab.agents.diagnosis import associations, shares
+from rewardlab.agents.diagnosis import associations, tasks
 from rewardlab.data.outcomes import Data
-from rewardlab.plots.basic import interval_plot
 from rewardlab.plots.colours import GREY, LOW
-from rewardlab.plots.style import INCHES, Width
+from rewardlab.plots.style import INCHES, Width, interval_plot
 
 _MAX_CAUSES = 12
 _NAME_SHARE = 0.6  # of the figure's width
@@ -18,7 +17,7 @@ _NAME_SHARE = 0.6  # of the figure's width
 
 def causes(data: Data | pd.DataFrame, *, ax: Axes | None = None, width: Width = "double") -> Axes:
     """Each cause's share of the failures. The rarest are added up, so that the bars still make 100%."""
-    table = data if isinstance(data, pd.DataFrame) else shares.causes(data)
+    table = data if isinstance(data, pd.DataFrame) else tasks.causes(data)
     explained = table[table["kind"] != "unexplained"]
     unexplained = table[table["kind"] == "unexplained"]
     if len(explained) > _MAX_CAUSES + 1:

@@ -8,15 +8,14 @@ import pandas as pd
 
 from rewardlab import plots
 from rewardlab.agents.diagnosis.associations import findings
-from rewardlab.agents.diagnosis.shares import causes
-from rewardlab.data.files.reading import PathLike, digest
-from rewardlab.data.files.writing import as_path, write_csv, write_text
-from rewardlab.data.labels import is_rated, pass_rule
-from rewardlab.data.scores import Scores
+from rewardlab.agents.diagnosis.tasks import causes
+from rewardlab.data import Scores, is_rated, pass_rule
 from rewardlab.errors import InputError
 from rewardlab.evaluation.comparison import main_metrics
 from rewardlab.evaluation.judging import judged
 from rewardlab.evaluation.turn_credit import credit
+from rewardlab.files.reading import PathLike, digest
+from rewardlab.files.writing import as_path, write_csv, write_text
 from rewardlab.plots import tables
 from rewardlab.plots.markup import methods_by_measures, to_latex, to_markdown
 from rewardlab.plots.style import Width

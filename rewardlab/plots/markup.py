@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.data.privacy.masking import Mask
+from rewardlab.data.masking import Mask
 from rewardlab.errors import unknown
 
 _BREAK = r"\\ "
@@ -123,9 +123,8 @@ def to_latex(table: Any, columns: Sequence[str] | None = None, *, intervals: boo
         table = table[list(dict.fromkeys([*row_names, *(columns or table.columns)]))]
     header, *body = (list(map(_latex_cell, row)) for row in _rows(table))
     if is_of_methods and not intervals:  # a measure's name takes two lines
-        header = [
-            rf"\shortstack[l]{{{one.replace(' ', _BREAK, 1)}}}" if " " in one else one for one in header
-        ]
+        broken = [name.replace(" ", _BREAK, 1) for name in header]
+        header = [rf"\shortstack[l]{{{name}}}" if _BREAK in name else name for name in broken]
     top, *lines = (" & ".join(row) + r" \\" for row in (header, *body))
     is_numeric = map(pd.api.types.is_numeric_dtype, with_intervals(table).dtypes)
     aligns = "".join("r" if is_number else "l" for is_number in is_numeric)

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 from matplotlib.axes import Axes
 
-from rewardlab.data.scores import Scores
+from rewardlab.data import Scores
 from rewardlab.errors import InputError
 from rewardlab.evaluation.baselines import BEST_BASELINE
 from rewardlab.plots import tables
-from rewardlab.plots.basic import interval_plot
-from rewardlab.plots.style import Width, method_look, shortened
+from rewardlab.plots.style import Width, interval_plot, method_look, shortened
 
 if TYPE_CHECKING:
     from rewardlab.evaluation.probes import Probed

@@ -19,11 +19,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from rewardlab.data.scores import Scores
+from rewardlab.data import Scores
 from rewardlab.plots import tables
-from rewardlab.plots.basic import interval_plot, line_plot
 from rewardlab.plots.colours import GREY, Scale
-from rewardlab.plots.style import REWARD_COLOURS, legend_above, look, shortened
+from rewardlab.plots.style import REWARD_COLOURS, interval_plot, legend_above, line_plot, look, shortened
 from rewardlab.plots.view import all_rollouts, dialogue
 
 Data: TypeAlias = Scores | pd.DataFrame

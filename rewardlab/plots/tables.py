@@ -5,14 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.labels import is_outcome, is_rated, passes, went_well
-from rewardlab.data.lists import unique
+from rewardlab.data import Scores, Turn, is_rated, passes, unique, went_well
+from rewardlab.data.labels import is_outcome
 from rewardlab.data.multiwoz.slots import placeholders
-from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Turn
 from rewardlab.errors import unknown
-from rewardlab.evaluation.bootstrap import ratio, task_resamples
-from rewardlab.evaluation.comparison import ACCURACIES, compare, main_metrics
+from rewardlab.evaluation.bootstrap import mean_of, task_resamples
+from rewardlab.evaluation.comparison import ACCURACIES, compare, main_metrics, systems
 from rewardlab.evaluation.judging import judged
 
 _MAX_POSITIONS = 30
@@ -65,8 +63,6 @@ def totals_by_metric(scores: Scores, metric: str) -> pd.DataFrame:
 
 
 def system_means(scores: Scores) -> pd.DataFrame:
-    from rewardlab.evaluation.comparison import systems
-
     return systems(scores)[["source", "relative_reward", *main_metrics(scores)[:_MAX_METRICS]]]
 
 
@@ -112,13 +108,10 @@ def _kind(turn: Turn) -> str:
 
 
 def _means(scores: Scores, keys: pd.DataFrame) -> pd.DataFrame:
-    dialogue_index, ids = pd.factorize(scores.turns["dialogue_id"])
+    tasks = pd.factorize(scores.turns["dialogue_id"])[0]
     draws = task_resamples(scores.corpus)
     rewards = scores.turns["reward"].to_numpy()
     rows = []
     for _, group in keys.groupby(list(keys)):
-        at = group.index.to_numpy()
-        sums = np.bincount(dialogue_index[at], rewards[at], len(ids)).astype(float)
-        counts = np.bincount(dialogue_index[at], minlength=len(ids)).astype(float)
-        rows.append({**group.iloc[0], **ratio(sums, counts, draws).columns()})
+        rows.append({**group.iloc[0], **mean_of(rewards[group.index], tasks[group.index], draws).columns()})
     return pd.DataFrame(rows)

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from rewardlab.data.scores import Scores
+from rewardlab.data import Scores
 from rewardlab.display import number
 from rewardlab.plots.colours import LOW, STRONGEST, Scale
 from rewardlab.plots.style import INCHES, MAX_HEIGHT, REWARD_COLOURS, Width, canvas, shortened, wrapped

@@ -9,15 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from rewardlab.data import Call, Floats, Rollout, Scores, Turn, discounted_returns, label_of, pass_rule
 from rewardlab.data.alignment import align, signature_of
-from rewardlab.data.labels import label_of, pass_rule
-from rewardlab.data.lists import Floats
 from rewardlab.data.multiwoz.slots import describe_goal, flat_text
-from rewardlab.data.returns import discounted_returns
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
 from rewardlab.data.tasks import first_request
-from rewardlab.data.turns import Call, Turn
 from rewardlab.display import number
 from rewardlab.errors import unknown
 from rewardlab.evaluation.blamed import Blamed
@@ -27,7 +22,7 @@ from rewardlab.evaluation.judging import named_apart
 from rewardlab.plots.colours import Scale
 
 if TYPE_CHECKING:
-    from rewardlab.agents.steps.differences import Difference
+    from rewardlab.agents.steps.writes import Difference
 
 from bisect import bisect_right
 

@@ -16,12 +16,8 @@ from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, PrinterCallback
 from trl import GRPOConfig
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
-from rewardlab.data.returns import discounted_returns
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Floats, Rollout, Scores, discounted_returns
 from rewardlab.data.scorers import score
-from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError
 from rewardlab.export.advantages import advantages
 from rewardlab.export.grpo import TurnAdvantages, TurnCreditTrainer

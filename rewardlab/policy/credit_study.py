@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.files.reading import digest
-from rewardlab.data.files.writing import write_csv
 from rewardlab.errors import InputError
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
+from rewardlab.files.reading import digest
+from rewardlab.files.writing import write_csv
 from rewardlab.policy import closed_loop
 from rewardlab.progress import progress_bar
 from rewardlab.runs.functions import function_id

@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from rewardlab.data.lists import chunks
+from rewardlab.data import chunks
 from rewardlab.reward.neural.tokens import padded
 
 

@@ -2,24 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rewardlab.data.lists import chunks
-from rewardlab.policy.decoding import (
-    Context,
-    Decoded,
-    Policy,
-    Replies,
-    State,
-    teacher_forced,
-    token_log_probs,
-)
+from rewardlab.data import chunks
+from rewardlab.policy import decoding
+from rewardlab.policy.decoding import Context, Decoded, Policy, Replies, State
 from rewardlab.policy.objectives import weighted_likelihood
 from rewardlab.policy.settings import StartSettings
 from rewardlab.policy.storage import new_policy
@@ -35,6 +27,7 @@ class Examples:
 
     contexts: Sequence[Context]
     replies: Sequence[str]
+    _epochs: dict[tuple[int, int, int], list[list[int]]] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self.replies)
@@ -54,10 +47,6 @@ class Examples:
             self._epochs[key] = rng.sample(batches, len(batches))
         return self._epochs[key][index]
 
-    @cached_property
-    def _epochs(self) -> dict[tuple[int, int, int], list[list[int]]]:
-        return {}
-
 
 class Forced(NamedTuple):
     """A policy's reading of some examples."""
@@ -73,8 +62,8 @@ class Forced(NamedTuple):
 def force(policy: Policy, examples: Examples, rows: Sequence[int]) -> Forced:
     replies = policy.vocabulary.encode([examples.replies[i] for i in rows], policy.device)
     state, *costs = policy.guided([examples.contexts[i] for i in rows], replies)
-    step = teacher_forced(policy, state, replies)
-    return Forced(state, replies, step, token_log_probs(step.logits, replies), *costs)
+    step = decoding.teacher_forced(policy, state, replies)
+    return Forced(state, replies, step, decoding.token_log_probs(step.logits, replies), *costs)
 
 
 def mean_length(policy: Policy, examples: Examples) -> float:

@@ -8,22 +8,20 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, read_json
-from rewardlab.data.files.writing import write_json
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Rollout
 from rewardlab.data.scorers import ScorerLike, as_scorer, name_of
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.bootstrap import task_resamples
 from rewardlab.evaluation.methods import curves_table, methods_table
+from rewardlab.files.reading import PathLike, read_json
+from rewardlab.files.writing import write_json
 from rewardlab.policy import tuning
 from rewardlab.policy.decoding import Policy
-from rewardlab.policy.episodes import episodes_plan
-from rewardlab.policy.evaluation import estimates
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import LATENT, POLICIES, copy_of
 from rewardlab.policy.supervised import responses, supervised_plan, supervised_request
-from rewardlab.policy.tasks import Task, answered
+from rewardlab.policy.tasks import Task, answered, estimates
+from rewardlab.policy.tuning import episodes_plan
 from rewardlab.reward.model import RewardModel
 from rewardlab.reward.neural.settings import Config
 from rewardlab.reward.train import train as train_reward
@@ -116,15 +114,14 @@ def train_methods(
     results: dict[str, Result] = {}
 
     def run(name: str, request: Mapping[str, Any], plan_of: Callable[[], Plan[Policy]]) -> None:
-        file = Path(out, name, "predictions.json")
+        folder = Path(out, name)
+        file = folder / "predictions.json"
 
         def predict(policy: Policy) -> None:
             said = iter(responses(policy, task, task.test, settings))
             write_json(file, {r.dialogue_id: [{"response": next(said)} for _ in r.turns] for r in task.test})
 
-        trained = train(
-            plan_of, title=name, settings=request, out=file.parent, store=POLICIES, on_end=predict
-        )
+        trained = train(plan_of, title=name, settings=request, out=folder, store=POLICIES, on_end=predict)
         said = [turn["response"] for turns in read_json(file).values() for turn in turns]
         results[name] = Result(trained.policy, trained.history, answered(task.test, said, name))
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.data.lists import Floats
-from rewardlab.data.returns import discounted_returns, leave_one_out, positive_returns
+from rewardlab.data import Floats, discounted_returns
+from rewardlab.data.returns import leave_one_out, positive_returns
 
 
 def weighted_likelihood(log_probs: Tensor, weights: Tensor, tokens: float) -> Tensor:

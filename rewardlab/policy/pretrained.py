@@ -10,13 +10,7 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from rewardlab.policy.decoding import Context, Decoded, Policy, State, Vocabulary
-from rewardlab.reward.neural.encoders import (
-    architecture_of,
-    from_architecture,
-    load_pretrained,
-    position_limit,
-    quiet_transformers,
-)
+from rewardlab.reward.neural import encoders
 from rewardlab.reward.neural.tokens import padded
 
 _MAX_TOKENS = 512
@@ -29,16 +23,17 @@ class PretrainedPolicy(Policy):
         super().__init__()
         self.model = model
         self.vocabulary = vocabulary
-        self.architecture = {"kind": "pretrained", "config": architecture_of(model)}
-        self.limit = min(position_limit(self.architecture["config"]) or _MAX_TOKENS, _MAX_TOKENS)
+        self.architecture = {"kind": "pretrained", "config": encoders.architecture_of(model)}
+        self.limit = min(encoders.position_limit(self.architecture["config"]) or _MAX_TOKENS, _MAX_TOKENS)
         # transformers 5 is renaming it, model by model.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self.cache_keyword = "cache" if is_renamed else "past_key_values"
 
     @classmethod
     def named(cls, name: str, texts: Sequence[str]) -> "PretrainedPolicy":
-        with quiet_transformers():
-            model, wrapper, tokenizer = load_pretrained(AutoModelForSeq2SeqLM, name, texts, None, "policy")
+        with encoders.quiet_transformers():
+            kind = AutoModelForSeq2SeqLM
+            model, wrapper, tokenizer = encoders.load_pretrained(kind, name, texts, None, "policy")
         start = model.generation_config.decoder_start_token_id
         end = wrapper.eos_token_id
         spare = range(tokenizer.get_vocab_size(), model.get_output_embeddings().weight.shape[0])
@@ -47,7 +42,7 @@ class PretrainedPolicy(Policy):
 
     @classmethod
     def rebuilt(cls, vocabulary: Vocabulary, config: dict[str, Any]) -> "PretrainedPolicy":
-        return cls(from_architecture(AutoModelForSeq2SeqLM, config), vocabulary)
+        return cls(encoders.from_architecture(AutoModelForSeq2SeqLM, config), vocabulary)
 
     def begin(self, contexts: Sequence[Context]) -> State:
         texts = self.vocabulary.ids([f"{one.history} ; {', '.join(one.facts)}" for one in contexts])

@@ -4,22 +4,11 @@ from typing import Any
 
 from rewardlab.policy.storage import LATENT
 from rewardlab.reward.neural.settings import SCRATCH
-from rewardlab.runs.settings import (
-    Count,
-    CountOrZero,
-    Dropout,
-    Positive,
-    Seed,
-    Several,
-    Share,
-    Weight,
-    checked,
-    names_of,
-    settings_class,
-)
+from rewardlab.runs import settings
+from rewardlab.runs.settings import Count, Dropout, Natural, Positive, Seed, Several, Share, Weight
 
 
-@settings_class
+@settings.settings_class
 class StartSettings:
     """The policy, and its training by likelihood, from which every method goes on."""
 
@@ -40,10 +29,10 @@ class StartSettings:
     @property
     def of_start(self) -> dict[str, Any]:
         """All that the start depends on, so that other options can change without training it again."""
-        return {name: getattr(self, name) for name in names_of(StartSettings)}
+        return {name: getattr(self, name) for name in settings.names_of(StartSettings)}
 
 
-@settings_class
+@settings.settings_class
 class Settings(StartSettings):
     """`docs/policies.md` explains each one."""
 
@@ -65,9 +54,9 @@ class Settings(StartSettings):
     episode_gamma: Share = 0.99
     word_temperature: Positive = 0.1
     replays: Count = 1
-    episodes_per_supervised_batch: CountOrZero | None = None
+    episodes_per_supervised_batch: Natural | None = None
     episodes_per_validation: Count = 200
 
 
 def make_settings(**options: Any) -> Settings:
-    return checked(Settings, options, "policy option")
+    return settings.checked(Settings, options, "policy option")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 
-from rewardlab.data.files.reading import PathLike
+from rewardlab.files.reading import PathLike
 from rewardlab.policy.decoding import Context, Policy, Vocabulary
 from rewardlab.policy.pretrained import PretrainedPolicy
 from rewardlab.policy.recurrent import LanguageModel, LatentPolicy, WordPolicy, word_vocabulary

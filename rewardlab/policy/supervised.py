@@ -10,20 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, read_json
-from rewardlab.data.files.writing import as_path, write, write_json
+from rewardlab.data import Corpus, Rollout
 from rewardlab.data.formats.native import save_corpus
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import copies_of
+from rewardlab.data.tasks import copies_of, hashed_fraction
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import PathLike, read_json
+from rewardlab.files.writing import as_path, write, write_json
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
-from rewardlab.policy.evaluation import measures
 from rewardlab.policy.likelihood import measure_fit, start_plan
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.storage import POLICIES
-from rewardlab.policy.tasks import Task, answered
+from rewardlab.policy.tasks import Task, answered, measures
 from rewardlab.runs.loop import Measures, Plan, train
 
 _METRICS = ("soft", "hard")

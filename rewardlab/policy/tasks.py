@@ -1,27 +1,29 @@
-"""What a policy learns from and is judged on: recorded dialogues, their facts, and an outcome."""
+"""What a policy learns from and is judged on: recorded dialogues, their facts, and the measures of
+replies."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.corpus import Corpus, Dialogue
-from rewardlab.data.files.reading import PathLike, digest
+import numpy as np
+import pandas as pd
+
+from rewardlab.data import Corpus, Dialogue, Floats, Rollout, Turn, label_of
 from rewardlab.data.formats.load import load_corpus
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.labels import label_of
-from rewardlab.data.multiwoz.dialogues import PART_FILES, read_part
-from rewardlab.data.multiwoz.evaluator import DATABASE_DOMAINS, Database, task_metrics
-from rewardlab.data.multiwoz.rollouts import is_root
+from rewardlab.data.multiwoz import evaluator
+from rewardlab.data.multiwoz.evaluator import DATABASE_DOMAINS, Database
+from rewardlab.data.multiwoz.rollouts import PART_FILES, is_root, read_part
 from rewardlab.data.multiwoz.slots import flat_text
-from rewardlab.data.multiwoz.text import bleu
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.scores import label_for
 from rewardlab.data.simulator import restaurants
-from rewardlab.data.turns import Turn
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.errors import InputError
+from rewardlab.evaluation.bootstrap import Estimate, ratio
+from rewardlab.files.reading import PathLike, digest
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
 
@@ -30,6 +32,7 @@ Facts = Callable[[Rollout, int], Sequence[str]]
 
 VALID_SHARE = 0.15
 TEST_SHARE = 0.2
+_WORD = re.compile(r"\[[^][]+\]|\w+(?:'\w+)?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +64,7 @@ class Task:
         return Examples(self.contexts(recorded, history), [t.response for r in recorded for t in r.turns])
 
     def judged(self, rollout: Rollout, recorded: Rollout) -> Rollout:
-        score = bleu(rollout.responses, recorded.responses)
+        score = evaluator.bleu(rollout.responses, recorded.responses)
         return replace(rollout, metrics={**self.judge(rollout), "bleu": score})
 
     @cached_property
@@ -158,7 +161,7 @@ def _multiwoz(root: Path, full: bool) -> Task:
     database = Database(root / "db")
 
     def judge(rollout: Rollout) -> dict[str, float]:
-        return task_metrics(rollout, humans[rollout.dialogue_id].booked, database)
+        return evaluator.task_metrics(rollout, humans[rollout.dialogue_id].booked, database)
 
     def facts(rollout: Rollout, index: int) -> list[str]:
         """The belief's slots; and of the active domain its count of venues, and whether it is booked."""
@@ -182,3 +185,41 @@ def _multiwoz(root: Path, full: bool) -> Task:
     shuffled = sorted(recorded["val"], key=lambda rollout: hashed_fraction(rollout.dialogue_id, 0))
     cut = round(VALID_SHARE * len(shuffled))
     return Task(shuffled[cut:], shuffled[:cut], recorded["test"], judge, facts)
+
+
+def distinct_ngrams(texts: Sequence[str], n: int) -> int:
+    """Of lower-case words and placeholders, without punctuation."""
+    sentences = [_WORD.findall(text.lower()) for text in texts]
+    return len({tuple(words[i : i + n]) for words in sentences for i in range(len(words) - n + 1)})
+
+
+def estimates(
+    rollouts: Sequence[Rollout], recorded: Sequence[Rollout], judge: Judge, resamples: Floats
+) -> dict[str, Estimate]:
+    """In points. Combined is (inform + success) / 2 + BLEU, of whichever of the two the task has."""
+    verdicts = pd.DataFrame(map(judge, rollouts))
+    size = len(rollouts)
+    by_name = {
+        name: ratio(100 * verdicts[metric].to_numpy(), np.ones(size), resamples)
+        for name, metric in (("inform", "match"), ("success", "success"))
+        if metric in verdicts
+    }
+    said, meant = ([rollout.responses for rollout in part] for part in (rollouts, recorded))
+    counts = np.array(list(map(evaluator.bleu_counts, said, meant)))
+    fluency = Estimate(
+        evaluator.bleu_of(counts.sum(0)),
+        np.array([evaluator.bleu_of(row) for row in resamples @ counts]),
+        size,
+    )
+    share = 1 / max(len(by_name), 1)
+    value = fluency.value + share * sum(estimate.value for estimate in by_name.values())
+    resampled = fluency.resampled + share * sum(estimate.resampled for estimate in by_name.values())
+    # A resample repeats dialogues, and so has fewer distinct trigrams. Only seeds can give them an interval.
+    trigrams = distinct_ngrams([text for texts in said for text in texts], 3)
+    diversity = Estimate(trigrams, np.full(len(resamples), float(trigrams)), size)
+    return by_name | {"bleu": fluency, "combined": Estimate(value, resampled, size), "trigrams": diversity}
+
+
+def measures(rollouts: Sequence[Rollout], recorded: Sequence[Rollout], judge: Judge) -> dict[str, float]:
+    by_name = estimates(rollouts, recorded, judge, np.zeros((0, len(rollouts))))
+    return {name: estimate.value for name, estimate in by_name.items()}

@@ -1,22 +1,13 @@
 """Rewards for whole replies, and the estimators that learn from them. `docs/replies.md` is the manual."""
 
-from rewardlab.replies.chats import load_chats
-from rewardlab.replies.metrics import HEADLINE
-from rewardlab.replies.results import curve_figures, on_test, results_table, token_credit
-from rewardlab.replies.rewards import PretrainedSentiment, SequenceReward
-from rewardlab.replies.settings import make_settings
-from rewardlab.replies.study import Study, method_name
-
-__all__ = [
-    "HEADLINE",
-    "PretrainedSentiment",
-    "SequenceReward",
-    "Study",
-    "curve_figures",
-    "load_chats",
-    "make_settings",
-    "method_name",
-    "on_test",
-    "results_table",
-    "token_credit",
-]
+from rewardlab.replies.chats import load_chats as load_chats
+from rewardlab.replies.metrics import HEADLINE as HEADLINE
+from rewardlab.replies.results import curve_figures as curve_figures
+from rewardlab.replies.results import on_test as on_test
+from rewardlab.replies.results import results_table as results_table
+from rewardlab.replies.results import token_credit as token_credit
+from rewardlab.replies.rewards import PretrainedSentiment as PretrainedSentiment
+from rewardlab.replies.rewards import SequenceReward as SequenceReward
+from rewardlab.replies.study import Study as Study
+from rewardlab.replies.study import method_name as method_name
+from rewardlab.replies.tuning import make_settings as make_settings

@@ -11,14 +11,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, digest, read_zipped_json
+from rewardlab.data import Corpus, Notes, Rollout, Turn
 from rewardlab.data.formats.load import load_corpus
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Turn
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.errors import InputError, fixed_shape
+from rewardlab.files.reading import PathLike, digest, read_zipped_json
 from rewardlab.policy.decoding import Context
 from rewardlab.policy.likelihood import Examples
 

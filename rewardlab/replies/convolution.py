@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.data.lists import Floats, chunks
+from rewardlab.data import Floats, chunks
 from rewardlab.reward.neural.encoders import MARKERS, word_tokenizer
 from rewardlab.reward.neural.tokens import padded
 from rewardlab.runs.devices import best_device

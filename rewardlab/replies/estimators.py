@@ -12,19 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rewardlab.data.lists import Floats
-from rewardlab.policy.decoding import (
-    Context,
-    Policy,
-    Replies,
-    Sampling,
-    State,
-    draw,
-    generate,
-    sampling_logits,
-    token_log_probs,
-    up_to_end,
-)
+from rewardlab.data import Floats
+from rewardlab.policy import decoding
+from rewardlab.policy.decoding import Context, Policy, Replies, Sampling, State
 from rewardlab.replies.chats import Prompts
 from rewardlab.replies.rewards import SequenceReward
 
@@ -66,9 +56,10 @@ def sample(
     policy: Policy, prompts: Prompts, contexts: Sequence[Context], reward: SequenceReward, sampling: Sampling
 ) -> Sample:
     state = policy.eval().begin(contexts)
-    replies = generate(policy, state, sampling)
+    replies = decoding.generate(policy, state, sampling)
     step = policy.advance(state, functional.pad(replies.ids, (1, 0), value=policy.vocabulary.start))
-    log_probs = token_log_probs(sampling_logits(step.logits[:, :-1], policy.vocabulary, sampling), replies)
+    logits = decoding.sampling_logits(step.logits[:, :-1], policy.vocabulary, sampling)
+    log_probs = decoding.token_log_probs(logits, replies)
     hidden = step.hidden.detach()
     return Sample(policy, prompts, contexts, reward, sampling, state, replies, log_probs, hidden)
 
@@ -81,7 +72,7 @@ def with_baseline(drawn: Sample, baseline: nn.Module, bonus: Tensor | float = 1.
 
 def self_critical(drawn: Sample) -> Losses:
     """Against the reward of the greedy reply (Rennie et al., 2017)."""
-    greedy = generate(drawn.policy, drawn.state, Sampling(max_tokens=drawn.sampling.max_tokens))
+    greedy = decoding.generate(drawn.policy, drawn.state, Sampling(max_tokens=drawn.sampling.max_tokens))
     return Losses(drawn.losses((drawn.rewards - drawn.rewards_of(greedy)).unsqueeze(1)))
 
 
@@ -196,11 +187,11 @@ def _complete(
         starting = (lengths == position).nonzero().squeeze(1)
         rows = torch.cat([torch.arange(len(positions), len(last), device=policy.device), parents[starting]])
         running = torch.cat([running, starting])
-        drawn = draw(sampling_logits(logits[rows], vocabulary, sampling, position)[:, 0])
+        drawn = decoding.draw(decoding.sampling_logits(logits[rows], vocabulary, sampling, position)[:, 0])
         ids[running, position] = drawn
         rows, running, drawn = (part[drawn != vocabulary.end] for part in (rows, running, drawn))
         if not len(running) and position >= lengths.max():
             break
         state = policy.select(state, torch.cat([positions, rows]))
         last = torch.cat([forced[:, position], drawn])
-    return up_to_end(ids, vocabulary)
+    return decoding.up_to_end(ids, vocabulary)

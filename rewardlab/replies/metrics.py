@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from sacrebleu import BLEU
 from torch import Tensor
 from torch.nn import functional
 
-from rewardlab.data.lists import Floats
-from rewardlab.evaluation.bootstrap import Estimate, ratio
-from rewardlab.policy.evaluation import distinct_ngrams
+from rewardlab.data import Floats
+from rewardlab.evaluation.bootstrap import Estimate, mean_of
+from rewardlab.policy.tasks import distinct_ngrams
 from rewardlab.replies.chats import Prompts, reference
 from rewardlab.replies.rewards import Sentiment, heard
 
@@ -35,9 +36,7 @@ def reply_estimates(
     place = dict[str, int]()
     dialogue = np.array([place.setdefault(prompt.dialogue_id, len(place)) for prompt in prompts])
 
-    def mean(values: Floats | Sequence[float]) -> Estimate:
-        sums = np.bincount(dialogue, values).astype(float)
-        return ratio(sums, np.bincount(dialogue).astype(float), resamples)
+    mean = partial(mean_of, task=dialogue, resamples=resamples)
 
     def plain(value: float) -> Estimate:
         return Estimate(value, np.full(len(resamples), float(value)), len(prompts))

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.lists import Floats, chunks
-from rewardlab.data.multiwoz.text import sentence_bleu
+from rewardlab.data import Floats, chunks
+from rewardlab.data.multiwoz.evaluator import sentence_bleu
 from rewardlab.data.scorers import ScorerLike, as_scorer
 from rewardlab.errors import InputError, listing
+from rewardlab.files.reading import PathLike
 from rewardlab.policy.decoding import Policy, Sampling, reply_to
 from rewardlab.progress import progress_bar
 from rewardlab.replies.chats import Prompts, context_of, reference
@@ -25,7 +25,7 @@ from rewardlab.reward.neural.encoders import position_limit
 from rewardlab.runs.devices import uses_bf16
 
 _BATCH = 32
-SequenceReward = Callable[[Prompts, Sequence[str]], Floats]
+SequenceReward = Callable[[Prompts, Sequence[str]], Floats]  # a number for each prompt's reply
 
 
 class Sentiment(Protocol):
@@ -72,9 +72,6 @@ class PretrainedSentiment:
     def embeddings(self, texts: Sequence[str]) -> list[Tensor]:
         table = self._model.get_input_embeddings().weight.detach().cpu()
         return [table[ids] for ids in self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]]
-
-
-"""A number for each prompt's reply."""
 
 
 @dataclass(frozen=True)

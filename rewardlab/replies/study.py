@@ -11,16 +11,15 @@ import torch
 from rewardlab.data.scorers import ScorerLike, name_of
 from rewardlab.errors import InputError, unknown
 from rewardlab.policy.decoding import Policy, reply_to
-from rewardlab.policy.evaluation import distinct_ngrams
 from rewardlab.policy.likelihood import Examples, start_plan
 from rewardlab.policy.storage import POLICIES, copy_of
+from rewardlab.policy.tasks import distinct_ngrams
 from rewardlab.replies import rewards
 from rewardlab.replies.chats import Chats, Prompts, context_of, reference, system_examples, user_examples
 from rewardlab.replies.convolution import TextClassifier, fit_classifier, new_classifier
 from rewardlab.replies.metrics import commonest_share
 from rewardlab.replies.rewards import PretrainedSentiment, Sentiment, SequenceReward, UserModel
-from rewardlab.replies.settings import Settings
-from rewardlab.replies.tuning import ESTIMATORS, tuning_plan
+from rewardlab.replies.tuning import ESTIMATORS, Settings, tuning_plan
 from rewardlab.runs.devices import own_random_state
 from rewardlab.runs.loop import Measures, Plan, TrainedPolicy, train
 
@@ -88,11 +87,11 @@ class Study:
 
     @cached_property
     def sentiment_judge(self) -> Sentiment:
-        valences = self.chats.valences
-        run: dict[str, Any] = {"settings": {"chats": self.chats.fingerprint}, "out": self.out / "judge"}
-        return self.judge or fit_classifier(
-            lambda: list(valences.values()), list(valences), title="Judge", **run
-        )
+        if self.judge:
+            return self.judge
+        texts, valences = zip(*self.chats.valences.items(), strict=True)
+        given = {"chats": self.chats.fingerprint}
+        return fit_classifier(lambda: valences, texts, title="Judge", settings=given, out=self.out / "judge")
 
     def reward(self, choice: Choice, discriminator: TextClassifier | None = None) -> SequenceReward:
         makers: dict[str, Any] = {
@@ -134,10 +133,8 @@ class Study:
 
             def measure(step: int) -> Measures:
                 said = self.replies(policy, valid)
-                diversity = {
-                    "distinct_bigrams": distinct_ngrams(said, 2),
-                    "commonest_reply": commonest_share(said),
-                }
+                diversity: Measures = {"distinct_bigrams": distinct_ngrams(said, 2)}
+                diversity |= {"commonest_reply": commonest_share(said)}
                 return {"reward": float(paid(valid, said).mean()), **diversity}
 
             return tuning_plan(

@@ -1,7 +1,8 @@
-"""Going on from a likelihood model with any sequence reward and any estimator."""
+"""Going on from a likelihood model with any sequence reward and any estimator, and the settings of that."""
 
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +10,17 @@ from torch.nn import functional
 
 from rewardlab.policy.decoding import Policy, Sampling, generate
 from rewardlab.policy.likelihood import Examples, force, mean_length
+from rewardlab.policy.settings import StartSettings
 from rewardlab.policy.storage import copy_of
 from rewardlab.replies import estimators
 from rewardlab.replies.chats import Prompts, system_examples
 from rewardlab.replies.convolution import TextClassifier
 from rewardlab.replies.estimators import Losses, follow
 from rewardlab.replies.rewards import Sentiment, SequenceReward, heard
-from rewardlab.replies.settings import Settings
 from rewardlab.runs.loop import Measures, Plan, adam
+from rewardlab.runs.settings import Count, Dropout, Natural, Positive, Share, Weight, checked, settings_class
 
+_COLDEST = 0.2
 # Each with its λ, the weight of the reward against likelihood, unless `rl_weight` gives another.
 ESTIMATORS = {
     "baseline": 1.0,
@@ -31,6 +34,53 @@ ESTIMATORS = {
 }
 _HELPERS_RATE = 2e-3
 _REAL_AND_FAKE = 2  # batches of each in a step of the discriminator
+
+
+@settings_class
+class Settings(StartSettings):
+    """`docs/replies.md` explains each one."""
+
+    # The policy and the user model, and their training by likelihood.
+    dropout: Dropout = 0.1
+    vocabulary: Count = 3000
+    history: Count = 2
+    max_tokens: Count = 24
+    epochs: Count = 2
+
+    # Going on with a reward.
+    rounds: Count = 8
+    steps_per_round: Count = 30
+    rl_weight: Share | None = None
+    temperature: Positive = 0.6
+    cooling: Weight = 0.0
+    top_k: Count | None = 40
+    patience: Count = 3
+    keep_diversity: Share = 0.8
+    auxiliary_weight: Weight = 0.5
+    curiosity_weight: Share = 0.5
+    curiosity_rounds: Natural = 1
+    completions: Count = 16
+    lag: Share = 0.8
+    row_budget: Count = 2048
+    discriminator_warm_up: Natural = 200
+    discriminator_steps: Count = 1
+
+    # Judging.
+    test_temperature: Weight = 0.5
+    test_prompts: Count = 2000
+    valid_prompts: Count = 500
+
+    def sampling(self, round: int) -> Sampling:
+        cooled = max(self.temperature - self.cooling * round, min(_COLDEST, self.temperature))
+        return Sampling(cooled, self.top_k, self.max_tokens)
+
+    @property
+    def test_sampling(self) -> Sampling:
+        return Sampling(self.test_temperature, self.top_k, self.max_tokens)
+
+
+def make_settings(**options: Any) -> Settings:
+    return checked(Settings, options)
 
 
 def tuning_plan(

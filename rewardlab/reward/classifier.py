@@ -9,16 +9,13 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
+from rewardlab.data import Corpus, Floats, Notes, Rollout, Scores
 from rewardlab.data.formats.chat import as_conversation
 from rewardlab.data.formats.dialects import normalize
-from rewardlab.data.lists import Floats
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores, label_for
+from rewardlab.data.scores import label_for
 from rewardlab.data.turns import as_response
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.files.reading import PathLike
 from rewardlab.progress import progress_bar
 from rewardlab.reward.neural.encoders import loading, position_limit
 from rewardlab.runs.devices import best_device

@@ -14,9 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
-from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.data import Corpus, Floats, Key, Rollout
 from rewardlab.errors import InputError, unknown
 from rewardlab.reward.splits import Split
 from rewardlab.runs.settings import Seed, Several, settings_class

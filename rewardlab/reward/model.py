@@ -14,17 +14,15 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data import Corpus, Floats, Key, Provenance, Rollout, Scores, grouped, label_of
 from rewardlab.data.grades import Grader, ungraded
-from rewardlab.data.labels import describe_label, label_of, with_metric
-from rewardlab.data.lists import Floats, grouped
+from rewardlab.data.labels import describe_label, with_metric
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.scores import LIKELY_FAILED, LoweredBy, Provenance, Scores, label_for
+from rewardlab.data.scores import LIKELY_FAILED, LoweredBy, label_for
 from rewardlab.data.tasks import possible_hashes
 from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.calibration import Logistic
+from rewardlab.files.reading import PathLike, digest
 from rewardlab.progress import progress_bar
 from rewardlab.reward.kinds import Features, Member, Opening, Rewarded
 from rewardlab.reward.options import family_of
@@ -114,7 +112,6 @@ class RewardModel:
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each validation."""
         return pd.DataFrame(self.record.history)
 
     @property
@@ -245,9 +242,8 @@ class RewardModel:
     def check_input(self, rollouts: Sequence[Rollout]) -> None:
         """Refuse rollouts that all lack something that the model reads: their rewards would mean nothing."""
         read = family_of(self.kind).fields_read(self.config) if rollouts else []
-        lacking = [
-            name for name in self.record.fields if name in read and not any(map(_FIELDS[name], rollouts))
-        ]
+        needed = [name for name in self.record.fields if name in read]
+        lacking = [name for name in needed if not any(map(_FIELDS[name], rollouts))]
         if lacking:
             raise InputError(
                 f"This model reads {' and '.join(lacking)}, and these rollouts have none. Score rl.Rollout "

@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, Literal, TypedDict
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Rollout
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import PathLike
 from rewardlab.reward.kinds import KINDS, Family, Features, Functions
 from rewardlab.reward.linear import settings as linear
 from rewardlab.reward.linear.settings import Ingredient
-from rewardlab.runs.functions import function, function_name, is_function_name
+from rewardlab.runs.functions import function, function_id, function_name, is_function_name
 from rewardlab.runs.settings import checked, names_of
 
 
@@ -128,8 +127,6 @@ def configure(kind: str, options: Mapping[str, Any]) -> tuple[Any, Functions]:
         if isinstance(given, str) and (name == "features" or is_function_name(given)):
             given = function(given)
         if callable(given):
-            from rewardlab.runs.functions import function_id
-
             functions[name] = given
             options[name] = function_name(given).strip("<>") if name == "label" else function_id(given)
     if kind == "neural":

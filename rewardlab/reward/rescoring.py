@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus, Provenance, Scores
 from rewardlab.data.grades import ungraded
-from rewardlab.data.scores import Provenance, Scores, label_for
+from rewardlab.data.scores import label_for
 from rewardlab.reward.linear.design import entries_of
 from rewardlab.reward.linear.reader import Feature
 from rewardlab.reward.model import RewardModel

@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-from rewardlab.data.corpus import Corpus, Dialogue
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.labels import Weights, label_of
+from rewardlab.data import Corpus, Dialogue, Weights, label_of
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.errors import NothingToLearn
 
 DEFAULT_FOLDS = 3

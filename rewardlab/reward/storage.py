@@ -5,13 +5,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files.manifests import opened, save_folder, within_run
-from rewardlab.data.files.reading import digest, read_json, without_folders
+from rewardlab.data import Scores, passes
 from rewardlab.data.grades import Grader
-from rewardlab.data.labels import passes
-from rewardlab.data.scores import Scores
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
+from rewardlab.files.manifests import opened, save_folder, within_run
+from rewardlab.files.reading import digest, read_json, without_folders
 from rewardlab.reward.kinds import Features, Opening
 from rewardlab.reward.model import RewardModel, TrainingRecord
 from rewardlab.reward.options import config_class, family_of
@@ -70,9 +69,8 @@ def from_format_1(manifest: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     # It did not record which fields training had. These tokens exist only if a state met a goal.
     tokens = {token["content"] for token in read_json(folder / "tokenizer.json")["added_tokens"]}
     has_goals = style["values"] or tokens & {"[open]", "[offered]"}
-    has_states = (
-        has_goals if config["input"] == "published" else tokens & {"[agrees]", "[lacks]", "[differs]"}
-    )
+    compared = tokens & {"[agrees]", "[lacks]", "[differs]"}
+    has_states = has_goals if config["input"] == "published" else compared
     had = {"belief states": has_states, "structured goals": has_goals}
     had["dialogue acts"] = config["action"] == "act"
     record |= {"tasks": record.pop("dialogues"), "fields": [name for name in had if had[name]]}

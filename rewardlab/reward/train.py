@@ -14,34 +14,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike, digest
+from rewardlab.data import Corpus, Key, Weights, label_of, passes
 from rewardlab.data.grades import Grader, graders_of, without_grades
-from rewardlab.data.labels import (
-    Weights,
-    describe_label,
-    label_of,
-    passes,
-    resolve_label,
-    source_means,
-    with_metric,
-)
+from rewardlab.data.labels import describe_label, resolve_label, source_means, with_metric
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.origin import LASTING
-from rewardlab.data.rollouts import Key
 from rewardlab.errors import InputError, NothingToLearn, listing
 from rewardlab.evaluation.calibration import beats_chance, fit_platt
+from rewardlab.files.reading import PathLike, digest
 from rewardlab.progress import is_in_notebook
 from rewardlab.reward.kinds import Fitted, Functions, History, Job
 from rewardlab.reward.model import RewardModel, TrainingRecord, fields_in
-from rewardlab.reward.options import choose_kind, configure, family_of
+from rewardlab.reward.options import Options, choose_kind, configure, family_of
 from rewardlab.reward.splits import Split, default_folds, learnable, splits_of
 from rewardlab.runs import processes
-from rewardlab.runs.functions import function_name
+from rewardlab.runs.functions import function_id, function_name
 
 if TYPE_CHECKING:
-    from rewardlab.reward.options import Options
-    from rewardlab.runs.training import Run
+    from rewardlab.runs.folder import Run
 
 _NO_EFFECT = ("checkpointing",)  # on the result, so a run can be resumed with another value
 _COMPARED = 500  # rollouts, on which a stored model and the same fit made again must agree
@@ -131,7 +121,7 @@ def plan_of(
         options.pop("preset", None)
     stored = None
     if out is not None:
-        from rewardlab.runs.training import Run, stored_settings
+        from rewardlab.runs.folder import Run, stored_settings
 
         stored = processes.on_main(lambda: stored_settings(Path(out)))
     kind, why = choose_kind(train, options, stored)
@@ -244,8 +234,6 @@ def _kept_between_fits(plan: Plan, graders: Sequence[Grader]) -> Iterator[dict[A
         kept = {}
     yield kept
     if features:  # the function may have changed its own state, as by a cache
-        from rewardlab.runs.functions import function_id
-
         owner = features, function_id(features)
     store[key] = owner, kept
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from rewardlab.data.files.reading import digest
 from rewardlab.errors import InputError
+from rewardlab.files.reading import digest
 
 
 def function(name: str) -> Callable[..., Any]:

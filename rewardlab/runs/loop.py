@@ -16,12 +16,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from rewardlab.data.files.writing import write
 from rewardlab.errors import InputError
+from rewardlab.files.writing import write
 from rewardlab.progress import progress_bar
 from rewardlab.runs import processes
 from rewardlab.runs.devices import average_gradients, own_random_state
-from rewardlab.runs.training import Run
+from rewardlab.runs.folder import Run
 from rewardlab.runs.weights import Store, Tensors, prefixed, snapshot, under
 
 Measures = dict[str, float]

@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from rewardlab.data.files.reading import read_json
 from rewardlab.errors import InputError, unknown
+from rewardlab.files.reading import read_json
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the notebooks inside the package; a checkout has them beside it.

@@ -28,8 +28,7 @@ def gathered(value: Value) -> list[Value]:
     from accelerate.utils import gather_object
 
     _join()
-    values: list[Value] = gather_object([value])
-    return values
+    return gather_object([value])
 
 
 def all_agree(value: object) -> bool:

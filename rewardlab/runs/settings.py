@@ -12,7 +12,7 @@ from rewardlab.errors import InputError, unknown
 Kind = TypeVar("Kind")
 
 Count = Annotated[int, Field(ge=1)]
-CountOrZero = Annotated[int, Field(ge=0)]
+Natural = Annotated[int, Field(ge=0)]
 Several = Annotated[int, Field(ge=2)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]

@@ -7,7 +7,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.cli.commands import main
-from rewardlab.data.files.writing import locked
+from rewardlab.files.writing import locked
 from tests.helpers import refunds, without_outcomes, write_lines
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.data.formats.native import as_record
-from rewardlab.data.privacy.masking import Mask, masked
+from rewardlab.data.masking import Mask, masked
 from tests.helpers import logged, rollout
 
 SECRET = "Zq81INVENTED07"

@@ -13,7 +13,7 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 import rewardlab as rl
-from rewardlab.export.turn_advantages import Completion, with_credit_added, with_outcome_kept
+from rewardlab.export.grpo import Completion, with_credit_added, with_outcome_kept
 from tests.export.scripted import UNEVEN, advantages, likes_good, model_that_likes, trainer
 from tests.helpers import ROOT
 

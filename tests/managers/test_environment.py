@@ -9,9 +9,16 @@ from gymnasium.utils.env_checker import check_env
 
 import rewardlab as rl
 from rewardlab.data.simulator.acts import Act, Item, understand
-from rewardlab.data.simulator.agents import finish, hand_written, played, random_agent
 from rewardlab.data.simulator.belief import Belief, action_names, admissible, full_act
-from rewardlab.data.simulator.conversation import SETTINGS, Conversation, Setting
+from rewardlab.data.simulator.conversation import (
+    SETTINGS,
+    Conversation,
+    Setting,
+    finish,
+    hand_written,
+    played,
+    random_agent,
+)
 from rewardlab.data.simulator.domain import ANY, generated_domain
 from rewardlab.data.simulator.user import STANDARD
 from rewardlab.managers.credit import play_with_credit, true_credit

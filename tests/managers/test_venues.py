@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.data.simulator.agents import hand_written, played
+from rewardlab.data.simulator.conversation import hand_written, played
 from rewardlab.data.simulator.transcripts import as_text
 from rewardlab.managers.venues import load_domain
 from tests.helpers import SHARED, needs_data

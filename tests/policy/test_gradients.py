@@ -11,12 +11,18 @@ from torch.nn import functional
 
 import rewardlab as rl
 from rewardlab.data.scorers import FunctionScorer
-from rewardlab.policy import episodes, objectives, recurrent
+from rewardlab.policy import objectives, recurrent, tuning
 from rewardlab.policy.decoding import Replies, Sampling, teacher_forced, token_log_probs
 from rewardlab.policy.likelihood import force, likelihood_loss, measure_fit
 from rewardlab.policy.settings import Settings
 from rewardlab.policy.tasks import Task
-from rewardlab.policy.tuning import gumbel_term, leave_one_out_term, token_map
+from rewardlab.policy.tuning import (
+    RunningStatistics,
+    episode_loss,
+    gumbel_term,
+    leave_one_out_term,
+    token_map,
+)
 from tests.helpers import rollout
 from tests.policy.toys import every_reply, gradient, relative_error, reply_log_probs, tiny_policy
 
@@ -75,9 +81,9 @@ def expected_episode_loss(monkeypatch, policy, settings, reward, state):
     total = 0
     for row, chance in enumerate(reply_log_probs(policy, replies, sampling, state).sum(1).exp().detach()):
         monkeypatch.setattr(
-            episodes, "generate", lambda *_, row=row: Replies(*(part[[row]] for part in replies))
+            tuning, "generate", lambda *_, row=row: Replies(*(part[[row]] for part in replies))
         )
-        total = total + chance * episodes.episode_loss(policy, TASK, RECORDED[0], settings, reward, Fixed())
+        total = total + chance * episode_loss(policy, TASK, RECORDED[0], settings, reward, Fixed())
     return total
 
 
@@ -101,7 +107,7 @@ def test_latent_episodes_give_the_exact_gradient_and_leave_the_decoder_alone(mon
             policy.acting(functional.one_hot(action, 2)[None]),
         )
         exact = exact + chance * exact_gradient(policy, Sampling(0.3, max_tokens=2), state).detach()
-        monkeypatch.setattr(episodes, "draw", lambda _, action=action: action[None])
+        monkeypatch.setattr(tuning, "draw", lambda _, action=action: action[None])
         loss = loss + chance.detach() * expected_episode_loss(monkeypatch, policy, settings, None, state)
     assert relative_error(gradient(-loss, policy), gradient(exact, policy)) < 1e-3
     assert not gradient(loss, policy.decoder).any()
@@ -215,7 +221,7 @@ def test_signed_returns_give_positive_weights_in_the_same_order():
 
 
 def test_the_baseline_warms_up_and_leaves_out_the_current_episode():
-    statistics = episodes.RunningStatistics()
+    statistics = RunningStatistics()
     assert [statistics.standardize(np.ones(1)) for _ in range(30)] == [None] * 30
     for _ in range(10):
         statistics.standardize(np.zeros(1))

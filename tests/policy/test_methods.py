@@ -8,12 +8,11 @@ import torch
 
 import rewardlab as rl
 from rewardlab import policy as policies
-from rewardlab.policy import episodes
-from rewardlab.policy.evaluation import distinct_ngrams, measures
+from rewardlab.policy import tuning
 from rewardlab.policy.recurrent import LatentPolicy, word_vocabulary
 from rewardlab.policy.storage import POLICIES
 from rewardlab.policy.supervised import folds_of
-from rewardlab.policy.tasks import answered
+from rewardlab.policy.tasks import answered, distinct_ngrams, measures
 from rewardlab.runs import loop
 from tests.helpers import SHARED, figure, needs_data, rollout
 
@@ -88,7 +87,7 @@ def test_an_interrupt_writes_the_best_responses_and_a_second_run_equals_an_unbro
             "latent-success"
         ]
 
-    whole, loss, steps = run("whole"), episodes.episode_loss, count(1)
+    whole, loss, steps = run("whole"), tuning.episode_loss, count(1)
 
     def interrupting(*given):
         if next(steps) == 33:
@@ -96,7 +95,7 @@ def test_an_interrupt_writes_the_best_responses_and_a_second_run_equals_an_unbro
         return loss(*given)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(episodes, "episode_loss", interrupting)
+        patch.setattr(tuning, "episode_loss", interrupting)
         run("cut")
     written = json.loads((tmp_path / "cut" / "latent-success" / "predictions.json").read_text())
     assert list(written) == [one.dialogue_id for one in task.test]
@@ -154,7 +153,7 @@ def test_latent_reinforce_finds_the_paid_reply_and_leaves_the_decoder_alone(tmp_
     )
     settings = replace(SETTINGS, episodes=200, max_tokens=1, episode_rate=0.05, episodes_per_validation=100)
     trained = loop.train(
-        lambda: episodes.episodes_plan(policy, task, settings, None),
+        lambda: tuning.episodes_plan(policy, task, settings, None),
         title="latent",
         settings={"seed": 0},
         out=tmp_path,

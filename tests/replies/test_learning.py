@@ -11,6 +11,7 @@ import torch
 import rewardlab as rl
 from benchmarks.oracle import Size, oracle_test
 from rewardlab import replies
+from rewardlab.policy import decoding
 from rewardlab.policy.decoding import Replies, Sampling
 from rewardlab.policy.storage import copy_of
 from rewardlab.replies import estimators, rewards
@@ -167,7 +168,7 @@ def test_an_estimator_gives_the_exact_gradient_over_every_reply(estimator, monke
     listed = every_reply(policy, 3)
     size, chances = len(listed.ids), reply_log_probs(policy, listed, sampling).sum(1).exp()
     with monkeypatch.context() as patch:
-        patch.setattr(estimators, "generate", lambda *_: Replies(*listed))
+        patch.setattr(decoding, "generate", lambda *_: Replies(*listed))
         drawn = estimators.sample(policy, [None] * size, [CONTEXT] * size, worth, sampling)
     losses = {
         "baseline": lambda: estimators.with_baseline(drawn, torch.nn.Linear(6, 1)),

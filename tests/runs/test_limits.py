@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.data.files import limits
+from rewardlab.files import limits
 from tests.helpers import ROOT, write_lines
 
 GOOD = {"dialogue_id": "a", "turns": [{"response": "hi"}]}

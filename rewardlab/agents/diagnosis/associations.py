@@ -4,31 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
+from rewardlab.agents.diagnosis import statistics
 from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.questions import Questions, own_behaviours
-from rewardlab.agents.diagnosis.statistics import (
-    MIN_TASKS,
-    NOT_MEASURED,
-    Effects,
-    Regression,
-    share_with_interval,
-)
+from rewardlab.agents.diagnosis.statistics import MIN_TASKS, NOT_MEASURED, Effects, Regression
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, Subject
 from rewardlab.agents.steps.description import Description
-from rewardlab.agents.steps.profile import Profile
+from rewardlab.agents.steps.step import Profile
+from rewardlab.data import Flags, Key, label_of, main_metric, pass_rule
 from rewardlab.data.grades import ungraded
-from rewardlab.data.labels import label_of, main_metric, pass_rule
-from rewardlab.data.lists import Flags
+from rewardlab.data.masking import MASKED
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.outcomes import Data
-from rewardlab.data.privacy.masking import MASKED
-from rewardlab.data.rollouts import Key
 from rewardlab.progress import progress_bar
 
 CAUTION = (
@@ -171,22 +164,19 @@ class Associations:
     @cached_property
     def clear(self) -> list[int]:
         """The habits that pass the false discovery rate, and that are not a run's length in disguise."""
-        from scipy.stats import false_discovery_control
-
         tested = np.flatnonzero(self.overall.z)
         if not len(tested):
             return []
         may_help = np.array([self._may_help(habit) for habit in self.habits])
         signs = np.where(may_help & (self.overall.z > 0), 1, -1)  # the direction in which each is tested
         chances = (special.ndtr(-signs * self.overall.z) * np.where(may_help & (signs > 0), 2, 1))[tested]
-        columns = tested[false_discovery_control(chances.clip(max=1)) < FALSE_DISCOVERIES]
+        columns = tested[stats.false_discovery_control(chances.clip(max=1)) < FALSE_DISCOVERIES]
         columns = columns[(signs * self.overall.effect > self.overall.reach)[columns]]
         beyond = self.effects(columns.tolist(), self.every, beyond_length=True)
         is_beyond = signs[columns] * beyond.z > STILL_CLEAR
         # A fault makes a run longer by itself, and within a task, length does not mark a hard one.
-        return cast(
-            list[int], columns[is_beyond | (self.is_fault & self.overall.is_within)[columns]].tolist()
-        )
+        is_excused = (self.is_fault & self.overall.is_within)[columns]
+        return columns[is_beyond | is_excused].tolist()
 
     def _may_help(self, habit: Habit) -> bool:
         """Whether it is also a finding if it goes with a better outcome."""
@@ -300,7 +290,7 @@ class Associations:
     def _rate(self, column: int, rows: Flags) -> tuple[float, float, float]:
         if not rows.any():
             return np.nan, np.nan, np.nan
-        return share_with_interval(self.showing(column)[rows], self.regression.group[rows])
+        return statistics.share_with_interval(self.showing(column)[rows], self.regression.group[rows])
 
     def changed_faults(self, groups: Sequence[Flags]) -> list[int]:
         """Faults whose rates differ clearly between groups, even if they do not yet go with failure."""
@@ -308,8 +298,8 @@ class Associations:
         faults = [column for column in np.flatnonzero(self.is_fault).tolist() if column not in self.reported]
         for column in sorted(faults, key=lambda column: -len(self.habits[column].turns)):
             shows = self.showing(column)
-            group = self.regression.group
-            bounds = [share_with_interval(shows[rows], group[rows], CLEARLY_CHANGED) for rows in groups]
+            parts = ((shows[rows], self.regression.group[rows]) for rows in groups)
+            bounds = [statistics.share_with_interval(*part, CLEARLY_CHANGED) for part in parts]
             differs = max(low for _, low, _ in bounds) > min(high for *_, high in bounds)
             if differs and self._is_apart(column, [*self.reported, *changed]):
                 changed.append(column)

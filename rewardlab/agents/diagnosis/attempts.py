@@ -6,12 +6,11 @@ from typing import TypeVar
 
 from rewardlab.agents.steps.behaviours import ends_the_run
 from rewardlab.agents.steps.description import Description, describe
-from rewardlab.agents.steps.differences import Part, variation
 from rewardlab.agents.steps.step import Step, steps_of
-from rewardlab.agents.steps.writes import Write, expected_writes, left_behind
+from rewardlab.agents.steps.writes import Part, Write, expected_writes, left_behind, variation
+from rewardlab.data import Rollout
 from rewardlab.data.grades import Grader, graders_of, ungraded
 from rewardlab.data.outcomes import Data, Outcomes, corpus_of, label_in
-from rewardlab.data.rollouts import Rollout
 
 T = TypeVar("T")
 

@@ -5,11 +5,10 @@ from collections.abc import Hashable, Sequence
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.diagnosis.reasons import quoted
-from rewardlab.agents.steps.differences import is_prose
 from rewardlab.agents.steps.step import Step
-from rewardlab.data.lists import unique
+from rewardlab.agents.steps.writes import is_prose
+from rewardlab.data import Rollout, unique
 from rewardlab.data.multiwoz.slots import flat_text
-from rewardlab.data.rollouts import Rollout
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
 
 _TOKEN = re.compile(

@@ -8,7 +8,7 @@ import numpy as np
 from rewardlab.agents.diagnosis import reasons
 from rewardlab.agents.diagnosis.associations import Associations, Habit
 from rewardlab.agents.steps.step import Step
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Rollout
 from rewardlab.evaluation.blamed import Blamed
 
 LARGE_EFFECT = 0.4  # of the outcome's range

@@ -8,7 +8,7 @@ from itertools import pairwise
 from rewardlab.agents.diagnosis import reasons
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.steps.step import Step
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Rollout
 from rewardlab.evaluation.blamed import Blamed
 
 # The first that a stop reason matches.

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from rewardlab.agents.diagnosis.attempts import Attempts
+from rewardlab.data import Rollout
 from rewardlab.data.multiwoz.slots import flat_text
-from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import listing
 from rewardlab.evaluation.blamed import Basis, Blamed, Kind
 
@@ -62,7 +62,7 @@ def _change(hunks: str) -> Change:
 
 
 NEAR = 20  # lines
-PATCH_CAUSES: dict[Kind, str] = {
+CAUSES: dict[Kind, str] = {
     "no change": "The patch changes no source file",
     "other file": "The patch changes other files than the right ones",
     "missing file": "The patch leaves out a file",
@@ -108,7 +108,7 @@ def by_patch(attempts: Attempts, rollout: Rollout) -> Blamed | None:
     theirs = f"{others} changed {_files(in_all)}" if in_all else f"{others} changed only {_files(in_any)}"
 
     def blamed(kind: Kind, reason: str, changed: Changes) -> Blamed:
-        return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=PATCH_CAUSES[kind])
+        return Blamed(edit_turn(attempts, rollout, changed), reason, kind, basis, cause=CAUSES[kind])
 
     if not own:
         what = "its patch changes no source file" if patch.strip() else "it handed in no patch"

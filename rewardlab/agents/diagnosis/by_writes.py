@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.steps.behaviours import ends_the_run
-from rewardlab.agents.steps.differences import Difference, Leaf, Part, differences, is_prose, size_of
 from rewardlab.agents.steps.step import Step
-from rewardlab.agents.steps.writes import Write, comparable, keys_of
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.turns import arguments_of
+from rewardlab.agents.steps.writes import (
+    Difference,
+    Leaf,
+    Part,
+    Write,
+    comparable,
+    differences,
+    is_prose,
+    keys_of,
+    size_of,
+)
+from rewardlab.data import Key, Rollout, arguments_of
 from rewardlab.data.words import name_parts
 from rewardlab.evaluation.blamed import Basis
 

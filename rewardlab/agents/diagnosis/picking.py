@@ -12,14 +12,10 @@ from rewardlab.agents.diagnosis.by_answer import answer_key, stated_answer
 from rewardlab.agents.diagnosis.by_patch import source_changes
 from rewardlab.agents.diagnosis.by_writes import is_hand_over
 from rewardlab.agents.diagnosis.statistics import codes
-from rewardlab.agents.steps.differences import is_prose
-from rewardlab.agents.steps.writes import Write, comparable
-from rewardlab.data.groups import hashed_fraction
-from rewardlab.data.lists import Floats, Ints
+from rewardlab.agents.steps.writes import Write, comparable, is_prose
+from rewardlab.data import Floats, Ints, Key, Rollout, Scores, arguments_of
 from rewardlab.data.outcomes import Data, corpus_of, whole
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.scores import Scores
-from rewardlab.data.turns import arguments_of
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.evaluation import rankings
 from rewardlab.reward.linear.regression import Preferences, fit_weights
 

@@ -9,15 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rewardlab.agents.steps.behaviours import Behaviour, Sighting, Subject
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import Step
-from rewardlab.data.corpus import Corpus
+from rewardlab.agents.steps.step import Profile, Step
+from rewardlab.data import Corpus, Key, Notes, Rollout
 from rewardlab.data.formats.fields import standardize
 from rewardlab.data.formats.files import SUFFIXES
 from rewardlab.data.formats.joins import RolloutIndex, read_table
 from rewardlab.data.formats.records import Record, as_number, names_in
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
 from rewardlab.runs.functions import function, function_name
 

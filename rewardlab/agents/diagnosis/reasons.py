@@ -7,10 +7,9 @@ from typing import Any
 
 from rewardlab.agents.diagnosis.associations import Habit
 from rewardlab.agents.steps.behaviours import gist_of, message_of
-from rewardlab.agents.steps.differences import Difference
 from rewardlab.agents.steps.step import Step
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import arguments_of, text_or_json
+from rewardlab.agents.steps.writes import Difference
+from rewardlab.data import Rollout, arguments_of, text_or_json
 from rewardlab.evaluation.blamed import Basis, Blamed
 
 # Characters shown.

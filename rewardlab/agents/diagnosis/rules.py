@@ -13,21 +13,14 @@ from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.by_answer import by_answer, origin_of, stated_answer
 from rewardlab.agents.diagnosis.by_habit import Habits
 from rewardlab.agents.diagnosis.by_harness import by_checks, by_stop
-from rewardlab.agents.diagnosis.by_patch import (
-    PATCH_CAUSES,
-    by_patch,
-    edit_turn,
-    rests_on_patch,
-    source_changes,
-)
+from rewardlab.agents.diagnosis.by_patch import CAUSES, by_patch, edit_turn, rests_on_patch, source_changes
 from rewardlab.agents.diagnosis.by_writes import NEARLY_ALWAYS, OFTEN, Contrast, contrast
 from rewardlab.agents.diagnosis.questions import Questions
 from rewardlab.agents.steps.behaviours import BEHAVIOURS, Behaviour, ends_the_run
 from rewardlab.agents.steps.step import Step
+from rewardlab.data import Rollout, Scores
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.outcomes import RARE_IN_PASSES, Data
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
 from rewardlab.display import number
 from rewardlab.evaluation.blamed import UNEXPLAINED, Blamed
 from rewardlab.evaluation.trust import TRUST, can_be_judged, headline
@@ -55,7 +48,7 @@ class Diagnosis:
         blamed = next(filter(None, (rule(failure) for rule in rules)), Blamed(None, "not known"))
         if failure.checks and blamed.kind != "failed check":
             blamed = replace(blamed, reason=f"{blamed.reason}. Failed: {failure.checks.reason}")
-        if rules is FOR_A_PATCH and blamed.index is None and blamed.kind not in PATCH_CAUSES:
+        if rules is FOR_A_PATCH and blamed.index is None and blamed.kind not in CAUSES:
             changes = source_changes(rollout.patch or "")
             blamed = replace(blamed, index=edit_turn(self.attempts, rollout, changes))
         return replace(blamed, reference=reference)
@@ -152,10 +145,8 @@ def no_call(failure: Failure) -> Blamed | None:
     if rollout.calls or not all(other.calls for other in passes):
         return None
     is_one_turn = len(rollout.turns) == 1
-    blamed = Blamed(
-        0 if is_one_turn else None, "it makes no call at all", "behaviour", failure.compared.basis
-    )
-    blamed = replace(blamed, cause=BEHAVIOURS["no_call"].sentences[0])
+    blamed = Blamed(0 if is_one_turn else None, "it makes no call at all", "behaviour")
+    blamed = replace(blamed, basis=failure.compared.basis, cause=BEHAVIOURS["no_call"].sentences[0])
     if not lacking:  # a run that states an answer may have needed no call
         return blamed if passes and not stated_answer(failure.attempts, rollout) else None
     if not is_one_turn:  # in a conversation it may rightly have asked first

@@ -1,15 +1,15 @@
-"""How much a behaviour goes with the outcome, and how sure that is."""
+"""How much a behaviour goes with the outcome, whether a version changed a rate, and how sure each is."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
-from rewardlab.data.lists import Flags, Floats, Ints
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Flags, Floats, Ints, Rollout
 from rewardlab.reward.linear.difficulty import Requests
 from rewardlab.reward.linear.regression import summing
 
@@ -19,6 +19,9 @@ EXPLAINED = 0.8  # of a behaviour's variance; if a control explains more, the tw
 _LEFT_BY_SOURCE = 0.04  # the share of that variance within tasks that the source must leave
 _MAX_SWEEPS = 50
 _MAX_CELLS = 2**23  # of rollouts × behaviours at once
+_DRAWS = 20_000
+_DRAWS_OF_SCORES = 4_000  # each task is shuffled by itself
+_TAIL = 0.025
 
 
 class Effects(NamedTuple):
@@ -34,8 +37,7 @@ NOT_MEASURED = Effects(np.array([np.nan]), np.array([np.nan]), np.zeros(1), np.z
 
 
 def codes(values: Sequence[str] | Ints) -> Ints:
-    numbers: Ints = pd.factorize(values if isinstance(values, np.ndarray) else np.array(values, object))[0]
-    return numbers
+    return pd.factorize(values if isinstance(values, np.ndarray) else np.array(values, object))[0]
 
 
 class Regression:
@@ -58,10 +60,9 @@ class Regression:
     def effects(self, has: sparse.csc_array, is_fault: Flags, rows: Flags, beyond_length: bool) -> Effects:
         """Of each column of `has`, among these rollouts."""
         width = max(_MAX_CELLS // len(rows), 1)
-        parts = [slice(start, start + width) for start in range(0, max(has.shape[1], 1), width)]
-        blocks = [
-            self._block(has[:, one].toarray()[rows], is_fault[one], rows, beyond_length) for one in parts
-        ]
+        parts = (slice(start, start + width) for start in range(0, max(has.shape[1], 1), width))
+        dense = ((has[:, part].toarray()[rows], is_fault[part]) for part in parts)
+        blocks = [self._block(*block, rows, beyond_length) for block in dense]
         return Effects(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def _block(self, has: Any, is_fault: Flags, rows: Flags, beyond_length: bool) -> Effects:
@@ -79,9 +80,8 @@ class Regression:
         for comparison, columns in comparisons.items():
             if not columns.any():
                 continue
-            values = np.column_stack([self.outcome[rows], self.length[rows], has[:, columns]]).astype(
-                "float32"
-            )
+            values = np.column_stack([self.outcome[rows], self.length[rows], has[:, columns]])
+            values = values.astype(np.float32)
             if comparison == "within":
                 rest = _demeaned(values, task, source)
                 least = _LEFT_BY_SOURCE * _demeaned(values[:, 2:], task).var(0)
@@ -165,3 +165,78 @@ def share_with_interval(has: Flags, group: Ints, z: float = 1.96) -> tuple[float
     reach = z * np.sqrt(share * (1 - share) / size + (z / (2 * size)) ** 2)
     scale = 1 + z * z / size
     return share, min(max((middle - reach) / scale, 0), share), max(min((middle + reach) / scale, 1), share)
+
+
+class Counts(NamedTuple):
+    """For each task: how many of one version's attempts show something, and how many it has."""
+
+    showing: Ints
+    attempts: Ints
+
+    @property
+    def rate(self) -> float:
+        return float(np.mean(self.showing / self.attempts))
+
+
+class Change(NamedTuple):
+    before: float
+    after: float
+    change: float
+    low: float  # the 95% interval leaves out 0 just where the test rejects
+    high: float
+    p: float  # two-sided
+    could_fall: bool  # whether even the worst result of the new version would be a clear fall
+
+
+def change_between(old: Counts, new: Counts) -> Change:
+    """Of the mean rate over tasks."""
+    shuffled = _shuffled_changes(old, new)
+    # Where hardly anything varies, that does not prove that nothing can.
+    least_width = 3 / min(old.attempts.sum(), new.attempts.sum())
+    change = _tested(old.rate, new.rate, shuffled, _could_fall(old, new.attempts), least_width)
+    return change._replace(low=max(change.low, -1.0), high=min(change.high, 1.0))
+
+
+def change_in_score(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Change:
+    """Of the mean score over tasks, from each task's scores in the old and in the new version."""
+    rng = np.random.default_rng(0)
+    shuffled = np.zeros(_DRAWS_OF_SCORES)
+    for old, new in tasks:
+        drawn = rng.permuted(np.tile([*old, *new], (len(shuffled), 1)), axis=1)
+        shuffled += drawn[:, len(old) :].mean(1) - drawn[:, : len(old)].mean(1)
+    before, after = np.mean([(np.mean(old), np.mean(new)) for old, new in tasks], axis=0).tolist()
+    olds, news = np.array([(len(old), len(new)) for old, new in tasks]).T
+    return _tested(before, after, shuffled / len(tasks), _could_fall(Counts(olds, olds), news))
+
+
+def _could_fall(old: Counts, new_attempts: Ints) -> bool:
+    """Whether the worst result, in which no new attempt shows anything, is unlikely by chance."""
+    orders = special.comb(old.attempts + new_attempts, old.showing)
+    return bool((special.comb(old.attempts, old.showing) / orders).prod() < _TAIL)
+
+
+def _tested(
+    before: float, after: float, shuffled: Floats, could_fall: bool, least_width: float = 0
+) -> Change:
+    change = after - before
+    rounding = 1e-9
+    tail = min(np.mean(shuffled <= change + rounding), np.mean(shuffled >= change - rounding))
+    lowest, highest = np.quantile(shuffled, [_TAIL, 1 - _TAIL], method="inverted_cdf")
+    if lowest == highest == 0:
+        lowest, highest = -least_width, least_width
+    low, high = np.round([change - highest, change - lowest], 9).tolist()
+    return Change(before, after, change, low, high, min(2 * tail + 1 / len(shuffled), 1.0), could_fall)
+
+
+def _shuffled_changes(old: Counts, new: Counts) -> np.ndarray:
+    """The change in many shuffles of the versions' labels. Tasks with equal counts are drawn at once."""
+    rng = np.random.default_rng(0)
+    totals = np.zeros(_DRAWS)
+    alike = Counter(zip(old.showing + new.showing, old.attempts, new.attempts, strict=True))
+    for (showing, olds, news), tasks in sorted(alike.items()):
+        if 0 < showing < olds + news:
+            in_new = np.arange(max(showing - olds, 0), min(showing, news) + 1)
+            chances = stats.hypergeom.pmf(in_new, olds + news, showing, news)
+            changes = in_new / news - (showing - in_new) / olds
+            totals += rng.multinomial(tasks, chances / chances.sum(), _DRAWS) @ changes
+    return totals / len(old.attempts)

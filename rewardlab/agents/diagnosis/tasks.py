@@ -1,4 +1,4 @@
-"""Which tasks are solved, flaky or never solved, and where the grading is suspect."""
+"""Outcomes at a glance: the share of the failures by cause, which tasks are solved, and suspect grading."""
 
 from collections.abc import Sequence
 from math import comb
@@ -11,15 +11,59 @@ from rewardlab.agents.diagnosis.attempts import Attempts, attempts_of
 from rewardlab.agents.diagnosis.by_answer import by_answer
 from rewardlab.agents.diagnosis.by_harness import stop_of
 from rewardlab.agents.diagnosis.by_writes import OFTEN, is_hand_over
-from rewardlab.agents.steps.differences import differences
-from rewardlab.agents.steps.writes import keys_of
-from rewardlab.data.labels import label_of, main_metric
-from rewardlab.data.lists import grouped
+from rewardlab.agents.diagnosis.questions import Questions
+from rewardlab.agents.diagnosis.statistics import codes, share_with_interval
+from rewardlab.agents.steps.writes import differences, keys_of
+from rewardlab.data import Rollout, Scores, grouped, label_of, main_metric
 from rewardlab.data.outcomes import Data, Outcomes, corpus_of, whole
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
+from rewardlab.evaluation.blamed import UNEXPLAINED, Blamed
+from rewardlab.evaluation.blaming import Blame
 
+_COLUMNS = "cause kind tool argument failures share low high tasks examples".split()
+_EXAMPLES = 5
 _MAX_K = 32
+
+
+def causes(data: Data, *, behaviours: Questions = None) -> pd.DataFrame:
+    """Every failure under one cause, the commonest first.
+
+    Args:
+        data: A corpus, or scores. Failures alone will do, if they have expected actions.
+        behaviours: Your own, as for `findings`. One that clearly goes with failure can be a cause.
+
+    Returns:
+        A row for each cause: cause, kind, tool, argument, failures, share (from low to high at 95%), tasks
+        and examples. The last row is "unexplained", so the shares add up to 1.
+
+    Example:
+        >>> turn = rl.Turn(user="Where is order 7?", calls=[rl.Call("cancel", {"order": 7}, "ok")])
+        >>> graded = {"metrics": {"success": 0}, "expected": ()}
+        >>> failure = rl.Rollout(dialogue_id="t", rollout_id="a", turns=(turn,), **graded)
+        >>> rl.causes(rl.Corpus.from_rollouts([failure]))[["cause", "share"]].values.tolist()
+        [['Extra call to `cancel`', 1.0], ['unexplained', 0.0]]
+    """
+    attempts_of(data).require_bar()
+    return cause_table(Blame(data, behaviours), corpus_of(data).rollouts)
+
+
+def cause_table(blame: Blame, rollouts: Sequence[Rollout]) -> pd.DataFrame:
+    failures = [(rollout, blamed) for rollout in rollouts if (blamed := blame.of(rollout))]
+    if not failures:
+        return pd.DataFrame(columns=_COLUMNS)
+    attempts = blame.outcomes
+    group = codes([attempts.corpus.grouping.of[rollout.dialogue_id] for rollout, _ in failures])
+    by_cause = grouped((blamed.cause, index) for index, (_, blamed) in enumerate(failures))
+    by_cause.setdefault(UNEXPLAINED, [])
+
+    rows = []
+    for cause, indexes in by_cause.items():
+        by_task = attempts.by_task(failures[index][0] for index in indexes)
+        examples = [of_task[0].key for of_task in by_task.values()][:_EXAMPLES]
+        first = failures[indexes[0]][1] if cause != UNEXPLAINED else Blamed(None, "")
+        share = share_with_interval(np.isin(np.arange(len(failures)), indexes), group)
+        rows.append((cause, first.kind, *first.shared, len(indexes), *share, len(by_task), examples))
+    rows.sort(key=lambda row: (row[0] == "unexplained", -len(by_cause[row[0]]), row[0]))
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def task_report(data: Data) -> pd.DataFrame:
@@ -137,8 +181,7 @@ def _suspicion(attempts: Attempts, rollouts: Sequence[Rollout]) -> str:
         return "the same writes both pass and fail"
     if any(map(skips_expected, passing)):
         return "an attempt passes without making the expected writes"
-    if any(
-        (due := attempts.expected(one)) and keys_of(due) == keys_of(attempts.writes(one)) for one in failing
-    ):
+    due = ((attempts.expected(rollout), attempts.writes(rollout)) for rollout in failing)
+    if any(expected and keys_of(expected) == keys_of(made) for expected, made in due):
         return "an attempt makes the expected writes, and fails"
     return ""

@@ -12,12 +12,10 @@ from scipy.stats import false_discovery_control
 from rewardlab.agents.diagnosis.associations import MOST_OF
 from rewardlab.agents.diagnosis.attempts import attempts_of
 from rewardlab.agents.diagnosis.by_harness import stop_of
-from rewardlab.agents.diagnosis.permutation import Change, Counts, change_between, change_in_score
 from rewardlab.agents.diagnosis.questions import Questions
-from rewardlab.data.labels import Weights, main_metric
+from rewardlab.agents.diagnosis.statistics import Change, Counts, change_between, change_in_score
+from rewardlab.data import Key, Rollout, Usage, Weights, main_metric
 from rewardlab.data.outcomes import Data, corpus_of
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.turns import Usage
 from rewardlab.display import render, with_code
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.evaluation.blamed import UNEXPLAINED
@@ -84,9 +82,8 @@ class Versus:
             lines["answer"] += " The earlier passes are too few for the test to show any fall in their rate."
         for row in self.costs.itertuples():
             amounts = f"{_amount(row.before)} to {_amount(row.after)} a run"
-            lines[row.measure.replace("_", " ")] = (
-                f"{amounts}: × {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
-            )
+            ratio = f"× {row.ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
+            lines[row.measure.replace("_", " ")] = f"{amounts}: {ratio}"
         if "cost" not in set(self.costs["measure"]):
             lines["cost"] = "not known: the logs do not state it for both versions"
         dearer = self.costs[self.costs["low"] > _DEARER]

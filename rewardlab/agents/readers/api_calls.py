@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from rewardlab.agents.readers.common import each, without
+from rewardlab.data import Notes
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import Entry, Message, content_text, is_message, normalize
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import as_list, at, first_of, nested
-from rewardlab.data.notes import Notes
 
 SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions", "system")
 _ANSWER_PATHS = ("choices.0.message", "candidates.0.content", "message", "content", "output", "messages")
@@ -86,10 +86,8 @@ def _with_real_calls(entry: Any) -> Any:
     """Koog writes a model's calls as JSON text, and marks them only by the role or the finish reason."""
     if at(entry, "finish_reason") == "tool_calls" or at(entry, "role") == "tool":
         calls = as_list(entry.get("content"))
-        are_calls = (
-            at(call, "function.name") and at(call, "function.arguments") is not None for call in calls
-        )
-        if calls and all(are_calls):
+        functions = [at(call, "function") for call in calls]
+        if calls and all(at(one, "name") and at(one, "arguments") is not None for one in functions):
             return {"role": "assistant", "tool_calls": calls}
     return entry
 

@@ -8,10 +8,10 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
+from rewardlab.data import Notes
 from rewardlab.data.formats.dialects import Entry, Message
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record, as_text, at, nested
-from rewardlab.data.notes import Notes
 
 _TAGS = ("environment_context", "user_instructions", "turn_aborted", "recommended_plugins")
 _CONTEXT = ("# AGENTS.md instructions", *(f"<{tag}>" for tag in _TAGS))

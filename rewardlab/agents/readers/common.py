@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from rewardlab.data import Notes
 from rewardlab.data.formats.dialects import Entry, Message
 from rewardlab.data.formats.records import Record, as_text, at
-from rewardlab.data.notes import Notes
 
 NO_MESSAGE = "Events left out, which are no message"
 SUBAGENTS = "Subagents' own steps left out; what they returned is a call's result"

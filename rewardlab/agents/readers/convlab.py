@@ -1,11 +1,11 @@
 """ConvLab's unified format of dialogues."""
 
 from rewardlab.agents.readers.common import each, without
+from rewardlab.data import Notes
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import at
 from rewardlab.data.multiwoz.slots import flat_text
-from rewardlab.data.notes import Notes
 
 
 def recognizes(values: Entry) -> object:

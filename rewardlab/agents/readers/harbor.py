@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS, without
-from rewardlab.data.files.reading import read_json
+from rewardlab.data import Notes, Rollout, grouped
 from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.dialects import Entry, Message, chat_message, result_message, states_failure
 from rewardlab.data.formats.endings import total_usage
@@ -16,10 +16,8 @@ from rewardlab.data.formats.metrics import is_outage, without_outage
 from rewardlab.data.formats.native import without_reply
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at
-from rewardlab.data.lists import grouped
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.turns import results_of
+from rewardlab.files.reading import read_json
 
 _AGENTS_LIMITS = ("AgentTimeoutError", "ContextLengthExceededError", "OutputLengthExceededError")
 _RESULTS = ("result.json", "results.json")

@@ -4,21 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rewardlab.data import Notes
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import total_usage, usage_of
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, SCOPE, Record, as_list, as_text, at, is_number
-from rewardlab.data.notes import Notes
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 
 def recognizes(values: Entry) -> object:
     scores = values.get("scores") if values.keys() >= {"epoch", "messages", "id"} else None
-    is_sample = isinstance(scores, dict) and all(
-        isinstance(s, dict) and "value" in s for s in scores.values()
-    )
-    return at(values, "eval.task") or is_sample
+    each = scores.values() if isinstance(scores, dict) else [None]
+    are_scores = all(isinstance(score, dict) and "value" in score for score in each)
+    return at(values, "eval.task") or are_scores
 
 
 def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:

@@ -1,9 +1,9 @@
 """LLaMA-Factory's pairs of conversations."""
 
 from rewardlab.agents.readers.common import each
+from rewardlab.data import Notes
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.readers import Format
-from rewardlab.data.notes import Notes
 
 
 def recognizes(values: Entry) -> object:

@@ -3,11 +3,10 @@
 import re
 
 from rewardlab.agents.readers.common import each, swe_ending, with_results, without
+from rewardlab.data import Call, Notes
 from rewardlab.data.formats.dialects import Entry, Message, normalize
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import as_text, at
-from rewardlab.data.notes import Notes
-from rewardlab.data.turns import Call
 
 _BASH = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 

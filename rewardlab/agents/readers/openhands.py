@@ -5,20 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rewardlab.agents.readers.common import NO_MESSAGE, without
-from rewardlab.data.formats.dialects import (
-    Entry,
-    Message,
-    content_text,
-    read_call,
-    read_entry,
-    result_message,
-    states_failure,
-)
+from rewardlab.data import Call, Notes
+from rewardlab.data.formats import dialects
+from rewardlab.data.formats.dialects import Entry, Message
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at, first_of
-from rewardlab.data.notes import Notes
-from rewardlab.data.turns import Call
 
 
 def recognizes(values: Entry) -> object:
@@ -81,13 +73,13 @@ def _older_event(entry: Entry, notes: Notes) -> list[Message] | None:
     if "observation" in entry:
         code = first_of(at(entry, "extras.metadata") or entry.get("extras") or {}, "exit_code")
         failed = kind == "error" or (code > 0 if isinstance(code, int) else None)
-        return [result_message(entry.get("content"), call_id, failed)]
+        return [dialects.result_message(entry.get("content"), call_id, failed)]
     if kind in ("system", "message") or entry["source"] != "agent":
         role = "system" if kind == "system" else "assistant" if entry["source"] == "agent" else "user"
         images = ["<image>"] * len(as_list(arguments.get("image_urls")))
         text = as_text(arguments.get("content") or entry.get("message"))
         return [Message(role, "\n".join([text, *images]))]
-    made = list(map(read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
+    made = list(map(dialects.read_call, as_list(at(call, "model_response.choices.0.message.tool_calls"))))
     matching = [pair for pair in made if pair[0] == call_id]
     rest = {key: value for key, value in arguments.items() if key != "thought" and value not in (None, "")}
     calls = matching[:1] or [(call_id, Call(as_text(at(call, "function_name") or kind), rest))]
@@ -101,17 +93,19 @@ def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
     if not _is_sdk_event(entry):
         return None
     if kind == "MessageEvent":
-        return read_entry(entry.get("llm_message"), notes) or []
+        return dialects.read_entry(entry.get("llm_message"), notes) or []
     if kind == "SystemPromptEvent":
-        return [Message("system", content_text(entry.get("system_prompt"), notes))]
+        return [Message("system", dialects.content_text(entry.get("system_prompt"), notes))]
     if kind == "ActionEvent":
-        text, reasoning = (content_text(entry.get(key), notes) for key in ("thought", "reasoning_content"))
-        calls = [read_call(entry.get("tool_call"))]
+        text, reasoning = (
+            dialects.content_text(entry.get(key), notes) for key in ("thought", "reasoning_content")
+        )
+        calls = [dialects.read_call(entry.get("tool_call"))]
         return [Message("assistant", text, calls, reasoning, is_fragment=not (text or reasoning))]
     if "tool_call_id" in entry:
         seen = entry["observation"] if isinstance(entry.get("observation"), dict) else entry
         output = first_of(seen, "content", "output", "error", "rejection_reason")
-        return [result_message(output, entry["tool_call_id"], states_failure(seen))]
+        return [dialects.result_message(output, entry["tool_call_id"], dialects.states_failure(seen))]
     notes.add(NO_MESSAGE, kind)
     return []
 

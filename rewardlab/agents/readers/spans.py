@@ -7,10 +7,9 @@ from statistics import fmean
 from typing import Any, Literal
 
 from rewardlab.agents.readers.common import SUBAGENTS
+from rewardlab.data import Call, Notes, Usage
 from rewardlab.data.formats.dialects import Entry, Message, read_call
 from rewardlab.data.formats.records import Record, as_number, as_text, is_number
-from rewardlab.data.notes import Notes
-from rewardlab.data.turns import Call, Usage
 
 
 @dataclass(frozen=True)

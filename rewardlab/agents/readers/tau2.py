@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rewardlab.agents.readers.common import without
-from rewardlab.data.files.reading import read_json
+from rewardlab.data import Notes
 from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import never_said
 from rewardlab.data.formats.folders import Layout
 from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, SCOPE, Record, as_text, at
-from rewardlab.data.notes import Notes
+from rewardlab.files.reading import read_json
 
 _BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")
 

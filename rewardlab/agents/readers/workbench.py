@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files.reading import read_text
-from rewardlab.data.files.writing import write, write_json
 from rewardlab.data.formats.chat import openai_call, openai_result
 from rewardlab.data.formats.records import as_text
-from rewardlab.data.groups import hashed_fraction
+from rewardlab.data.tasks import hashed_fraction
+from rewardlab.files.reading import read_text
+from rewardlab.files.writing import write, write_json
 from rewardlab.progress import progress_bar
 
 _WRITES = re.compile(r"\w+\.(create|delete|update|send|forward|reply|add)_")

@@ -11,10 +11,9 @@ from functools import cached_property
 from string import Formatter
 from typing import NamedTuple
 
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import Step
+from rewardlab.agents.steps.step import Profile, Step
+from rewardlab.data import Rollout
 from rewardlab.data.multiwoz.slots import unanswered
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.words import name_parts, words
 
 _SHORTEST_PIECE = 4  # letters of a value that is worth naming

@@ -9,16 +9,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from rewardlab.agents.steps.effects import Effect, effect_by_name
-from rewardlab.agents.steps.profile import Pairs, Profile
-from rewardlab.agents.steps.step import BRIEF_RESULT, Step, status_of, steps_of
+from rewardlab.agents.steps.step import BRIEF_RESULT, Pairs, Profile, Step, status_of, steps_of
+from rewardlab.data import Call, Corpus, Rollout, Scores, grouped, masked
 from rewardlab.data.alignment import signature_of
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import grouped
 from rewardlab.data.memory import without_collecting
-from rewardlab.data.privacy.masking import masked
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Call
 from rewardlab.data.words import name_parts, words
 from rewardlab.progress import progress_bar
 
@@ -112,9 +106,8 @@ def _composed(rollouts: Iterable[Sequence[Step]]) -> Pairs:
     """Dates and choices from a list are seldom in anyone's words, so there that is no sign of invention."""
     given = ((step.name, argument) for steps in rollouts for step in steps for argument in step.arguments)
     unsupported = grouped(((tool, argument.name), bool(argument.unsupported)) for tool, argument in given)
-    return frozenset(
-        pair for pair, flags in unsupported.items() if sum(flags) > COMPOSED * flags.count(False)
-    )
+    composed = (pair for pair, flags in unsupported.items() if sum(flags) > COMPOSED * flags.count(False))
+    return frozenset(composed)
 
 
 def _first_turns(steps: Sequence[Step]) -> dict[str, int]:

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from rewardlab.data.turns import Call, arguments_of
+from rewardlab.data import Call, arguments_of
 from rewardlab.data.words import name_parts
 
 # A step that *runs* code may do either, and its text alone does not say which.

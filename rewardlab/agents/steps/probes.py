@@ -8,12 +8,10 @@ from random import Random
 from typing import Any, cast
 
 from rewardlab.agents.steps.description import profile_of_tools
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import steps_of
+from rewardlab.agents.steps.step import Profile, steps_of
 from rewardlab.agents.steps.writes import writes_of
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Call, Turn, as_observations, as_observed, as_response, results_of
+from rewardlab.data import Call, Corpus, Rollout, Turn
+from rewardlab.data.turns import as_observations, as_observed, as_response, results_of
 from rewardlab.evaluation.edits import Edit, Use
 
 Calls = list[tuple[str, Call]]  # each with its task

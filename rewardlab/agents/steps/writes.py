@@ -1,19 +1,27 @@
-"""The writes that an attempt left behind, in a form in which equal writes are equal."""
+"""The writes that an attempt left behind, and how those of two attempts differ. Its outcome rests on them."""
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import Step
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import arguments_of
+from rewardlab.agents.steps.step import LONG_VALUE, Profile, Step
+from rewardlab.data import Rollout, arguments_of, grouped
+from rewardlab.data.alignment import plain
+from rewardlab.data.words import name_parts
+from rewardlab.evaluation.blamed import OfWrites
 
 _ID = re.compile(r"[\w#-]*\d[\w-]*")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.0+|\.\d*[1-9])?")  # "3.10" is a version, and `007` a name
 _SHORTEST_ID = 3
 _READ = 2000  # characters of a write's result
+Path = tuple[str | int, ...]  # into a call's arguments: ("flights", 1, "date")
+Part = tuple[str, ...]  # a tool, or a tool and the keys of a path; empty for the order of the writes
+
+_MIN_TASKS = 3  # in which passes must differ in a part, for that to be known
+_MAX_COMPARED = 8  # different sets of writes in one task
+_CANDIDATES = 6  # partners that are tried for one write
 
 
 class NewId(NamedTuple):
@@ -94,3 +102,195 @@ def comparable(value: Any, origins: Mapping[str, NewId]) -> Hashable:
 
 def keys_of(writes: Iterable[Write]) -> tuple[Hashable, ...]:
     return tuple(write.key for write in writes)
+
+
+class Leaf(NamedTuple):
+    """One value in which two calls differ. None stands for a value that is not given."""
+
+    path: Path
+    got: Any
+    expected: Any
+    is_slight: bool = False  # prose, a list's order, or more of a record than the other side passed on
+
+    @property
+    def name(self) -> str:
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        return "".join(steps).removeprefix(".")
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(key for key in self.path if isinstance(key, str))
+
+
+class Difference(NamedTuple):
+    kind: OfWrites
+    step: Step | None  # the attempt's own write; None if it is missing
+    reference: Step | None  # the other side's; None if it has no such write
+    leaves: tuple[Leaf, ...] = ()
+    times: int = 0  # that the side which lacks this write made the very same call
+
+    @property
+    def name(self) -> str:
+        return next(step.name for step in (self.step, self.reference) if step)
+
+    @property
+    def parts(self) -> list[Part]:
+        whole = () if self.kind == "wrong order" else (self.name,)
+        return [(self.name, *leaf.keys) for leaf in self.leaves] or [whole]
+
+    @property
+    def marks(self) -> list[Hashable]:
+        """For each part: equal where two attempts depart from one reference in the same way."""
+        step = self.step or self.reference
+        assert step
+        whole = (self.kind, step.name, comparable(arguments_of(step.call), {}))
+        values = ((one.keys, comparable(one.got, {}), comparable(one.expected, {})) for one in self.leaves)
+        return [(self.name, *of_leaf) for of_leaf in values] or [whole]
+
+
+def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Difference]:
+    """Wrong and extra writes in their order, and then the missing ones; or else a wrong order.
+
+    Equal writes cancel. The nearest ones of the same tool pair up, and what is left is extra or missing.
+    """
+    ours = Counter(keys_of(made))
+    theirs = Counter(keys_of(reference))
+    if ours == theirs:
+        swapped = ((one, other) for one, other in zip(made, reference, strict=True) if one.key != other.key)
+        return [Difference("wrong order", one.step, other.step) for one, other in swapped][:1]
+    made, reference = _without(made, theirs), _without(reference, ours)
+    partners = _partners(made, reference)
+    differing = []
+    for i, write in enumerate(made):
+        partner, leaves = partners.get(i, (None, ()))
+        if partner is None:
+            differing.append(Difference("extra write", write.step, None, times=theirs[write.key]))
+        elif leaves:
+            differing.append(Difference("wrong argument", write.step, reference[partner].step, leaves))
+    taken = {j for j, _ in partners.values()}
+    missing = (write for j, write in enumerate(reference) if j not in taken)
+    return differing + [Difference("missing write", None, one.step, times=ours[one.key]) for one in missing]
+
+
+def _without(writes: Sequence[Write], others: Counter[Hashable]) -> list[Write]:
+    seen = Counter[Hashable]()
+    kept = []
+    for write in writes:
+        seen[write.key] += 1
+        if seen[write.key] > others[write.key]:
+            kept.append(write)
+    return kept
+
+
+def _partners(made: Sequence[Write], reference: Sequence[Write]) -> dict[int, tuple[int, tuple[Leaf, ...]]]:
+    """Each write tries only the few with which it shares its rarest arguments, so time is linear."""
+
+    def traits(write: Write) -> list[Hashable]:
+        tool = write.step.name
+        arguments = arguments_of(write.step.call).items()
+        return [*((tool, name, comparable(value, write.origins)) for name, value in arguments), tool]
+
+    places = ((trait, j) for j, one in enumerate(reference) for trait in traits(one))
+    having = defaultdict(list, grouped(places))
+    candidates = []
+    for i, write in enumerate(made):
+        sharing = sorted((having[trait] for trait in traits(write)), key=len)
+        for j in list(dict.fromkeys(j for indexes in sharing for j in indexes[:_CANDIDATES]))[:_CANDIDATES]:
+            leaves = _leaves_between(write, reference[j])
+            candidates.append((_distance(leaves), i, j, leaves))
+    partners: dict[int, tuple[int, tuple[Leaf, ...]]] = {}
+    taken: set[int] = set()
+    for _, i, j, leaves in sorted(candidates, key=lambda candidate: candidate[:3]):
+        if i not in partners and j not in taken:
+            partners[i] = j, leaves
+            taken.add(j)
+    left = {name: (j for j in having[name] if j not in taken) for name in {write.step.name for write in made}}
+    for i, write in enumerate(made):
+        if i not in partners and (free := next(left[write.step.name], None)) is not None:
+            partners[i] = free, _leaves_between(write, reference[free])
+    return partners
+
+
+def size_of(differing: Sequence[Difference]) -> tuple[int, int, int]:
+    """By which the nearest reference is chosen."""
+    in_writes = (one.leaves for one in differing if one.kind != "wrong order")
+    sizes = [sum(not leaf.is_slight for leaf in leaves) if leaves else LONG_VALUE for leaves in in_writes]
+    return sum(map(bool, sizes)), sum(sizes), len(differing)
+
+
+def _distance(leaves: Sequence[Leaf]) -> tuple[int, int, int]:
+    """A call on the same record is nearer than one on another, however much else differs."""
+    grave = [leaf for leaf in leaves if not leaf.is_slight]
+    ids = sum(len(leaf.path) == 1 and name_parts(str(leaf.path[0]))[-1:] == ["id"] for leaf in grave)
+    return ids, len({leaf.path[:1] for leaf in grave}), len(leaves)
+
+
+def _leaves_between(ours: Write, theirs: Write) -> tuple[Leaf, ...]:
+    def is_same(got: Any, expected: Any) -> bool:
+        is_number = isinstance(got, int | float) or isinstance(expected, int | float)
+        is_equal = got == expected or comparable(got, ours.origins) == comparable(expected, theirs.origins)
+        return is_equal or (is_number and plain(got) == plain(expected))
+
+    def below(path: Path, got: Any, expected: Any) -> Iterator[Leaf]:
+        if isinstance(got, Mapping) and isinstance(expected, Mapping):
+            for key in {**got, **expected}:
+                yield from below((*path, key), got.get(key), expected.get(key))
+        elif is_same(got, expected):
+            return
+        elif isinstance(got, list) and isinstance(expected, list) and len(got) == len(expected):
+            own = [comparable(item, ours.origins) for item in got]
+            other = [comparable(item, theirs.origins) for item in expected]
+            if Counter(own) == Counter(other):
+                yield Leaf(path, got, expected, is_slight=True)
+                return
+            for i, j in zip(_unmatched(own, other), _unmatched(other, own), strict=True):
+                yield from below((*path, i), got[i], expected[j])
+        else:
+            is_passed_on = None in (got, expected) and len(path) > 2 and isinstance(path[-2], int)
+            yield Leaf(path, got, expected, is_passed_on or (is_prose(got) and is_prose(expected)))
+
+    return tuple(below((), arguments_of(ours.step.call), arguments_of(theirs.step.call)))
+
+
+def _unmatched(items: Sequence[Hashable], others: Sequence[Hashable]) -> Iterator[int]:
+    left = Counter(others)
+    for index, item in enumerate(items):
+        left[item] -= 1
+        if left[item] < 0:
+            yield index
+
+
+def is_prose(value: object) -> bool:
+    return isinstance(value, str) and len(value.split(maxsplit=LONG_VALUE)) > LONG_VALUE
+
+
+def distinct(attempts: Iterable[Sequence[Write]]) -> list[Sequence[Write]]:
+    """The first few different sets of writes."""
+    return list({keys_of(writes): writes for writes in attempts}.values())[:_MAX_COMPARED]
+
+
+def variation(tasks: Iterable[Sequence[Sequence[Write]]]) -> dict[Part, float]:
+    """For each part, the share of tasks whose passes differ in it. Expected calls count as a pass."""
+    differed = Counter[Part]()
+    compared = Counter[Part]()
+    for attempts in (attempts for attempts in tasks if len(attempts) > 1):
+        found = (one for pair in pairwise(distinct(attempts)) for one in differences(*pair))
+        varied = {part for one in found for part in one.parts}
+        users = Counter(part for writes in attempts for part in _parts(writes))
+        differed.update(varied)
+        compared.update(varied | {part for part, count in users.items() if count > 1})
+    return {part: count / compared[part] for part, count in differed.items() if count >= _MIN_TASKS}
+
+
+def _parts(writes: Sequence[Write]) -> set[Part]:
+    def below(part: Part, value: Any) -> Iterator[Part]:
+        yield part
+        if isinstance(value, Mapping):
+            for key, item in value.items():
+                yield from below((*part, key), item)
+        elif isinstance(value, list):
+            for item in value:
+                yield from below(part, item)
+
+    order: set[Part] = {()} if len(writes) > 1 else set()
+    return order.union(*(below((write.step.name,), arguments_of(write.step.call)) for write in writes))

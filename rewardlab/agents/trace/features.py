@@ -16,22 +16,10 @@ from itertools import groupby, pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 from rewardlab.agents.steps.description import Description, describe
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import Argument, Step, steps_of
-from rewardlab.agents.trace.groups import (
-    ACTION,
-    ANY_ARGUMENT,
-    ANY_TOOL,
-    FAULTS,
-    GROUPS,
-    LONG_ARGUMENT,
-    LOOK_UP,
-    words_of,
-)
+from rewardlab.agents.steps.step import Argument, Profile, Step, steps_of
+from rewardlab.agents.trace import groups
 from rewardlab.agents.trace.migration import trace_from_format_2
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.privacy.masking import mask_of
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Rollout, mask_of
 from rewardlab.data.words import first_words, split_words, words
 from rewardlab.errors import listing
 from rewardlab.reward.kinds import Features, user_features
@@ -62,7 +50,7 @@ class Change(NamedTuple):
 
     def reasons(self, feature: Feature) -> list[str]:
         """What an added feature means here: one sentence, or one for each argument that it is about."""
-        group = GROUPS[feature[0]]
+        group = groups.GROUPS[feature[0]]
         names = [""]
         if group.names_argument:
             unsupported = [argument.name for argument in self.step.arguments if argument.unearned]
@@ -137,27 +125,33 @@ class TraceReader(Reader):
 
     def describe(self, feature: Feature) -> Meaning:
         name = feature[0]
-        group = GROUPS[name]
+        group = groups.GROUPS[name]
         is_wording = name in ("word", "length")
-        return Meaning(words_of(feature), group.ingredient or "steps", group.sign, is_wording, name in FAULTS)
+        return Meaning(
+            groups.words_of(feature),
+            group.ingredient or "steps",
+            group.sign,
+            is_wording,
+            name in groups.FAULTS,
+        )
 
     def penalties(self, size: float) -> Sequence[float]:
         return 200.0, 60.0, 20.0  # under a weaker one, probes pay
 
     def is_usable(self, feature: Feature) -> bool:
-        return GROUPS[feature[0]].ingredient not in self.without
+        return groups.GROUPS[feature[0]].ingredient not in self.without
 
 
 def common_words(corpus: Corpus, description: Description, min_tasks: int) -> frozenset[str]:
     """The words that arguments have in many tasks. One template's own words are not among them."""
     tasks: dict[str, set[str]] = defaultdict(set)
-    groups: dict[str, set[str]] = defaultdict(set)
+    templates: dict[str, set[str]] = defaultdict(set)
     for (name, _), steps in description.steps.items():
         used = {word for step in steps for argument in step.arguments for word in argument.words}
         tasks[corpus.copies[name]] |= used
-        groups[corpus.grouping.of[name]] |= used
+        templates[corpus.grouping.of[name]] |= used
     in_tasks = Counter(word for used in tasks.values() for word in used if word.isalpha())
-    in_groups = Counter(word for used in groups.values() for word in used)
+    in_groups = Counter(word for used in templates.values() for word in used)
     return frozenset(word for word, count in in_tasks.items() if count >= min_tasks and in_groups[word] > 1)
 
 
@@ -245,27 +239,29 @@ class _Reading:
         tool = step.name
         costs = change.added
         if step.is_repeat:
-            costs += [("repeat", tool), ("repeat", ANY_TOOL)]
+            costs += [("repeat", tool), ("repeat", groups.ANY_TOOL)]
         if step.is_poll or self.reader.waste_leaves_trace:
             return
-        sort = ACTION if step.effect == "write" else LOOK_UP
+        sort = groups.ACTION if step.effect == "write" else groups.LOOK_UP
         status = step.status if self.sees_results else "ok"
         if status == "failed":
             self.failures += 1
-            costs += [("failure", tool), ("failure", ANY_TOOL)]
+            costs += [("failure", tool), ("failure", groups.ANY_TOOL)]
             costs += self._first({("failures", min(self.failures, 4))})
             costs.append(("failure after", tool, self.tool, self.status))
             costs.append(("failure after", sort, bool(self.actions)))
             costs += [("error word", tool, word) for word in set(first_words(step.call.result or "", 4))]
         elif status == "empty":
-            costs += [("empty", tool), ("empty", ANY_TOOL)]
+            costs += [("empty", tool), ("empty", groups.ANY_TOOL)]
         if step.is_unrelated:
-            costs += [("unrelated", tool), ("unrelated", LOOK_UP)]
+            costs += [("unrelated", tool), ("unrelated", groups.LOOK_UP)]
         for argument in step.arguments:
             costs += self._unsupported(argument, tool, sort)
         costs += self._first({("tried", tool, word) for word in ("", *self.request_words)})
         self.wasted.add(status)
-        self._replace("waste", {("last failure", tool, status), ("last failure", ANY_TOOL, status)}, change)
+        self._replace(
+            "waste", {("last failure", tool, status), ("last failure", groups.ANY_TOOL, status)}, change
+        )
 
     def _failure_with_trace(self, step: Step, change: Change) -> None:
         tool = step.name
@@ -273,14 +269,14 @@ class _Reading:
         self.failures += 1
         self.times[tool] += 1
         errors: set[Feature] = {("error word", tool, word) for word in first_words(step.call.result or "", 4)}
-        change.added.extend([("failure", tool), ("failure", ANY_TOOL)])
+        change.added.extend([("failure", tool), ("failure", groups.ANY_TOOL)])
         change.added.extend(self._first(errors | {("failures", min(self.failures, 4))}))
         self._replace("call", {("last failure", tool)}, change)
 
     def _call(self, step: Step, change: Change) -> None:
         tool = step.name
         is_action = step.effect == "write"
-        sort = ACTION if is_action else LOOK_UP
+        sort = groups.ACTION if is_action else groups.LOOK_UP
         is_known = self.sees_results and step.status != "pending"  # otherwise it is assumed to work
         status, result = (step.status, step.call.result) if is_known else ("ok", None)
         given = frozenset().union(*(argument.words for argument in step.arguments))
@@ -324,7 +320,7 @@ class _Reading:
         costs += [("after waste", name, how) for how in self.wasted for name in (tool, sort)]
         for argument in step.arguments:
             costs += self._unsupported(argument, tool, sort)
-        if sort == LOOK_UP:
+        if sort == groups.LOOK_UP:
             uses_result = any(argument.unasked and not self._missing(argument) for argument in step.arguments)
             if not uses_request and not uses_result:
                 costs += [("unrelated", tool), ("unrelated", sort)]
@@ -340,20 +336,20 @@ class _Reading:
         for word in missing:
             if word not in self.reader.common_words and not (word.isdigit() and len(word) <= _YEAR_DIGITS):
                 yield "unknown word", tool, argument.name
-                yield "unknown word", sort, LONG_ARGUMENT if argument.is_long else ANY_ARGUMENT
+                yield "unknown word", sort, groups.LONG_ARGUMENT if argument.is_long else groups.ANY_ARGUMENT
             elif not argument.is_long and word.isalpha():
-                yield "unsupported word", sort, ANY_ARGUMENT, word
+                yield "unsupported word", sort, groups.ANY_ARGUMENT, word
         if not argument.is_long:
             for level in range(2 if missing == argument.words else 1):
                 yield "unsupported", tool, argument.name, level
-                yield "unsupported", sort, ANY_ARGUMENT, level
+                yield "unsupported", sort, groups.ANY_ARGUMENT, level
 
     def _facts(self, step: Step, sort: int, status: str, used: Words, result: str | None) -> set[Feature]:
         tool = step.name
         facts: set[Feature] = {
             ("tool", tool),
             ("nth", tool, min(self.times[tool], 3)),
-            ("nth", sort, min(len(self.actions) if sort == ACTION else self.look_ups, 4)),
+            ("nth", sort, min(len(self.actions) if sort == groups.ACTION else self.look_ups, 4)),
             ("after", tool, self.tool),
             ("name fits", sort, _name_fit(tool, self.request)),
             *(("after word", tool, word) for word in self.opening),

@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rewardlab.data import Notes, Rollout
 from rewardlab.data.formats.fields import EACH_FILE, EACH_ROW
 from rewardlab.data.formats.metrics import Reading
-from rewardlab.data.notes import NO_TASK_ID, UNKNOWN_ENTRY, UNKNOWN_ROLE, Notes
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.origin import NO_TASK_ID, UNKNOWN_ENTRY, UNKNOWN_ROLE
 from rewardlab.data.turns import NO_REPLY
 from rewardlab.errors import InputError
 
@@ -48,9 +48,8 @@ def assembled(entries: Sequence[Found], name: str, reading: Reading, outcomes: A
     entries = _once_each(entries, notes)
     tasks_in = Counter(file for file, _ in {(entry.file, entry.rollout.dialogue_id) for entry in entries})
     sources = {file: stem for file, stem in stems.items() if tasks_in[file] > 1}
-    rollouts = [
-        replace(one.rollout, source=one.rollout.source or sources.get(one.file, "")) for one in entries
-    ]
+    found = ((entry.rollout, sources.get(entry.file, "")) for entry in entries)
+    rollouts = [replace(rollout, source=rollout.source or stem) for rollout, stem in found]
     if outcomes is not None:
         from rewardlab.data.formats.joins import with_outcomes
 

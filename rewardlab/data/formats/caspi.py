@@ -5,19 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import parse_json, read_json
+from rewardlab.data import Corpus, Notes, Rollout, Turn, grouped
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.readers import Choice, Format
 from rewardlab.data.formats.records import Record, as_number, as_structure, as_text
-from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
-from rewardlab.data.notes import Notes
 from rewardlab.data.origin import Origin
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Turn
 from rewardlab.errors import InputError, fixed_shape, listing
+from rewardlab.files.reading import parse_json, read_json
 
 _REPORT = re.compile(r"reward_report_(\d+)_(soft|hard)_(.+)\.csv")
 _DAMD_SHAPE = 'Expected {id: {"goal": ..., "log": [turn]}} as DAMD\'s preprocessing writes it.'
@@ -30,17 +27,13 @@ _STATE_SLOTS = frozenset(
 
 
 def load(path: Path, choice: Choice) -> Corpus | None:
-    is_caspi = path.is_dir() or path.match("data_for_damd*.json") or _REPORT.fullmatch(path.name)
-    return load_caspi(path, choice.k, choice.metric) if is_caspi else None
-
-
-def load_caspi(path: Path, k: int | None, metric: str | None) -> Corpus:
     """Every human dialogue, and the rollouts of all folds of one K and one metric."""
+    named = _REPORT.fullmatch(path.name)
+    if not (named or path.is_dir() or path.match("data_for_damd*.json")):
+        return None
     folder = path if path.is_dir() else path.parent
     notes = Notes()
-    if named := _REPORT.fullmatch(path.name):
-        k = int(named[1])
-        metric = named[2]
+    k, metric = (int(named[1]), named[2]) if named else (choice.k, choice.metric)
     reports, origin = _choose_reports(folder, k, metric)
     files = [folder / f"data_for_damd_reward_{origin.k}.json", folder / "data_for_damd.json"]
     files = [file for file in dict.fromkeys([*files, path]) if file.is_file() and file.suffix == ".json"]
@@ -114,10 +107,8 @@ def _policy_rollout(record: Record, human: Rollout, epoch: str, notes: Notes) ->
             notes.add("Turns that a rollout lacks; the others keep their numbers", f"{place}, turn {number}")
             continue
         state = _state(as_text(said["bspn_gen"])) if "bspn_gen" in said else turn.state
-        answer = replace(
-            turn.believing(state), text=as_text(said["resp_gen"]), act=as_text(said.get("aspn_gen"))
-        )
-        turns.append(replace(answer, number=number if number != len(turns) else None))
+        words: dict[str, Any] = {"text": as_text(said["resp_gen"]), "act": as_text(said.get("aspn_gen"))}
+        turns.append(replace(turn.believing(state), **words, number=None if number == len(turns) else number))
     # What remains should be the empty surplus turn that the published writer adds.
     if any(said["resp_gen"] for said in cell.values()):
         notes.add("Turns left out, which the dialogue does not have", place)

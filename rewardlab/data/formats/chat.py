@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from rewardlab.data import Call, Notes, Rollout, Turn
 from rewardlab.data.formats.dialects import ROLES, Message, is_message, normalize
 from rewardlab.data.formats.failures import found_nothing, has_failed
 from rewardlab.data.formats.records import as_number, as_text, is_empty, nested
 from rewardlab.data.multiwoz.slots import describe_goal
-from rewardlab.data.notes import UNKNOWN_ROLE, Notes
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import RESULT, UNKNOWN_USAGE, Call, Observation, Turn, as_observed, as_response
+from rewardlab.data.origin import UNKNOWN_ROLE
+from rewardlab.data.turns import RESULT, UNKNOWN_USAGE, Observation, as_observed, as_response
 
 
 class Chat(NamedTuple):

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rewardlab.data import Call, Notes
 from rewardlab.data.formats.endings import usage_of
 from rewardlab.data.formats.failures import exit_code_of
 from rewardlab.data.formats.readers import reader_named
 from rewardlab.data.formats.records import as_list, as_text, at, first_of, is_empty, is_number, nested
-from rewardlab.data.notes import UNKNOWN_ENTRY, Notes
-from rewardlab.data.turns import Call
+from rewardlab.data.origin import UNKNOWN_ENTRY
 
 Entry = dict[str, Any]
 
@@ -130,14 +130,12 @@ def chat_message(entry: Entry, notes: Notes) -> list[Message] | None:
         text = _joined(parts) or as_text(at(entry, "error.message"))
         return [Message(role, text, name=name, call_id=as_text(call_id), failed=states_failure(entry))]
     calls = first_of(entry, "tool_calls", "function_call", "toolCalls")
-    made = as_list(calls or at(entry, "additional_kwargs.tool_calls")) + as_list(
-        entry.get("invalid_tool_calls")
-    )
+    valid = as_list(calls or at(entry, "additional_kwargs.tool_calls"))
+    made = valid + as_list(entry.get("invalid_tool_calls"))
     message = Message(role, calls=list(map(read_call, made)), name=name)
     reasoning = content_text(first_of(entry, "reasoning_content", "reasoning", "thinking"), notes)
-    message.reasoning = reasoning or "\n".join(
-        p.reasoning for p in _parts(entry.get("thinking_blocks"), notes)
-    )
+    blocks = entry.get("thinking_blocks")
+    message.reasoning = reasoning or "\n".join(part.reasoning for part in _parts(blocks, notes))
     if role == "assistant":
         stated_extras = {key: first_of(entry, *names) for key, names in _KEPT.items()}
         message.extras = {key: value for key, value in stated_extras.items() if value is not None}

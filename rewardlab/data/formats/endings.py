@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
+from rewardlab.data import Call, Turn, Usage
 from rewardlab.data.formats.records import as_list, as_text, at, is_empty, nested
-from rewardlab.data.turns import Call, Turn, Usage
 from rewardlab.errors import InputError
 
 _TEXTS = {

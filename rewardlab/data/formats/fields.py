@@ -82,9 +82,8 @@ def standardize(records: Sequence[Record], fields: Fields, name: str) -> list[Re
     standard = []
     for row, (place, values) in enumerate(records):
         named = {field: column[row] for field, column in mapped.items() if column[row] is not _ABSENT}
-        standard.append(
-            Record(place, {renamed[key]: values[key] for key in values if key in renamed} | named)
-        )
+        others = {renamed[key]: values[key] for key in values if key in renamed}
+        standard.append(Record(place, others | named))
     return standard
 
 

@@ -6,11 +6,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files import limits
-from rewardlab.data.files.reading import next_json, read_lines, zipped_json
+from rewardlab.data import Notes
 from rewardlab.data.formats.records import IsKnown, Record, as_record_at, at, holds_messages, suffix_of
-from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError, listing
+from rewardlab.files import limits
+from rewardlab.files.reading import next_json, read_lines, zipped_json
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".eval", ".parquet", ".csv", ".tsv", ".xlsx")
 

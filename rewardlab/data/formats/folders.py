@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rewardlab.data import Notes, Rollout
 from rewardlab.data.formats.assembly import Found, stems_of, without_paths
 from rewardlab.data.formats.fields import EACH_FILE
 from rewardlab.data.formats.files import SUFFIXES
@@ -15,8 +16,7 @@ from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.readers import formats_marked_by
 from rewardlab.data.formats.reading import read_each
 from rewardlab.data.formats.records import suffix_of
-from rewardlab.data.notes import NO_TASK_ID, Notes
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data.origin import NO_TASK_ID
 from rewardlab.data.tasks import first_request
 from rewardlab.errors import InputError, listing
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.data.files import limits
-from rewardlab.data.files.reading import read_bytes
 from rewardlab.data.formats.dialects import ROLES
 from rewardlab.data.formats.records import Record, as_record_at, refuse_repeats
 from rewardlab.errors import InputError
+from rewardlab.files import limits
+from rewardlab.files.reading import read_bytes
 
 
 def object_records(data: Any) -> list[Record]:

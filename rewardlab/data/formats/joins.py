@@ -10,17 +10,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import digest
+from rewardlab.data import Corpus, Key, Notes, Rollout, grouped
 from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, standardize
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import object_records
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.records import Record, as_number, as_text, is_number, names_in
-from rewardlab.data.lists import grouped
-from rewardlab.data.notes import Notes
-from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import InputError, listing
+from rewardlab.files.reading import digest
 
 _IDS = ("dialogue_id", "rollout_id", *OWN_IDS, "run_id", "file", "filename", "trial_name")
 _ID_TAGS = (*_IDS, "session", "sessionId")
@@ -128,13 +125,8 @@ def _has_ids(rollout: Rollout, ids: Mapping[str, str]) -> bool:
 def _names(rollout: Rollout, file: Path | None) -> list[str]:
     ids = [tag for name, tag in rollout.tags.items() if name in _ID_TAGS or name.endswith("_id")]
     if file:
-        ids += [
-            file.name,
-            file.stem,
-            file.name.partition(".")[0],
-            *file.parts[-3:-1],
-            "/".join(file.parts[-2:]),
-        ]
+        ids += [file.name, file.stem, file.name.partition(".")[0]]
+        ids += [*file.parts[-3:-1], "/".join(file.parts[-2:])]  # its folders, and its path from the last
     return [rollout.dialogue_id, rollout.rollout_id, *ids, rollout.source]
 
 

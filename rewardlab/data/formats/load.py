@@ -8,8 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import digest, fingerprint
+from rewardlab.data import Call, Corpus, Rollout
 from rewardlab.data.formats.assembly import assembled
 from rewardlab.data.formats.fields import Fields, check_fields, squeezed
 from rewardlab.data.formats.metrics import Reading
@@ -17,13 +16,12 @@ from rewardlab.data.formats.readers import Choice, formats_marked_by, reader_nam
 from rewardlab.data.formats.reading import read_each, read_object
 from rewardlab.data.grades import graders_of
 from rewardlab.data.labels import Label, resolve_label
+from rewardlab.data.masking import Mask
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.origin import Given, Origin
-from rewardlab.data.privacy.masking import Mask
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import repeats_under_own_ids
-from rewardlab.data.turns import Call
 from rewardlab.errors import InputError, listing, unknown
+from rewardlab.files.reading import digest, fingerprint
 
 FailureTest = Callable[[Call], bool | None]
 _MISSPELT = 0.9  # how like a tool's name another must be to count as a slip

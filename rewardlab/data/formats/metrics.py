@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rewardlab.data import Notes
 from rewardlab.data.formats.fields import FIELDS, METRIC_NAMES, Fields
 from rewardlab.data.formats.readers import Reader
 from rewardlab.data.formats.records import (
@@ -19,8 +20,7 @@ from rewardlab.data.formats.records import (
     nested,
 )
 from rewardlab.data.labels import RANK_METRIC, is_outcome
-from rewardlab.data.notes import Notes
-from rewardlab.data.privacy.credentials import is_secret_name
+from rewardlab.data.masking import is_secret_name
 from rewardlab.errors import InputError
 
 UNREAD = "Fields not read; to use one, pass fields={'success': NAME} or the like"
@@ -156,7 +156,5 @@ def without_outage(metrics: dict[str, float], place: str, notes: Notes) -> dict[
 
 def is_outage(values: Mapping[str, Any]) -> bool:
     """Whether the infrastructure ended a trial. Its logged reward of 0 then says nothing about the agent."""
-    endings = [values[name] for name in _ENDINGS if name in values] + [
-        at(nested(values.get("info")), "error")
-    ]
+    endings = [*map(values.get, _ENDINGS), at(nested(values.get("info")), "error")]
     return any(_INFRASTRUCTURE.search(as_text(ending)[-2000:]) for ending in endings)

@@ -6,29 +6,18 @@ from dataclasses import fields, replace
 from itertools import pairwise
 from typing import Any
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import write_json_lines
+from rewardlab.data import Call, Corpus, Notes, Rollout, Turn
 from rewardlab.data.formats.endings import declared_writes, ending_of, expected_calls, usage_of
 from rewardlab.data.formats.fields import OWN_IDS
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record, as_list, as_number, as_structure, as_text, is_empty, nested
-from rewardlab.data.notes import Notes
 from rewardlab.data.origin import LASTING
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.tasks import repeats_under_own_ids
-from rewardlab.data.turns import (
-    NO_REPLY,
-    RESULT,
-    UNKNOWN_USAGE,
-    Call,
-    Observation,
-    Turn,
-    as_observations,
-    results_of,
-)
+from rewardlab.data.turns import NO_REPLY, RESULT, UNKNOWN_USAGE, Observation, as_observations, results_of
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike
+from rewardlab.files.writing import write_json_lines
 
 # On a saved corpus's first line.
 COUNT = "_rollouts"
@@ -125,9 +114,8 @@ def _read_call(call: Any, place: str) -> Call:
         raise InputError(f"{place}: a call must be like {example}.")
     arguments = given if isinstance(given := call.get("arguments", {}), dict) else as_text(given)
     result = None if call.get("result") is None else as_text(call["result"])
-    return Call(
-        as_text(call["name"]), arguments, result, bool(as_number(call.get("failed"), "failed", place))
-    )
+    failed = bool(as_number(call.get("failed"), "failed", place))
+    return Call(as_text(call["name"]), arguments, result, failed)
 
 
 def in_order(turns: Sequence[Turn], place: str) -> Sequence[Turn]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, cycle
 from typing import Any
 
-from rewardlab.data.files.reading import digest
+from rewardlab.data import Notes
 from rewardlab.data.formats.chat import as_messages, read_chat
 from rewardlab.data.formats.dialects import is_message, normalize
 from rewardlab.data.formats.fields import FIELDS, OWN_IDS, squeezed
@@ -16,8 +16,8 @@ from rewardlab.data.formats.logs import with_chat
 from rewardlab.data.formats.metrics import Reading, read_metrics
 from rewardlab.data.formats.readers import Format, Placed
 from rewardlab.data.formats.records import Record, as_text, nested
-from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError
+from rewardlab.files.reading import digest
 
 _OUTPUT = re.compile(r"(?:output|response|answer|completion|conversation)([012ab])")
 _VERDICTS = ("label", "winner", "preference", "preferred", "choice")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rewardlab.data.formats.folders import Layout
     from rewardlab.data.formats.metrics import Reading
     from rewardlab.data.formats.records import Record
-    from rewardlab.data.notes import Notes
+    from rewardlab.data.origin import Notes
     from rewardlab.data.rollouts import Rollout
 
 

@@ -7,27 +7,19 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files import limits
-from rewardlab.data.files.reading import checksum, read_json
+from rewardlab.data import Notes, Rollout, grouped
+from rewardlab.data.formats import native
 from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.fields import found_fields, is_known, standardize
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.metrics import Reading
-from rewardlab.data.formats.native import (
-    DECLARED,
-    OUTCOMES,
-    STATED,
-    check_whole,
-    counted_from_zero,
-    without_reply,
-)
+from rewardlab.data.formats.native import DECLARED, OUTCOMES, STATED
 from rewardlab.data.formats.readers import NATIVE, SHAPES, Placed, Reader, producer_of
 from rewardlab.data.formats.records import FILE, LOOKED_AT, SCOPE, Record, as_list, as_text, at
-from rewardlab.data.lists import grouped
-from rewardlab.data.notes import Notes
 from rewardlab.data.origin import LASTING
-from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError, NotUnderstood, fixed_shape, listing
+from rewardlab.files import limits
+from rewardlab.files.reading import checksum, read_json
 from rewardlab.progress import progress_bar
 
 
@@ -58,7 +50,7 @@ def _found(
     scopes = {place: as_text(values.get(SCOPE)) for place, values in raw} if producer else {}
     if producer:
         raw = [record.without(FILE, SCOPE) for record in raw]
-    check_whole(raw, name)
+    native.check_whole(raw, name)
     _read_header(raw[0], file, reading)
     is_native = all("dialogue_id" in values and isinstance(values.get("turns"), list) for _, values in raw)
     if is_native and not reading.fields:
@@ -69,7 +61,7 @@ def _found(
         records, shape, title = shaped(raw, name, file, reading, is_plain=not producer)
     reading.formats[producer.title if producer else title] = None
     spoken = list(_with_turns(shape.format.rollouts(records, reading), reading.notes))
-    rollouts = counted_from_zero([rollout for _, rollout in spoken], name, reading.notes)
+    rollouts = native.counted_from_zero([rollout for _, rollout in spoken], name, reading.notes)
     pairs = zip((place for place, _ in spoken), rollouts, strict=True)
     return [Found(rollout, place, file, scopes.get(place, ""), shape == NATIVE) for place, rollout in pairs]
 
@@ -89,7 +81,7 @@ def _read_header(first: Record, file: Path | None, reading: Reading) -> None:
 def _with_turns(placed: Iterable[tuple[str, Rollout]], notes: Notes) -> Placed:
     for place, rollout in placed:
         limits.check_turns(len(rollout.turns), f"{place}: this rollout")
-        yield place, rollout if rollout.turns else without_reply(rollout, place, notes)
+        yield place, rollout if rollout.turns else native.without_reply(rollout, place, notes)
 
 
 def _recognized(given: Iterable[Record], reading: Reading) -> tuple[Reader | None, Iterator[Record]]:

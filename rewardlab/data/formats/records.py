@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardlab.data.files.reading import parse_json
-from rewardlab.data.lists import unique
+from rewardlab.data import unique
 from rewardlab.errors import InputError, listing
+from rewardlab.files.reading import parse_json
 
 LOOKED_AT = 200  # a file's first records, by which its format is recognized
 SCOPE = "_scope"  # the key of the evaluation in which a record's task id is unique

@@ -5,24 +5,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rewardlab.data import Notes
+from rewardlab.data.formats import fields
 from rewardlab.data.formats.assembly import without_paths
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import is_message, normalize
-from rewardlab.data.formats.fields import (
-    EACH_ROW,
-    OWN_IDS,
-    Fields,
-    found_fields,
-    own_id,
-    squeezed,
-    standardize,
-)
-from rewardlab.data.formats.message_table import conversations, speaker_column
+from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS, Fields
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.preferences import pair_fields
 from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
 from rewardlab.data.formats.records import LOOKED_AT, Record, as_list, as_text, names_in, nested, suffix_of
-from rewardlab.data.notes import Notes
+from rewardlab.data.formats.table import conversations, speaker_column
 from rewardlab.errors import NotUnderstood, listing
 
 _RECIPE = (
@@ -59,15 +52,16 @@ def shaped(
     return records, fitting[0], title or fitting[0].title
 
 
-def _standardized(raw: list[Record], fields: Fields, name: str) -> list[Record]:
+def _standardized(raw: list[Record], mapping: Fields, name: str) -> list[Record]:
     """Where a record holds a list of messages, a turn's kind and label are fields of those."""
-    of_turns = {field: fields[field] for field in ("kind", "turn_label") if field in fields}
-    records = standardize(raw, {field: fields[field] for field in fields if field not in of_turns}, name)
+    of_turns = {field: mapping[field] for field in ("kind", "turn_label") if field in mapping}
+    of_records = {field: mapping[field] for field in mapping if field not in of_turns}
+    records = fields.standardize(raw, of_records, name)
     lists = [as_list(record.values.get("messages")) for record in records] if of_turns else []
     if not any(lists):
-        return standardize(raw, fields, name) if of_turns else records
+        return fields.standardize(raw, mapping, name) if of_turns else records
     entries = [Record(name, entry) for listed in lists for entry in listed if isinstance(entry, dict)]
-    named = iter(standardize(entries, of_turns, f"{name}: a message"))
+    named = iter(fields.standardize(entries, of_turns, f"{name}: a message"))
 
     def with_named(entry: Any) -> Any:
         found = next(named).values if isinstance(entry, dict) else {}
@@ -96,16 +90,16 @@ def _is_one_conversation(raw: Sequence[Record], file: Path | None, reading: Read
         return False
     if file and suffix_of(file) in (".csv", ".tsv", ".xlsx"):
         return False
-    ids = {squeezed(name) for name in (*OWN_IDS[:-2], "dialogue_id", "task_id", "messages")}
+    ids = {fields.squeezed(name) for name in (*OWN_IDS[:-2], "dialogue_id", "task_id", "messages")}
     start = raw[:LOOKED_AT]
-    has_ids = any(squeezed(key) in ids for key in raw[0].values)
+    has_ids = any(fields.squeezed(key) in ids for key in raw[0].values)
     return not has_ids and 2 * sum(is_message(record.values) for record in start) > len(start)
 
 
 def _with_task_ids(records: list[Record], reading: Reading) -> list[Record]:
     """Without a field for it, the task is an `id` that several records share, or a `task` that is a name."""
     if reading.fields.get("dialogue_id") == EACH_ROW:
-        return [one.having(dialogue_id=own_id(one.values) or Path(one.place).name) for one in records]
+        return [one.having(dialogue_id=fields.own_id(one.values) or Path(one.place).name) for one in records]
     if any("dialogue_id" in record.values for record in records):
         return records
     for column in ("id", "uid", "task"):
@@ -148,14 +142,14 @@ def _not_understood(raw: Sequence[Record], names: set[str], name: str) -> NotUnd
         wanted["messages"] = chats[0]
     elif any(isinstance(value, list | dict) for value in first.values()) and "response" not in names:
         return NotUnderstood(
-            f"{name} is in no format that rewardlab knows. Its fields are: {found_fields(raw)}. "
+            f"{name} is in no format that rewardlab knows. Its fields are: {fields.found_fields(raw)}. "
             f'If one of them is a list of chat messages, name it: fields={{"messages": "NAME"}}. {_RECIPE}'
         )
     elif not names & {"response", "turns"}:
         wanted["response"] = "<the system's reply>"
     mapping = ", ".join(f'"{field}": "{path}"' for field, path in wanted.items())
     return NotUnderstood(
-        f"{name}: cannot find {listing(wanted)}. The fields found are: {found_fields(raw)}. "
+        f"{name}: cannot find {listing(wanted)}. The fields found are: {fields.found_fields(raw)}. "
         f'Say which is which, with dots for nested ones: fields={{{mapping}, "success": "<the outcome>"}}. '
         'A chat log maps "messages", and a preference pair "chosen" and "rejected", in place of "response". '
         f"{_RECIPE}"

@@ -9,11 +9,14 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files import limits
-from rewardlab.data.files.reading import read_bytes, read_text
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from rewardlab.data import Notes
 from rewardlab.data.formats.records import IsKnown, Record, as_text, refuse_repeats, suffix_of
-from rewardlab.data.notes import Notes
 from rewardlab.errors import InputError
+from rewardlab.files import limits
+from rewardlab.files.reading import read_bytes, read_text
 
 _SUMMARY_ROW = re.compile(r"\W*(total|sum|mean|average|note|source)", re.IGNORECASE)
 _HEADER_ROWS = 30  # how far down a header is looked for
@@ -27,8 +30,6 @@ def sheet_records(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
 
 
 def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
-    import openpyxl
-
     content = io.BytesIO(read_bytes(path))
     try:
         limits.check_unpacked(sum(part.file_size for part in zipfile.ZipFile(content).infolist()), path)
@@ -52,8 +53,6 @@ def _excel(path: Path, is_known: IsKnown, notes: Notes) -> list[Record]:
 
 def _cells(sheet: Any, as_typed: Any) -> list[list[Any]]:
     """A sheet's rows, from its stored cells. `sheet.values` would make up all the empty ones."""
-    from openpyxl.utils.escape import unescape
-
     cells = {}
     for place, cell in as_typed._cells.items():
         value = sheet.cell(*place).value

@@ -1,26 +1,30 @@
-"""Match (inform) and success, as Nekvinda and Dušek (2021) define them, and the databases that they ask."""
+"""The standard evaluator (Nekvinda and Dušek, 2021): match (inform) and success by the databases, and
+BLEU."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from rapidfuzz import fuzz
 
-from rewardlab.data.files.reading import read_json
-from rewardlab.data.multiwoz.dialogues import FETCH
-from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested
-from rewardlab.data.multiwoz.states import normalize_slots
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Turn
+from rewardlab.data import Rollout, Turn
+from rewardlab.data.multiwoz import slots
+from rewardlab.data.multiwoz.slots import KNOWN_KINDS
 from rewardlab.errors import fixed_shape
+from rewardlab.files.reading import read_json
 
 DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
 _FUZZY_SLOTS = ("name", "food", "departure", "destination")
 _UNSEARCHED = ("location", "openhours", "takesbookings", "introduction", "signature")
 Bookings = Sequence[Collection[str]]  # for each turn, the domains that are booked by then
 _COUNTED = frozenset(("name", "trainid", "phone", "address", "postcode", "reference"))
+_PLACEHOLDER = re.compile(r"\[([\w\s]+)\](?:-?e?s)?")
+_ORDERS = 4
+_PLAIN = re.compile(r"(?:[A-Za-z]++(?:'[a-z]++)?+(?: *+[.,?!])?+(?: ++|$))*+")
+_WORD_OR_MARK = re.compile(r"[\w']+|[.,?!]")
 
 
 class Database:
@@ -54,7 +58,9 @@ class Database:
 
 
 def _searched(row: Mapping[str, object]) -> dict[str, str]:
-    return normalize_slots({k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED})
+    return slots.normalize_slots(
+        {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
+    )
 
 
 def _fits(slot: str, stored: str, wanted: str) -> bool:
@@ -77,7 +83,7 @@ def _minutes(time: str) -> int:
 
 def task_metrics(rollout: Rollout, booked: Bookings, database: Database) -> dict[str, float]:
     """Hard and soft match and success."""
-    parts = goal_domains(rollout.goal).items()
+    parts = slots.goal_domains(rollout.goal).items()
     verdicts = [_judge_domain(rollout, domain, goal, booked, database) for domain, goal in parts]
     matched, answered = zip(*verdicts, strict=True) if verdicts else ((True,), (True,))
     return {
@@ -90,7 +96,7 @@ def task_metrics(rollout: Rollout, booked: Bookings, database: Database) -> dict
 
 def may_count(turn: Turn) -> bool:
     """Whether the evaluator looks at any placeholder of this reply."""
-    return not _COUNTED.isdisjoint(placeholders(turn.text))
+    return not _COUNTED.isdisjoint(slots.placeholders(turn.text))
 
 
 def _judge_domain(
@@ -99,17 +105,17 @@ def _judge_domain(
     """Whether the right venue was offered, and whether every wanted slot was given."""
     is_train = domain == "train"
     counted = {"trainid", "reference"} if is_train else {"phone", "address", "postcode", "reference"}
-    wanted = counted.intersection(requested(goal))
+    wanted = counted.intersection(slots.requested(goal))
     given: set[str] = set()
     offer: frozenset[str] = frozenset()
     for turn, booked_now in zip(rollout.turns, booked, strict=True):
         if domain not in (turn.domains or ()):
             continue
-        said = set(placeholders(turn.response))
+        said = set(slots.placeholders(turn.response))
         given |= said if domain in booked_now else said - {"reference"}
         if domain in DATABASE_DOMAINS and ("trainid" if is_train else "name") in said:
-            slots = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
-            venues = frozenset() if slots is None else database.query(domain, slots)
+            believed = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
+            venues = frozenset() if believed is None else database.query(domain, believed)
             if not offer or not offer <= venues:
                 offer = venues
 
@@ -117,3 +123,91 @@ def _judge_domain(
     needs_no_offer = domain not in DATABASE_DOMAINS or "name" in goal["info"] or needs_no_train
     matched = needs_no_offer or (bool(offer) and offer <= database.query(domain, goal["info"]))
     return matched, wanted <= given
+
+
+FETCH = "Fetch it with `rewardlab download multiwoz`."
+
+
+def normalize(response: str) -> str:
+    """Lower case, with each placeholder as one upper-case word and Moses's spacing."""
+    tokenizer, detokenizer = _moses()
+    return str(detokenizer.detokenize(tokenizer.tokenize(_with_upper_case_slots(response))))
+
+
+def _with_upper_case_slots(response: str) -> str:
+    return _PLACEHOLDER.sub(_upper_case_word, response.lower()).replace("-s", "").replace("-ly", "")
+
+
+def bleu(responses: Sequence[str], references: Sequence[str]) -> float:
+    """Corpus BLEU, from 0 to 100, of delexicalized responses."""
+    return bleu_of(bleu_counts(responses, references))
+
+
+def sentence_bleu(reply: str, reference: str) -> float:
+    """Smoothed and lower-cased, from 0 to 100, of plain text."""
+    return float(_sacrebleu(lowercase=True, effective_order=True).sentence_score(reply, [reference]).score)
+
+
+def bleu_counts(responses: Sequence[str], references: Sequence[str]) -> list[int]:
+    """Both lengths, then the matched and the total 1- to 4-grams. They add up over dialogues."""
+    matched, totals = [0] * _ORDERS, [0] * _ORDERS
+    reference_length = 0
+    for response, reference in zip(responses, references, strict=True):
+        ours, theirs = _grams(response), _grams(reference)
+        reference_length += len(theirs[0])
+        for order in range(_ORDERS):
+            matched[order] += len(ours[order] & theirs[order])
+            totals[order] += len(ours[order])
+    return [totals[0], reference_length, *matched, *totals]
+
+
+@lru_cache(maxsize=2**12)
+def _grams(response: str) -> list[frozenset[object]]:
+    """The n-grams of each order, in sacreBLEU's words. It would count them anew for every rollout.
+
+    A repeated one is numbered, so that an intersection clips the counts as BLEU does.
+    """
+    words = _words(response)
+    by_order: list[frozenset[object]] = []
+    for order in range(1, _ORDERS + 1):
+        grams = list(zip(*(words[start:] for start in range(order)), strict=False))
+        distinct = frozenset[object](grams)
+        if len(distinct) < len(grams):
+            distinct |= {(gram, n) for gram, count in Counter(grams).items() for n in range(1, count)}
+        by_order.append(distinct)
+    return by_order
+
+
+@lru_cache(maxsize=2**16)
+def _words(response: str) -> list[str]:
+    text = _with_upper_case_slots(response).strip()
+    if _PLAIN.fullmatch(text):  # Moses is slow, and changes only spaces that sacreBLEU puts back
+        return _WORD_OR_MARK.findall(text)
+    return str(_sacrebleu().tokenizer(normalize(response).rstrip())).split()
+
+
+def bleu_of(counts: Iterable[float]) -> float:
+    length, reference_length, *grams = map(round, counts)
+    return float(_sacrebleu().compute_bleu(grams[:4], grams[4:], length, reference_length, "exp").score)
+
+
+def _upper_case_word(placeholder: re.Match[str]) -> str:
+    kind = slots.slot_kind(placeholder[1])
+    return {"postcode": "POST"}.get(kind, kind.upper()) if kind in KNOWN_KINDS else ""
+
+
+# These libraries take a second to import, which only those who ask for BLEU should pay.
+@cache
+def _moses() -> tuple[Any, Any]:
+    from sacremoses import MosesDetokenizer, MosesTokenizer
+
+    tokenizer = MosesTokenizer(lang="en")
+    tokenizer.islower = frozenset(tokenizer.IsLower).issuperset  # its own builds this set at every call
+    return tokenizer, MosesDetokenizer(lang="en")
+
+
+@cache
+def _sacrebleu(**options: Any) -> Any:
+    from sacrebleu import BLEU
+
+    return BLEU(**options)

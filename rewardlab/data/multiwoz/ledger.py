@@ -9,18 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.multiwoz.slots import (
-    NO_VALUE,
-    PLACEHOLDER,
-    goal_domains,
-    placeholders,
-    requested,
-    slot_kind,
-    state_slot,
-)
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import Turn
+from rewardlab.data import Corpus, Rollout, Turn
+from rewardlab.data.multiwoz import slots
+from rewardlab.data.multiwoz.slots import NO_VALUE, PLACEHOLDER
 
 OFFERS = frozenset(("name", "trainid"))
 _WORD = re.compile(r"[^][\s,.!?]+")
@@ -71,15 +62,15 @@ def ledger(
     rollout: Rollout,
     values: Values,
     replies: Sequence[str] | None = None,
-    slots_in: Callable[[str], list[str]] = placeholders,
+    slots_in: Callable[[str], list[str]] = slots.placeholders,
     every_value: bool = False,
 ) -> Iterator[list[Line]]:
     """For each turn, a line for each of its domains. `replies` stand in for the turns' own, as acts can.
 
     Only the values of slots in `values` are looked for, unless `every_value` is set.
     """
-    parts = goal_domains(rollout.goal)
-    asked = {domain: tuple(requested(part)) for domain, part in parts.items()}
+    parts = slots.goal_domains(rollout.goal)
+    asked = {domain: tuple(slots.requested(part)) for domain, part in parts.items()}
     sought = {
         domain: {slot: info[slot] for slot in info if every_value or f"{domain} {slot}" in values}
         for domain, info in ((domain, part.get("info", {})) for domain, part in parts.items())
@@ -138,20 +129,20 @@ def _values_named(
 def values_of(corpus: Corpus) -> Values:
     """Where replies have a placeholder for a slot, a value that is spelled out is only a word."""
     replies = {turn.text for rollout in corpus.rollouts for turn in rollout.turns}
-    delexicalized = set(placeholders("\n".join(replies)))
+    delexicalized = set(slots.placeholders("\n".join(replies)))
     values: dict[str, set[str]] = {}
     for dialogue in corpus:
-        for domain, part in goal_domains(dialogue.goal).items():
+        for domain, part in slots.goal_domains(dialogue.goal).items():
             for slot, value in part.get("info", {}).items():
                 word = str(value).lower()
-                if _DISTINCTIVE_VALUE.fullmatch(word) and slot_kind(slot) not in delexicalized:
+                if _DISTINCTIVE_VALUE.fullmatch(word) and slots.slot_kind(slot) not in delexicalized:
                     values.setdefault(f"{domain} {slot}", set()).add(word)
     return {name: sorted(words) for name, words in values.items()}
 
 
 def beliefs_of(turn: Turn, domain: str) -> Beliefs:
-    slots = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
-    return _filled(slots) if isinstance(slots, Mapping) else {}
+    state = turn.state.get(domain) if isinstance(turn.state, Mapping) else None
+    return _filled(state) if isinstance(state, Mapping) else {}
 
 
 def compare_with_goal(believed: Beliefs, part: Mapping[str, Any]) -> Entries:
@@ -169,22 +160,22 @@ def compare_with_goal(believed: Beliefs, part: Mapping[str, Any]) -> Entries:
     return tuple(compared)
 
 
-def _filled(slots: Mapping[str, Any]) -> dict[str, str]:
-    named = {state_slot(slot): str(value).lower() for slot, value in slots.items()}
+def _filled(given: Mapping[str, Any]) -> dict[str, str]:
+    named = {slots.state_slot(slot): str(value).lower() for slot, value in given.items()}
     return {slot: value for slot, value in named.items() if value not in NO_VALUE}
 
 
 def rule_rewards(rollout: Rollout) -> list[float]:
     """A baseline: +1 for each request that is answered, and +1 while the latest offer fits the goal."""
-    parts = goal_domains(rollout.goal)
+    parts = slots.goal_domains(rollout.goal)
     rewards = []
     answered: set[tuple[str, str]] = set()
     offer_fits: dict[str, bool] = {}
     for turn in rollout.turns:
         before = len(answered) + sum(offer_fits.values())
-        given = placeholders(turn.response)
+        given = slots.placeholders(turn.response)
         for domain in parts.keys() & (parts if turn.domains is None else turn.domains):
-            answered |= {(domain, kind) for kind in given if kind in requested(parts[domain])}
+            answered |= {(domain, kind) for kind in given if kind in slots.requested(parts[domain])}
             if OFFERS.intersection(given):
                 is_known = isinstance(turn.state, Mapping)
                 compared = compare_with_goal(beliefs_of(turn, domain), parts[domain]) if is_known else ()

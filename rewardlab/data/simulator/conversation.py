@@ -1,6 +1,7 @@
-"""One dialogue between the simulated user and a system: the state that all else is built on."""
+"""One dialogue between the simulated user and a system, and the agents that play it without training."""
 
 import copy
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
@@ -8,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rewardlab.data.simulator.acts import Act, Utterance, understand
-from rewardlab.data.simulator.belief import Belief, Mask, admissible, full_act
+from rewardlab.data.simulator.belief import Belief, Mask, action_names, admissible, full_act
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.user import RETICENT, STANDARD, Goal, Manner, User
 from rewardlab.errors import unknown
 
 MAX_TURNS = 25
 SUCCESS_REWARD = 20
+Agent = Callable[[Belief, Mask, Random], int]
+
+_SURE = 0.6  # a value below this is confirmed before a search
 
 
 @dataclass(frozen=True)
@@ -95,3 +99,42 @@ class Conversation:
         self.meant = meant
         self._heard = hypotheses[0][0]
         self.belief = self.belief.after(act, hypotheses)
+
+
+def random_agent(belief: Belief, mask: Mask, rng: Random) -> int:
+    return int(rng.choice(np.flatnonzero(mask)))
+
+
+def hand_written(belief: Belief, mask: Mask, rng: Random) -> int:
+    """Ask what would narrow the search, confirm what is doubtful, offer, and answer."""
+    doubtful = [slot for slot, value in belief.constraints if belief.slots[slot][value] < _SURE]
+    if belief.way == "finished":
+        name = "bye"
+    elif belief.offered and belief.way != "constraints":
+        name = "inform by name" if belief.way == "name" else "alternatives"
+    elif belief.narrowing:
+        name = f"request {belief.narrowing[0]}"
+    else:
+        name = f"confirm {doubtful[0]}" if doubtful else "inform"
+    action = action_names(belief.domain).index(name)
+    return action if mask[action] else rng.randrange(len(belief.slots))  # a request is always admissible
+
+
+def exploring(agent: Agent, epsilon: float) -> Agent:
+    """The agent, acting at random in this share of its turns."""
+    return lambda belief, mask, rng: (random_agent if rng.random() < epsilon else agent)(belief, mask, rng)
+
+
+def finish(conversation: Conversation, agent: Agent) -> Conversation:
+    while not conversation.is_over:
+        conversation.take(agent(conversation.belief, conversation.mask(), conversation.rng))
+    return conversation
+
+
+def played(
+    agent: Agent, domain: Domain, setting: int, count: int, users: str, luck: str = ""
+) -> Iterator[Conversation]:
+    """Dialogues with the users named `users` and a number. The same names give the same goals."""
+    for index in range(count):
+        name = f"{users}{index:04}"
+        yield finish(Conversation(domain, setting_of(setting), name, Random(f"{name}:{luck}")), agent)

@@ -7,7 +7,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from rewardlab.data.files.reading import digest
+from rewardlab.files.reading import digest
 
 ANY = "dontcare"
 Venue = Mapping[str, str]  # it has a "name", and lacks the slots whose cell is missing
@@ -28,6 +28,7 @@ class Domain:
     details: tuple[str, ...]
     venues: tuple[Venue, ...]
     notes: tuple[str, ...] = field(default=(), compare=False)
+    _found: dict[Pairs, Found] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def values(self) -> dict[str, list[str]]:
@@ -47,10 +48,6 @@ class Domain:
 
     def violated(self, venue: int, constraints: Sequence[tuple[str, str]]) -> list[str]:
         return [slot for slot, value in constraints if value not in (ANY, self.venues[venue].get(slot))]
-
-    @cached_property
-    def _found(self) -> dict[Pairs, Found]:
-        return {}
 
     def __repr__(self) -> str:
         slots = ", ".join(f"{slot} ({len(values)} values)" for slot, values in self.values.items())

@@ -4,16 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus, Rollout
+from rewardlab.data.labels import with_pivotal
+from rewardlab.data.multiwoz.evaluator import bleu
 from rewardlab.data.multiwoz.slots import goal_domains, placeholders
-from rewardlab.data.multiwoz.text import bleu
 from rewardlab.data.origin import Origin
-from rewardlab.data.pivotal import with_pivotal
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.simulator.acts import Act
-from rewardlab.data.simulator.agents import hand_written
 from rewardlab.data.simulator.belief import full_act
-from rewardlab.data.simulator.conversation import MAX_TURNS, Conversation, Setting
+from rewardlab.data.simulator.conversation import MAX_TURNS, Conversation, Setting, hand_written
 from rewardlab.data.simulator.domain import generated_domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.data.simulator.user import Manner
@@ -75,10 +73,8 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
         played = [_play(f"demo{index:04}", agent, seed) for agent in (*AGENTS, _REFERENCE)]
         for rollout in played:
             marked = with_pivotal(rollout, lambda rollout: judge(rollout)["success"])
-            metrics = judge(rollout) | {
-                "bleu": bleu(*([" ".join(r.responses)] for r in (rollout, played[-1])))
-            }
-            rollouts.append(replace(marked, metrics=metrics))
+            score = bleu([" ".join(rollout.responses)], [" ".join(played[-1].responses)])
+            rollouts.append(replace(marked, metrics=judge(rollout) | {"bleu": score}))
     return Corpus.from_rollouts(rollouts, origin=Origin(format="demo"))
 
 

@@ -4,12 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from random import Random
 
+from rewardlab.data import Rollout, Turn
 from rewardlab.data.multiwoz.slots import describe_goal
-from rewardlab.data.rollouts import Rollout
 from rewardlab.data.simulator.acts import Act, Utterance
 from rewardlab.data.simulator.conversation import Conversation
 from rewardlab.data.simulator.domain import ANY, Domain
-from rewardlab.data.turns import Turn
 
 QUESTIONS = {
     "food": (

@@ -9,13 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rewardlab.agents.diagnosis.shares import cause_table
-from rewardlab.agents.diagnosis.tasks import task_status
-from rewardlab.data.labels import label_of
-from rewardlab.data.lists import Floats
+from rewardlab.agents.diagnosis.tasks import cause_table, task_status
+from rewardlab.data import Call, Floats, Key, Rollout, label_of, text_or_json
 from rewardlab.data.multiwoz.slots import goal_domains
-from rewardlab.data.rollouts import Key, Rollout
-from rewardlab.data.turns import Call, text_or_json
 from rewardlab.display import number
 from rewardlab.evaluation import rankings
 from rewardlab.evaluation.blamed import UNEXPLAINED

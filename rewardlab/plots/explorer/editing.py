@@ -1,24 +1,30 @@
-"""What if? Edited and probed copies of a rollout, scored by the model, and the parts of a turn's reward."""
+"""What a user changes in the explorer: edited and probed copies of a rollout, and labels."""
 
+import csv
+import json
+import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files.reading import parse_json
+from rewardlab.data import Call, Corpus, Key, Notes, Rollout, arguments_of, text_or_json
 from rewardlab.data.formats.failures import has_failed
-from rewardlab.data.privacy.masking import Mask
-from rewardlab.data.rollouts import Key, Rollout
+from rewardlab.data.formats.joins import TRANSCRIPT, read_labels, transcript_hash
+from rewardlab.data.masking import Mask
 from rewardlab.data.scorers import Scorer
-from rewardlab.data.turns import Call, arguments_of, text_or_json
-from rewardlab.errors import InputError
+from rewardlab.errors import InputError, listing
 from rewardlab.evaluation.edits import Probe
+from rewardlab.files.reading import PathLike, parse_json, read_text
 from rewardlab.plots.view import Column
 from rewardlab.reward.model import RewardModel
 
 _MAX_PIECES = 40  # a long reply is cut into phrases, so that the answer stays quick
 _NEGLIGIBLE = 0.005
+_COLUMNS = ("dialogue_id", "rollout_id", "turn", "label")
 
 
 class Editor:
@@ -127,3 +133,46 @@ def word_effects(scorer: Scorer, rollout: Rollout, index: int) -> list[tuple[str
     whole, *without = scorer.rewards([rollout.with_turn(index, text=" ".join(text)) for text in texts])
     losses = (float(whole[index] - rewards[index]) for rewards in without)
     return list(zip(pieces, losses, strict=True))
+
+
+class LabelFile:
+    """Each line holds a hash of its transcript, so the labels of other logs in the same file do not apply."""
+
+    def __init__(self, path: PathLike, corpus: Corpus) -> None:
+        self.path = Path(path)
+        if self.path.suffix not in (".jsonl", ".csv"):
+            raise InputError(f"{path}: labels are kept in a file that ends in .jsonl or .csv.")
+        self._corpus = corpus
+        self._read: tuple[object, dict[Key, dict[int, float | None]]] = (None, {})
+        _ = self.labels  # a damaged file is refused now
+
+    @property
+    def labels(self) -> dict[Key, dict[int, float | None]]:
+        """Read again whenever the file has changed, since another explorer may write to it."""
+        stamp = (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.exists() else None
+        if stamp != self._read[0]:
+            with warnings.catch_warnings(action="ignore"):
+                self._read = stamp, read_labels(self._corpus, self.path, Notes()) if stamp else {}
+        return self._read[1]
+
+    def put(self, rollout: Rollout, index: int, label: float | None) -> None:
+        """None takes a label back, and the log's own then stands. It is on the disk on return."""
+        row = dict(zip(_COLUMNS, (*rollout.key, rollout.turn_numbers[index], label), strict=True))
+        self._append(row | {TRANSCRIPT: transcript_hash(rollout)})
+
+    def _append(self, row: dict[str, object]) -> None:
+        old = read_text(self.path) if self.path.exists() else ""
+        header = next(csv.reader(old.splitlines()), list(row))
+        if self.path.suffix == ".csv" and not set(_COLUMNS) <= set(header):
+            advice = "Choose another file for labels."
+            raise InputError(f"{self.path} lacks one of the columns {listing(_COLUMNS)}. {advice}")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a", encoding="utf-8", newline="") as file:
+            if old and not old.endswith("\n"):
+                file.write("\n")
+            if self.path.suffix == ".jsonl":
+                file.write(json.dumps(row) + "\n")
+            else:
+                csv.writer(file).writerows([*([] if old else [header]), [row.get(name) for name in header]])
+            file.flush()
+            os.fsync(file)

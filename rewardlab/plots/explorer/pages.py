@@ -17,27 +17,17 @@ from markupsafe import Markup
 from rewardlab.agents.diagnosis.associations import CAUTION
 from rewardlab.agents.diagnosis.tasks import pass_rate_sentence
 from rewardlab.agents.steps.description import Description
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import write_text
+from rewardlab.data import Rollout, Scores, Turn
 from rewardlab.data.memory import without_collecting
 from rewardlab.data.multiwoz.slots import describe_goal
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.scores import Scores
-from rewardlab.data.turns import Turn
 from rewardlab.display import macros, number, render, with_code
 from rewardlab.evaluation.trust import can_be_judged
 from rewardlab.evaluation.verdicts import Verdict, verdict
-from rewardlab.plots.explorer.catalogue import (
-    LOWEST,
-    WIDEST_GAP,
-    Catalogue,
-    Json,
-    as_searched,
-    cause_rows,
-    drawn_arguments,
-    finding_rows,
-)
-from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.files.reading import PathLike
+from rewardlab.files.writing import write_text
+from rewardlab.plots.explorer import catalogue
+from rewardlab.plots.explorer.catalogue import LOWEST, WIDEST_GAP, Catalogue, Json
+from rewardlab.plots.explorer.editing import LabelFile
 from rewardlab.plots.view import PREVIEW, Column, View, Viewer
 from rewardlab.progress import progress_bar
 
@@ -99,11 +89,12 @@ class Page:
         """The verdict, and the causes and findings, each with its runs and the turn to open each at."""
         blame = self.viewer.blame
         blamed = {
-            index: [with_code(why.cause), as_searched(f"{why.cause}\n{why.reason}")]
+            index: [with_code(why.cause), catalogue.as_searched(f"{why.cause}\n{why.reason}")]
             for index, rollout in enumerate(self.rollouts)
             if (why := blame.of(rollout))
         }
-        bars = {"causes": cause_rows(blame, self.rollouts), "findings": finding_rows(blame, self.index_of)}
+        bars = {"causes": catalogue.cause_rows(blame, self.rollouts)}
+        bars["findings"] = catalogue.finding_rows(blame, self.index_of)
         marked = {name: [row | {"name": with_code(row["name"])} for row in bars[name]] for name in bars}
         return {"verdict": self._verdict(), **marked, "caution": CAUTION, "blamed": blamed}
 
@@ -117,8 +108,8 @@ class Page:
         goals: dict[str, int] = {}
         own_goals = {index: self.viewer.own_goal(self.rollouts[index]) for index in runs}
         goal_of = {index: goals.setdefault(goal, len(goals)) for index, goal in own_goals.items()}
-        own = {index: as_searched(self.catalogue.text(index)) for index in goal_of}
-        return {"own": own, "goals": list(map(as_searched, goals)), "goal_of": goal_of}
+        own = {index: catalogue.as_searched(self.catalogue.text(index)) for index in goal_of}
+        return {"own": own, "goals": list(map(catalogue.as_searched, goals)), "goal_of": goal_of}
 
     def run(self, index: int, column: Column | None = None) -> Json:
         """One run's column, with markup for each of its turns. `column` is a changed copy of it."""
@@ -238,9 +229,8 @@ class Page:
         kept = [self.index_of[rollout.key] for name in tasks for rollout in self.scores.corpus[name].rollouts]
         data: Json = {"overview": self.overview(kept), "diagnosis": self.diagnosis(), "state": state}
         if len(kept) < len(self.rollouts):
-            data["overview"]["headline"] += (
-                f" This page lists {len(kept):,} of the {len(self.rollouts):,} runs."
-            )
+            share = f"{len(kept):,} of the {len(self.rollouts):,} runs"
+            data["overview"]["headline"] += f" This page lists {share}."
         layouts: dict[int, Json] = {}
         columns: dict[int, Json] = {}
         for index in progress_bar(kept, desc="Writing the report", unit="run"):
@@ -258,7 +248,7 @@ class Page:
 
     @cached_property
     def _macros(self) -> Any:
-        helpers = {"number": number, "with_code": with_code, "arguments": drawn_arguments}
+        helpers = {"number": number, "with_code": with_code, "arguments": catalogue.drawn_arguments}
         return macros("run", **helpers, markdown=_markdown, preview=PREVIEW, is_rated=self.viewer.is_rated)
 
 

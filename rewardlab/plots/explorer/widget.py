@@ -11,24 +11,21 @@ from typing import Any, cast
 
 import anywidget
 import traitlets
+from IPython.display import display
 
 from rewardlab.agents.diagnosis.versions import versus
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import PathLike
-from rewardlab.data.files.writing import OutputPath, as_path
-from rewardlab.data.privacy.masking import mask_of
+from rewardlab.data import Corpus, Scores, mask_of
 from rewardlab.data.scorers import ScorerLike, as_scorer, score
-from rewardlab.data.scores import Scores
 from rewardlab.display import render, with_code
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation import verdicts
 from rewardlab.evaluation.edits import Probe, standard_probes
-from rewardlab.evaluation.probes import probe
-from rewardlab.evaluation.search import Example, exploits
+from rewardlab.evaluation.probes import Example, exploits, probe
 from rewardlab.evaluation.trust import can_be_judged
+from rewardlab.files.reading import PathLike
+from rewardlab.files.writing import OutputPath, as_path
 from rewardlab.plots.explorer.catalogue import WIDEST_GAP, Json
-from rewardlab.plots.explorer.editing import Editor
-from rewardlab.plots.explorer.labelling import LabelFile
+from rewardlab.plots.explorer.editing import Editor, LabelFile
 from rewardlab.plots.explorer.pages import Page
 from rewardlab.plots.view import Column
 from rewardlab.reward.model import RewardModel
@@ -110,9 +107,8 @@ class Explorer:
         if model is not None:
             name = next(iter(page.viewer.scorers))
             mask = mask_of(page.scores.whole.corpus)
-            self.editor = Editor(
-                as_scorer(model), name, lambda: standard_probes(page.scores.corpus) | probes, mask
-            )
+            corpus = page.scores.corpus
+            self.editor = Editor(as_scorer(model), name, lambda: standard_probes(corpus) | probes, mask)
         self.widget = _Widget(state={"run": next(iter(page.catalogue.orders[page.order]), None)})
         self.widget.on_msg(lambda _, message, __: self.widget.send(self.answer(message)))
 
@@ -221,8 +217,6 @@ class Explorer:
 
     def _ipython_display_(self) -> None:
         """Two outputs, since a notebook that was saved without its widgets cannot show the second."""
-        from IPython.display import display
-
         opening = self.page.opening(self.widget.state.get("run"))
         self.widget.start = json.dumps(opening | {"can_edit": self.editor is not None})
         display(self._static(opening), raw=True)

@@ -1,4 +1,4 @@
 """The default model: a turn's reward is rₜ = w·φₜ, and only the features φ differ between its kinds.
 
-In reading order: `reader`, then `ledger` or `chat`, `design`, `problem`, `outcomes`, `fitting`, `regression`.
+In reading order: `reader`, then `ledger` or `chat`, `design`, `fitting`, `regression`.
 """

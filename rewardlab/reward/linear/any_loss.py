@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from rewardlab import losses
-from rewardlab.data.lists import Flags, Floats, Ints, chunks
+from rewardlab.data import Flags, Floats, Ints, chunks
 from rewardlab.errors import InputError
 from rewardlab.reward.linear.regression import fit_weights
 from rewardlab.runs.functions import function_name

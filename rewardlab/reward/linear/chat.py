@@ -15,9 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats, grouped
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Floats, Rollout, grouped
 from rewardlab.data.words import joined_words, split_words, valences
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.linear.reader import Feature, Matrix, Meaning, Noticed, Reader, Readings

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rewardlab.data.lists import Flags, Floats, Ints
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Flags, Floats, Ints, Rollout
 from rewardlab.data.tasks import first_request
 from rewardlab.data.words import words
 

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rewardlab.data.groups import hashed_fraction
+from rewardlab.data import Flags, Floats, Ints
 from rewardlab.data.labels import ordered_turns
-from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.data.tasks import hashed_fraction
 from rewardlab.errors import NothingToLearn
 from rewardlab.reward.kinds import History
-from rewardlab.reward.linear.outcomes import Outcomes, Squares, against_bar, pairs
-from rewardlab.reward.linear.problem import BAR_VALUE, Problem, rounded
+from rewardlab.reward.linear.design import BAR_VALUE, Problem, rounded
 from rewardlab.reward.linear.reader import FREE, Feature
-from rewardlab.reward.linear.regression import Preferences, fit_weights
+from rewardlab.reward.linear.regression import Outcomes, Preferences, Squares, against_bar, fit_weights, pairs
 
 BIAS: Feature = ("bias",)  # of the predictor; no turn has it
 PREDICTOR_PARTS = 3  # in which the predictor's penalty and calibration are cross-validated

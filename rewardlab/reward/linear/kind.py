@@ -11,17 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import digest, read_json
-from rewardlab.data.labels import pass_rule
-from rewardlab.data.lists import Floats
-from rewardlab.data.privacy.masking import mask_of
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Floats, Rollout, mask_of, pass_rule
+from rewardlab.files.reading import digest, read_json
 from rewardlab.progress import progress_bar
 from rewardlab.reward.kinds import Fitted, Job, Opening, Rewarded
-from rewardlab.reward.linear.design import Design, entries_of
+from rewardlab.reward.linear.design import Design, Problem, entries_of, rounded
 from rewardlab.reward.linear.fitting import BIAS, fit_predictor, fit_reward
-from rewardlab.reward.linear.problem import Problem, rounded
+from rewardlab.reward.linear.ledger import LedgerReader
 from rewardlab.reward.linear.reader import Feature, Reader
 from rewardlab.reward.linear.settings import Config
 
@@ -45,7 +41,7 @@ class _Part(NamedTuple):
 
 
 def reader_class(kind: str) -> type[Reader]:
-    """Each is imported only now. That of agents' logs lies outside the core."""
+    """These two are imported only now, and that of agents' logs lies outside the core."""
     if kind == "trace":
         from rewardlab.agents.trace.features import TraceReader
 
@@ -54,8 +50,6 @@ def reader_class(kind: str) -> type[Reader]:
         from rewardlab.reward.linear.chat import ChatReader
 
         return ChatReader
-    from rewardlab.reward.linear.ledger import LedgerReader
-
     return LedgerReader
 
 

@@ -13,11 +13,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
+from rewardlab.data import Corpus, Floats, Rollout
 from rewardlab.data.multiwoz.ledger import Entries, Line, Values, ledger, values_of
 from rewardlab.data.multiwoz.slots import goal_domains, requested
-from rewardlab.data.rollouts import Rollout
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.linear.reader import COST, FREE, GAIN, Damage, Feature, Matrix, Meaning, Noticed, Reader
 

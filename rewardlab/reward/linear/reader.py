@@ -9,9 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.lists import Floats
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Corpus, Floats, Rollout
 from rewardlab.reward.kinds import Features, user_features
 
 Feature = tuple[Any, ...]  # its first item names its group

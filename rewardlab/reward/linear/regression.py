@@ -1,21 +1,28 @@
-"""The one solver. With X the matrix of features, a loss L on the scores Xw has the gradient Xᵀ ∂L/∂(Xw)."""
+"""The one solver, and its losses that need no torch. A loss L on the scores Xw has the gradient Xᵀ ∂L/∂(Xw).
+
+The first rows of X are the rollouts' totals, and the next is a *bar*: the total at which a rollout is as
+likely to pass as not. It is the intercept, negated, and is in no reward, or a rating's level would be paid.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from random import Random
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, sparse, special
 from threadpoolctl import ThreadpoolController
 
-from rewardlab.data.lists import Flags, Floats, Ints
+from rewardlab.data import Flags, Floats, Ints
 
 Term = Callable[[Floats], tuple[float, Floats]]  # from each row's score to a loss, and its gradient
 
 _LIMITS = {"maxiter": 200, "ftol": 1e-6}
 _threads = cache(ThreadpoolController)
+_MAX_PAIRS = 20  # of one task's rollouts
+_MAX_RANKED = 200  # rollouts of one task that those are drawn from
 
 
 def summing(groups: Ints) -> sparse.csr_array:
@@ -96,3 +103,55 @@ class Preferences:
 
     def times(self, factor: float) -> Self:
         return replace(self, weight=factor * self.weight)
+
+
+class Outcomes(Protocol):
+    def __call__(self, scores: Floats) -> tuple[float, Floats]: ...
+
+    @property
+    def size(self) -> float:
+        """The weight of all that it sums over."""
+
+    def among(self, rollouts: Flags) -> Self: ...
+
+
+def pairs(tasks: Sequence[Sequence[int]], labels: Floats, rng: Random) -> Preferences:
+    """Bradley-Terry within each task. A pair weighs its gap in label, so that near-ties count little."""
+    label = labels.tolist()
+    drawn = []
+    for attempts in tasks:
+        ranked = rng.sample(attempts, min(len(attempts), _MAX_RANKED))
+        every = [(high, low) for high in ranked for low in ranked if label[high] > label[low]]
+        drawn += rng.sample(every, min(len(every), _MAX_PAIRS))
+    better, worse = np.array(drawn, dtype=int).reshape(-1, 2).T
+    gaps = labels[better] - labels[worse]
+    return Preferences.of(better, worse, gaps / gaps.mean() if drawn else gaps)
+
+
+def against_bar(passed: Flags, offsets: Floats | float = 0.0) -> Preferences:
+    """Logistic regression: a pass should stand above the bar, and a failure below it."""
+    rollouts, bar = np.arange(len(passed)), len(passed)
+    better, worse = np.where(passed, rollouts, bar), np.where(passed, bar, rollouts)
+    return Preferences.of(better, worse, offset=np.where(passed, offsets, -offsets))
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Ridge regression: Σ (total − bar − target)²."""
+
+    targets: Floats  # of every rollout
+    rows: Ints
+
+    def __call__(self, scores: Floats) -> tuple[float, Floats]:
+        bar = len(self.targets)
+        errors = scores[self.rows] - scores[bar] - self.targets[self.rows]
+        by_row = np.bincount(self.rows, 2 * errors, len(scores)).astype(float)
+        by_row[bar] = -by_row.sum()
+        return float(errors @ errors), by_row
+
+    @property
+    def size(self) -> float:
+        return len(self.rows)
+
+    def among(self, rollouts: Flags) -> Self:
+        return type(self)(self.targets, self.rows[rollouts[self.rows]])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from rewardlab.data.corpus import Corpus
+from rewardlab.data import Corpus
 from rewardlab.errors import InputError
 from rewardlab.reward.kinds import CommonSettings
 from rewardlab.runs.settings import Count, Positive, Weight, settings_class

@@ -17,10 +17,10 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig
 
-from rewardlab.data.files.reading import read_json
-from rewardlab.data.lists import Floats
+from rewardlab.data import Floats
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
 from rewardlab.errors import InputError, listing
+from rewardlab.files.reading import read_json
 from rewardlab.progress import progress_bar
 from rewardlab.reward.neural.settings import SCRATCH
 from rewardlab.reward.neural.tokens import batches, padded

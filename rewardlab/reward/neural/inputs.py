@@ -11,12 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import digest
+from rewardlab.data import Corpus, Rollout, Turn
 from rewardlab.data.multiwoz.ledger import Entries, Line, Values, ledger, values_of
 from rewardlab.data.multiwoz.slots import PLACEHOLDER, flat_text, goal_domains, placeholders, slot_kind
-from rewardlab.data.rollouts import Rollout
-from rewardlab.data.turns import CALL, Turn, as_response
+from rewardlab.data.turns import CALL, as_response
+from rewardlab.files.reading import digest
 from rewardlab.reward.kinds import Features, user_features
 
 INPUT_VERSION = 3

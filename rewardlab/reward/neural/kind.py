@@ -12,33 +12,25 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from rewardlab.data.corpus import Corpus
-from rewardlab.data.files.reading import without_folders
-from rewardlab.data.labels import label_of, pass_rule, successful
+from rewardlab.data import Corpus, Rollout, label_of, mask_of, pass_rule
+from rewardlab.data.labels import successful
 from rewardlab.data.multiwoz.slots import PLACEHOLDER
-from rewardlab.data.privacy.masking import mask_of
-from rewardlab.data.rollouts import Rollout
 from rewardlab.errors import InputError
 from rewardlab.evaluation.edits import edits_of
+from rewardlab.files.reading import without_folders
 from rewardlab.reward.kinds import Fitted, Functions, Job, Opening, Rewarded
 from rewardlab.reward.neural.encoders import make_encoder, plain_text_tokenizer, position_limit, rebuild
 from rewardlab.reward.neural.inputs import INPUT_VERSION, Style, TurnText, turn_texts
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.objective import DAMAGES, Objective, builtin_loss, network_plan
 from rewardlab.reward.neural.settings import Config
+from rewardlab.reward.neural.stored import OlderNetwork, OlderStyle
 from rewardlab.reward.neural.tokens import Layout, Reader
 from rewardlab.reward.splits import learnable
+from rewardlab.runs import weights
 from rewardlab.runs.devices import best_device, exact_fp32, own_random_state, uses_bf16
 from rewardlab.runs.loop import follow
-from rewardlab.runs.weights import (
-    Tensors,
-    prefixed,
-    restored,
-    snapshot,
-    stored_tokenizer,
-    stored_weights,
-    under,
-)
+from rewardlab.runs.weights import Tensors
 
 # Max_epochs=None aims at this many steps, within these epochs.
 _STEPS = 600
@@ -69,8 +61,8 @@ class NeuralMember:
 
     def __repr__(self) -> str:
         config = self.config
-        weights = sum(p.numel() for p in self.network.parameters())
-        encoder = f"{without_folders(config.encoder)}, {weights / 1e6:.2g}M weights"
+        size = sum(p.numel() for p in self.network.parameters())
+        encoder = f"{without_folders(config.encoder)}, {size / 1e6:.2g}M weights"
         return f"{encoder}; input {config.input}, head {config.head}, loss {config.loss}"
 
 
@@ -167,10 +159,10 @@ def _rare_phrases(corpus: Corpus, texts: Sequence[Sequence[TurnText]]) -> set[st
 
 
 def fingerprint(members: Sequence[NeuralMember]) -> str:
-    weights = hashlib.sha256()
+    hashed = hashlib.sha256()
     for _, value in sorted(_weights(members).items()):
-        weights.update(value.numpy().tobytes())
-    return weights.hexdigest()[:16]
+        hashed.update(value.numpy().tobytes())
+    return hashed.hexdigest()[:16]
 
 
 def files(members: Sequence[NeuralMember]) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
@@ -187,9 +179,7 @@ def files(members: Sequence[NeuralMember]) -> tuple[list[dict[str, Any]], dict[s
 
 
 def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening) -> list[NeuralMember]:
-    from rewardlab.reward.neural.stored import OlderNetwork, OlderStyle
-
-    weights = stored_weights(opening.folder)
+    tensors = weights.stored_weights(opening.folder)
 
     def member(number: int, entry: Mapping[str, Any]) -> NeuralMember:
         version = entry["style"]["version"]
@@ -202,8 +192,10 @@ def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening)
             shape = rebuild(architecture), config, layout.max_tokens
             return RewardNetwork(*shape) if version == INPUT_VERSION else OlderNetwork(*shape, version)
 
-        trained = restored(network, under(str(number), weights)).to(best_device(opening.device))
-        tokenizer = plain_text_tokenizer(stored_tokenizer(opening.folder, entry["tokenizer"]))
+        trained = weights.restored(network, weights.under(str(number), tensors)).to(
+            best_device(opening.device)
+        )
+        tokenizer = plain_text_tokenizer(weights.stored_tokenizer(opening.folder, entry["tokenizer"]))
         reader = Reader(tokenizer, style, layout, opening.features)
         return NeuralMember(trained.requires_grad_(False), reader, architecture, config, opening.precision)
 
@@ -211,5 +203,8 @@ def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening)
 
 
 def _weights(members: Sequence[NeuralMember]) -> Tensors:
-    parts = (prefixed(str(number), snapshot(member.network)) for number, member in enumerate(members))
+    parts = (
+        weights.prefixed(str(number), weights.snapshot(member.network))
+        for number, member in enumerate(members)
+    )
     return {name: value for part in parts for name, value in part.items()}

@@ -107,8 +107,7 @@ class RewardNetwork(nn.Module):
         if self.memory is not None:
             before = functional.pad(remembered, (0, 0, 1, -1)).flatten(0, 1).unsqueeze(0)
             vectors = vectors + self.memory(vectors.flatten(0, 1).unsqueeze(1), before)[0].view_as(vectors)
-        reward: Tensor = self.head(vectors).squeeze(-1)
-        return reward
+        return self.head(vectors).squeeze(-1)
 
     def _reward(self, vectors: Tensor, shift: Tensor | float) -> Tensor:
         raw: Tensor = self.head(vectors).squeeze(-1) + shift

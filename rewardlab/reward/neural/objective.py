@@ -14,10 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rewardlab import losses
-from rewardlab.data.corpus import Dialogue
+from rewardlab.data import Dialogue, Key, Rollout, chunks
 from rewardlab.data.labels import ordered_turns
-from rewardlab.data.lists import chunks
-from rewardlab.data.rollouts import Key, Rollout
 from rewardlab.errors import listing
 from rewardlab.evaluation.edits import Edit
 from rewardlab.reward.kinds import LOSSES

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Rollout
 from rewardlab.errors import InputError
 from rewardlab.reward.neural.network import RewardNetwork
 from rewardlab.reward.neural.tokens import Reader, padded

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rewardlab.data import Turn
 from rewardlab.data.multiwoz.ledger import Entries, Line
-from rewardlab.data.turns import Turn
 from rewardlab.reward.neural.inputs import Style
 from rewardlab.reward.neural.network import Inputs, RewardNetwork, by_turn, distinct, two_layers
 from rewardlab.reward.neural.settings import Config
@@ -58,5 +58,4 @@ class OlderNetwork(RewardNetwork):
             costs = _WORD_COST * functional.softplus(self.wording(functional.pad(words, (0, 1))))
             return -functional.embedding_bag(at, costs, starts, mode="sum")
         means = functional.embedding_bag(at, words, starts)
-        reward: Tensor = self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))
-        return reward
+        return self.wording(torch.cat([means, lengths.unsqueeze(1) / _LENGTH_UNIT], dim=1))

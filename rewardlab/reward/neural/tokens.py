@@ -12,7 +12,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from rewardlab.data.rollouts import Rollout
+from rewardlab.data import Rollout
 from rewardlab.reward.kinds import Features
 from rewardlab.reward.neural.inputs import Style, TurnText, turn_texts
 

@@ -173,10 +173,10 @@ def test_two_valid_tools_hide_no_wrong_argument():
 
 
 def test_comparing_writes_takes_linear_work(monkeypatch):
-    from rewardlab.agents.steps import differences
+    from rewardlab.agents.steps import writes
 
-    compared, compare = [], differences._leaves_between
-    monkeypatch.setattr(differences, "_leaves_between", lambda *pair: compared.append(1) or compare(*pair))
+    compared, compare = [], writes._leaves_between
+    monkeypatch.setattr(writes, "_leaves_between", lambda *pair: compared.append(1) or compare(*pair))
     blamed(
         *(
             logged(0, [("set_cell", {"row": row, "value": 1000 * k + row}, "ok") for row in range(200)], k)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rewardlab as rl
-from rewardlab.agents.diagnosis.permutation import Counts, change_between
+from rewardlab.agents.diagnosis.statistics import Counts, change_between
 from rewardlab.cli.commands import main
 from tests.helpers import SHARED, figure, logged, needs_data, refund, write_lines
 

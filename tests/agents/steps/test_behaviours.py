@@ -6,8 +6,7 @@ import pytest
 
 import rewardlab as rl
 from rewardlab.agents.steps.behaviours import BEHAVIOURS
-from rewardlab.agents.steps.profile import Profile
-from rewardlab.agents.steps.step import steps_of
+from rewardlab.agents.steps.step import Profile, steps_of
 
 PROFILE = Profile(
     {"get": "read", "refund": "write", "bash": "run"},

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import rewardlab as rl
-from rewardlab.data.multiwoz.states import active_domains, normalize_slots
-from rewardlab.data.multiwoz.text import delexicalize, normalize
+from rewardlab.data.multiwoz.evaluator import normalize
+from rewardlab.data.multiwoz.rollouts import delexicalize
+from rewardlab.data.multiwoz.slots import active_domains, normalize_slots
 from tests.helpers import SHARED, needs_data
 
 

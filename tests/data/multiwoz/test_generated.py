@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sacrebleu import BLEU
 
 import rewardlab as rl
-from rewardlab.data.multiwoz.text import bleu_counts, normalize
+from rewardlab.data.multiwoz.evaluator import bleu_counts, normalize
 
 HOTELS = [
     {"id": str(n), "name": f"inn {'abcd'[n] * 5}", "area": area, "stars": stars}

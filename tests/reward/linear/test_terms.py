@@ -7,8 +7,7 @@ import pytest
 from scipy import optimize, sparse
 
 import rewardlab as rl
-from rewardlab.reward.linear.outcomes import Squares, against_bar, pairs
-from rewardlab.reward.linear.regression import Preferences, fit_weights
+from rewardlab.reward.linear.regression import Preferences, Squares, against_bar, fit_weights, pairs
 from tests.helpers import invented_words, logged, rated_chats, refund, refunds
 
 

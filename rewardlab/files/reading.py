@@ -13,8 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, cast
 
-from rewardlab.data.files import limits
 from rewardlab.errors import InputError
+from rewardlab.files import limits
 
 PathLike = str | os.PathLike[str]
 

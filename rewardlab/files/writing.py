@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rewardlab.data.files.reading import PathLike
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike
 
 if sys.platform == "win32":
     from pathlib import WindowsPath as _SystemPath

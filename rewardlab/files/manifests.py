@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rewardlab.data.files.reading import PathLike, checksum, read_json
-from rewardlab.data.files.writing import as_json, write_together
 from rewardlab.errors import InputError
+from rewardlab.files.reading import PathLike, checksum, read_json
+from rewardlab.files.writing import as_json, write_together
 
 
 def save_folder(manifest: Path, version: int, content: Mapping[str, Any], files: Mapping[str, bytes]) -> None:

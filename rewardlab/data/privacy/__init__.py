@@ -1,1 +1,0 @@
-"""Keeping credentials out of whatever is made to be shared."""

@@ -1,1 +1,0 @@
-"""The live cell: `trials` refits and judges, `picture` draws, and `controls` is the widget."""
