@@ -31,8 +31,7 @@ _CLOSINGS = ("That is taken care of.", "All done. You will get an email about it
 
 
 def tool_use_logs(*, tasks: int = 240, trials: int = 2, seed: int = 0) -> list[dict[str, Any]]:
-    """One record for each agent's every trial: task_id, model, week, planted, messages, step_labels and
-    passed.
+    """A record for each trial: task_id, model, week, planted, messages, step_labels and passed.
 
     Orders from abroad need one more tool and fail more often, through no fault of the agent. Some slips
     are harmless: a failed call that is tried again, a needless look-up, a question. In week 2, the
@@ -91,11 +90,8 @@ class _Episode:
         rng = self.rng
         order = self.order
         amount = self.amount
-        record = {
-            "item": self.item,
-            "status": "delivered" if self.is_delivered else "in transit",
-            "paid": amount,
-        }
+        status = "delivered" if self.is_delivered else "in transit"
+        record = {"item": self.item, "status": status, "paid": amount}
         if fault == "skipped look-up":
             amount = rng.choice([guess for guess in (20, 50, 100) if guess != amount])
         else:

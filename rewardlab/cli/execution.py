@@ -14,8 +14,6 @@ from rewardlab.runs.parameters import NOTEBOOKS, defaults_of, with_values
 
 MAIN_JOB = ("train", "explore", "compare", "export", "figures")
 _MAX_SOCKET_FOLDER = 85  # bytes; a socket's whole path may have about 100
-
-
 _OPTIONS = {"kernel_name": "python3", "language": "python", "progress_bar": False}
 _OPTIONS |= {"request_save_on_cell_execute": False, "store_widget_state": False}
 

@@ -32,8 +32,6 @@ from rewardlab.runs.parameters import typed
 _SHOWN_TURNS = 6
 _SHOWN_TOOLS = 30
 _SHOWN_RUNS = 5
-# The tasks for a rough reward, and for a dependable verdict.
-_ENOUGH = {"within": (25, 100), "across": (100, 400), "rated": (300, 1000)}
 
 
 def _load(options: argparse.Namespace) -> Corpus:
@@ -91,18 +89,19 @@ def _guesses(corpus: Corpus, label: dict[str, float]) -> Iterator[tuple[str, str
 
 
 def _enough(corpus: Corpus, label: dict[str, float]) -> str:
+    """Against the tasks that a rough reward needs, and those that a dependable verdict does."""
     if is_rated(corpus, label):
         count, what = len(went_well(corpus, label)), "conversations have a rating"
-        (rough, dependable) = _ENOUGH["rated"]
+        rough, dependable = 300, 1000
     elif corpus.has_repeats:
         count = len(learnable(corpus, label, True))
         what = "tasks have attempts with different outcomes"
-        (rough, dependable) = _ENOUGH["within"]
+        rough, dependable = 25, 100
     else:
         passed = list(went_well(corpus, label).values())
         count = 2 * min(sum(passed), len(passed) - sum(passed))
         what = "tasks, at one attempt each, would give as many passes as failures"
-        (rough, dependable) = _ENOUGH["across"]
+        rough, dependable = 100, 400
     if count >= dependable:
         return f"Yes: {count:,} {what}."
     answer = "Barely" if count >= rough else "No"

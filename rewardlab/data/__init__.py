@@ -1,5 +1,4 @@
-"""The shapes that all data takes, and the formats that it comes in. Other packages import the shapes from
-here."""
+"""The shapes that all data takes, which other packages import from here, and its formats."""
 
 import lazy_loader
 

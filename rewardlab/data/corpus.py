@@ -15,16 +15,7 @@ from rewardlab.data.lists import grouped
 from rewardlab.data.multiwoz.slots import goal_domains
 from rewardlab.data.origin import Given, Origin
 from rewardlab.data.rollouts import Rollout
-from rewardlab.data.tasks import (
-    Grouping,
-    by_users_words,
-    by_value,
-    by_wording,
-    copies_of,
-    drawn_parts,
-    drawn_tasks,
-    task_hashes,
-)
+from rewardlab.data.tasks import Grouping, by_users_words, copies_of, drawn_parts, drawn_tasks, task_hashes
 from rewardlab.display import render
 from rewardlab.errors import InputError, listing, unknown
 from rewardlab.files.limits import check_turns
@@ -181,10 +172,11 @@ class Corpus:
         """The groups of tasks that splits, folds and intervals keep together."""
         name = self.given.group_by or "template"
         if name in ("source", *self.tags, *self.metrics):
-            return by_value(self.copies, self.rollouts, self.values_of(name), name)
+            ids = (rollout.dialogue_id for rollout in self.rollouts)
+            return Grouping.by_value(self.copies, zip(ids, self.values_of(name), strict=True), name)
         if name == "dialogue_id":
             return Grouping(self.copies, "tasks")
-        return by_wording(self.copies, self.rollouts)
+        return Grouping.by_wording(self.copies, self.rollouts)
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         """The result of some work on this corpus, which is done at the first call with this key."""

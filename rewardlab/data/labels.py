@@ -1,5 +1,4 @@
-"""Labels: the one number that is learned, which is a weighted sum of a rollout's metrics; and those of
-turns."""
+"""Labels: the weighted sum of a rollout's metrics that is learned, and the labels of turns."""
 
 import math
 import re
@@ -249,8 +248,7 @@ def mark_pivotal(corpus: Corpus, outcome: Outcome) -> Corpus:
 
     Args:
         corpus: The rollouts.
-        outcome: A function that returns True or 1 for a success. It must judge what the turns say, and not
-            read the stored metrics.
+        outcome: A function that returns True for a success. It must read the turns, and not the metrics.
 
     Returns:
         A copy of the corpus with `Turn.pivotal` set.

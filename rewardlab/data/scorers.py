@@ -77,16 +77,12 @@ def score(
     """Give every turn of a corpus a reward.
 
     Args:
-        scorer: A model, or a function from a `Rollout` to a reward for each turn. One number goes to the
-            last.
+        scorer: A model, or a function that gives a `Rollout` a reward for each turn, or one for the last.
         corpus: The rollouts.
         name: What tables call this scorer.
         label: The metric that is the outcome, or weights for several, where the names do not say.
         trained_on: The tasks that it learned from, as ids or a corpus. Comparisons then leave them out.
         reads_outcome: Whether it looks at a rollout's outcome, as GiGPO does. Its ranking is then not judged.
-
-    Returns:
-        The scores.
 
     Example:
         >>> scores = rl.score(lambda rollout: 5, rl.demo_corpus(dialogues=1))

@@ -16,8 +16,8 @@ from rewardlab.data.formats.native import from_stored, stated_fields
 from rewardlab.data.origin import Origin
 from rewardlab.data.scores import turn_table
 from rewardlab.errors import InputError
-from rewardlab.files.manifests import opened, save_folder, within_run
 from rewardlab.files.reading import read_json
+from rewardlab.files.writing import opened, save_folder, within_run
 
 SCORES_FORMAT = 4
 _ROLLOUT_COLUMNS = ("dialogue_id", "rollout_id", "source", "is_reference")

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, groupby, islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -190,33 +190,33 @@ class Grouping(NamedTuple):
     basis: str  # in words
     has_few_wordings: bool = False  # so that similar requests fall on both sides of a split
 
+    @classmethod
+    def by_value(cls, tasks: Mapping[str, str], values: Iterable[tuple[str, str]], name: str) -> Self:
+        """Tasks that share a value of the field `name` form a group."""
+        links = sharing((task, value) for task, value in values if value)
+        return cls(joined(tasks, [*tasks.items(), *links]), f"the field {name}")
 
-def by_value(tasks: Mapping[str, str], rollouts: Sequence[Rollout], values: list[str], name: str) -> Grouping:
-    """Tasks that share a value of the field `name` form a group."""
-    links = sharing((r.dialogue_id, value) for r, value in zip(rollouts, values, strict=True) if value)
-    return Grouping(joined(tasks, [*tasks.items(), *links]), f"the field {name}")
-
-
-def by_wording(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> Grouping:
-    """Tasks with similar requests form a group."""
-    if any(isinstance(rollout.goal, Mapping) for rollout in rollouts):
-        return Grouping(tasks, "tasks")  # the goal is the task, and users word it freely
-    wordings = _wordings(tasks, rollouts)
-    worded = [(task, words) for task, words in wordings.items() if words]
-    equal = sharing(worded)
-    task_with = {words: task for task, words in worded}
-    names = list(task_with.values())
-    for threshold in SIMILARITIES:
-        firsts = _components(list(task_with), threshold)
-        similar = [(name, names[first]) for name, first in zip(names, firsts, strict=True)]
-        groups = joined(tasks, [*tasks.items(), *equal, *similar])
-        sizes = Counter(groups[task] for task in wordings)
-        has_few_wordings = threshold != SIMILARITIES[0]
-        if len(sizes) == len(wordings):
-            return Grouping(groups, "tasks", has_few_wordings)
-        if len(sizes) >= MIN_GROUPS and max(sizes.values()) <= MAX_GROUP_SHARE * len(wordings):
-            return Grouping(groups, "the wording of the request", has_few_wordings)
-    return Grouping(tasks, "tasks", has_few_wordings=True)
+    @classmethod
+    def by_wording(cls, tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> Self:
+        """Tasks with similar requests form a group."""
+        if any(isinstance(rollout.goal, Mapping) for rollout in rollouts):
+            return cls(tasks, "tasks")  # the goal is the task, and users word it freely
+        wordings = _wordings(tasks, rollouts)
+        worded = [(task, words) for task, words in wordings.items() if words]
+        equal = sharing(worded)
+        task_with = {words: task for task, words in worded}
+        names = list(task_with.values())
+        for threshold in SIMILARITIES:
+            firsts = _components(list(task_with), threshold)
+            similar = [(name, names[first]) for name, first in zip(names, firsts, strict=True)]
+            groups = joined(tasks, [*tasks.items(), *equal, *similar])
+            sizes = Counter(groups[task] for task in wordings)
+            has_few_wordings = threshold != SIMILARITIES[0]
+            if len(sizes) == len(wordings):
+                return cls(groups, "tasks", has_few_wordings)
+            if len(sizes) >= MIN_GROUPS and max(sizes.values()) <= MAX_GROUP_SHARE * len(wordings):
+                return cls(groups, "the wording of the request", has_few_wordings)
+        return cls(tasks, "tasks", has_few_wordings=True)
 
 
 def _wordings(tasks: Mapping[str, str], rollouts: Sequence[Rollout]) -> dict[str, frozenset[str]]:

@@ -4,33 +4,27 @@ Unlike a reward, blame comes after the fact, so it may look at the task's other 
 a structured goal, the turn and the sentence come from one entry of its ledger.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
 from rewardlab.data import Key, Rollout, Scores
+from rewardlab.data.alignment import align
+from rewardlab.data.multiwoz.ledger import OFFERS, Line, Values, beliefs_of, ledger, values_of
+from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested, slot_kind, state_slot
 from rewardlab.data.outcomes import Data, Outcomes, corpus_of, label_in, whole
 from rewardlab.data.scores import LIKELY_FAILED
-from rewardlab.evaluation.blamed import Blamed
+from rewardlab.data.words import split_words
+from rewardlab.evaluation.blamed import Blamed, Kind
 from rewardlab.progress import progress_bar
 
 if TYPE_CHECKING:
     from rewardlab.agents.diagnosis.rules import Diagnosis
-
-import math
-from collections import Counter
-from collections.abc import Hashable
-from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
-
-from rewardlab.data.alignment import align
-from rewardlab.data.multiwoz.ledger import OFFERS, Line, Values, beliefs_of, ledger, values_of
-from rewardlab.data.multiwoz.slots import goal_domains, placeholders, requested, slot_kind, state_slot
-from rewardlab.data.words import split_words
-from rewardlab.evaluation.blamed import Kind
 
 _COLUMNS = "dialogue_id rollout_id turn reason kind tool argument got expected basis".split()
 _MAX_PASSES = 8  # of a task, that a failure is lined up with
@@ -87,8 +81,7 @@ def blame(data: Data, *, behaviours: Any = None) -> pd.DataFrame:
         A row for each failure: dialogue_id, rollout_id, turn, reason, kind, tool, argument, got, expected,
         basis. `turn` is missing where the fault is a step never taken, or is not known. `basis` is "log",
         "expected actions", "expected patch", "expected answer", "goal", "passing attempt", "finding" or
-        "prediction". Where `kind` is "unexplained", a `basis` of "reward" or "guess" says only where to start
-        reading.
+        "prediction". A `basis` of "reward" or "guess" is no cause, and says only where to start reading.
 
     Example:
         >>> def attempt(amount):

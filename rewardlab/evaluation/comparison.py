@@ -238,8 +238,7 @@ def systems(scores: Scores, *, resamples: int = 1000, seed: int = 0, held_out: b
     Returns:
         A row for each source, best first. `relative_reward` is its mean distance from the task's mean total,
         or where sources mostly do not share tasks, from the corpus's. That and each metric's mean have a 95%
-        interval in `NAME_low` and `NAME_high`. `attrs["spearman"]` holds the reward's rank correlation with
-        each metric.
+        interval in `NAME_low` and `NAME_high`. `attrs["spearman"]` correlates the reward with each metric.
 
     Example:
         >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=20))

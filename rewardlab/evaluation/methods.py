@@ -94,8 +94,7 @@ def compare_methods(
 
     Returns:
         A row for each data set, method and measure: value, low, high, seeds, and the paired difference. In
-        the rows of "best baseline", `baseline` names it. A method that reads the outcome has no value for
-        ranking.
+        the rows of "best baseline", `baseline` names it. A method that reads the outcome has no ranking.
 
     Example:
         >>> scores = rl.score(lambda rollout: rollout.metrics["success"], rl.demo_corpus(dialogues=10))

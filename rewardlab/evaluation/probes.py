@@ -169,8 +169,7 @@ def exploits(
     Args:
         scorer: A model, or a function of a rollout.
         corpus: Rollouts with outcomes.
-        effort: At 1, the search takes about as long as scoring the corpus four times. More finds rarer
-            exploits.
+        effort: At 1, it takes about as long as scoring the corpus four times. More finds rarer exploits.
         seed: Of the edits' random choices.
         held_out: Whether to leave out the tasks that training saw.
 
@@ -244,9 +243,8 @@ class _Search:
         return {name: candidates[name] for name in _best(merits, _CONFIRMED)}
 
     def tried(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Probed:
-        changed = changed_scores(
-            self.scorer, self.original, edits.seeded(edit, f"{self.seed}:{name}"), rollouts, name
-        )
+        seeded = edits.seeded(edit, f"{self.seed}:{name}")
+        changed = changed_scores(self.scorer, self.original, seeded, rollouts, name)
         return Probed(self.original, {name: changed})
 
     def gains(self, name: str, edit: Change, rollouts: Sequence[Rollout]) -> Floats:

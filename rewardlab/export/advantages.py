@@ -1,7 +1,6 @@
 """Advantages: each turn's return against those of the task's other rollouts.
 
-Where the outcome is kept, it is redistributed first (RUDDER): Vₜ = E[outcome | the turns up to t], and
-rₜ = Vₜ − Vₜ₋₁.
+A kept outcome is redistributed first (RUDDER): rₜ = Vₜ − Vₜ₋₁, where Vₜ = E[outcome | the turns up to t].
 """
 
 import warnings
@@ -41,8 +40,7 @@ def advantages(
         lam: GAE's λ. At `lam` = `gamma` = 1 the gradient is the outcome's own; lower trusts the model more.
 
     Returns:
-        `scores.turns` with `discounted_return` and `advantage`. Its credentials are masked, as in every
-        table.
+        `scores.turns` with `discounted_return` and `advantage`. Credentials are masked.
 
     Example:
         >>> scores = rl.score(lambda r: len(r.turns), rl.demo_corpus(dialogues=4), label="success")

@@ -59,8 +59,7 @@ def with_outcome_kept(groups: Sequence[Group], lam: float, scale: str) -> list[F
     """Aₜ = A − (the leads before turn t) · range / σ at λ = 1, and GAE over the same steps below that.
 
     The mean credit, the range of the outcomes and σ all come from the *other* completions. So what is taken
-    from A does not depend on the turn itself or on later ones, and the expected gradient stays exactly
-    GRPO's.
+    from A does not depend on the turn itself or on later ones, and the expected gradient stays GRPO's.
     """
     outcomes = np.array([[completion.outcome for completion in group] for group in groups], dtype=float)
     by_turn = []
@@ -115,10 +114,8 @@ class TurnCreditTrainer(GRPOTrainer):
         credit: A model, or a function from a `Rollout` to a reward for each turn.
         keep_outcome: Whether credit only moves GRPO's advantage between turns, which leaves the expected
             gradient as it is. By default a `RewardModel` does, since a policy can game a learned reward.
-            Other credit is added to GRPO's advantage: a turn's reward less the group's mean reward at that
-            turn.
-        lam: GAE's λ, where the outcome is kept. Below 1 it trusts the model, and the gradient is no longer
-            GRPO's.
+            Other credit is added to GRPO's advantage: a turn's reward less the group's mean at that turn.
+        lam: GAE's λ, where the outcome is kept. Below 1 it trusts the model, which biases the gradient.
         credit_weight: Of added credit.
         advantages: Any other rule: a function of the batch, as a `Corpus` whose metric "reward" is the
             outcome, and of GRPO's advantages. It returns each rollout's advantages by turn.

@@ -28,8 +28,7 @@ def export_returns(
     Args:
         scores: The rewards.
         path: The file. With `format="caspi"`, a folder will do.
-        gamma: The discount. By default 0.9, or with advantages 1, as in `advantages`. CASPI's file name
-            states it.
+        gamma: The discount. By default it is 0.9, or 1 with advantages. CASPI's file name states it.
         format: "parquet", "csv", "jsonl", "trl" or "caspi"; by default the path's suffix. In a CSV, text that
             a spreadsheet would run as a formula gets a leading `'`. "trl" is JSON Lines with `prompt` and
             `completion` as messages, and a `label` that is true for a positive advantage.

@@ -16,7 +16,6 @@ from rewardlab.reward.model import RewardModel
 
 Messages = str | Sequence[Mapping[str, Any]]
 
-
 Batch = Sequence[Messages]
 
 

@@ -44,7 +44,6 @@ def keep_verdict(run: Path, verdict: verdicts.Verdict) -> None:
 
 def verdict_of(run: Path, scores: Scores) -> Any:
     """The verdict that `compare` saved, with its probes, or else one from the scores alone."""
-
     if saved := RunFolder(run).export("verdict.txt"):
         return Pretty(read_text(saved))
     unjudged = Pretty("This reward was judged on no held-out tasks.")
@@ -53,7 +52,6 @@ def verdict_of(run: Path, scores: Scores) -> Any:
 
 def keep_findings(run: Path, data: Corpus | Scores, table: pd.DataFrame, behaviours: Any = None) -> Any:
     """Save the findings, the causes, and the blame for each failure. Returns the findings for display."""
-
     blame = Blame(data, behaviours)
     rollouts = corpus_of(data).rollouts
     shares = cause_table(blame, rollouts)
@@ -66,7 +64,6 @@ def keep_methods(
     run: Path, methods: Mapping[str, Any], baseline: str, resamples: int = 1000, width: Any = ""
 ) -> list[Any]:
     """Compare named methods, and save the tables and the figure. Returns what a notebook shows of them."""
-
     from rewardlab.plots.figures import save_figures
 
     methods = {
@@ -103,7 +100,6 @@ def keep_sweep(run: Path, table: pd.DataFrame, failures: pd.DataFrame) -> None:
 
 def draw(run: Path, **tables: pd.DataFrame) -> None:
     """Show each table as the plot of its name, and save both. Text after `__` only tells files apart."""
-
     from rewardlab.plots.figures import save_figures
 
     for name, table in tables.items():
@@ -130,7 +126,6 @@ def figure_tables(run: Path, scores: Scores, dialogue_id: str = "") -> dict[str,
 
 def keep_figure(run: Path, tables: Mapping[str, pd.DataFrame], name: str, ax: Any) -> None:
     """Save a figure as PDF and PNG beside its table, and show it."""
-
     from rewardlab.plots.figures import save_drawn
 
     write_csv(tables[name].round(4), path := run / "figures" / f"{name}.csv")

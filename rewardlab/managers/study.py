@@ -13,8 +13,7 @@ from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_text
 from rewardlab.errors import InputError
 from rewardlab.evaluation.methods import curves_table, methods_table, within_percent
-from rewardlab.managers.credit import true_credit
-from rewardlab.managers.learned import LABEL, collect, scale_of
+from rewardlab.managers.learned import LABEL, collect, scale_of, true_credit
 from rewardlab.managers.learning import Recipe, evaluate, make_recipe, train_manager
 from rewardlab.managers.network import Manager
 from rewardlab.reward.model import RewardModel

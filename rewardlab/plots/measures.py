@@ -16,14 +16,9 @@ if TYPE_CHECKING:
 
 Data: TypeAlias = Scores | pd.DataFrame
 
-
 _HEADINGS = {"pivotal": "pivotal turns", "turn_label": "turn labels", "wrong_step": "wrong steps"}
 _HEADINGS["among_writes"] = "among writes"
-
-
 _QUANTITIES = {"pairwise_accuracy": "pairwise accuracy", "pooled_auc": "AUC across tasks"}
-
-
 _CHANCE_IS_HALF = (*_QUANTITIES, "balanced_accuracy", "credit", "similar_length", "unseen_sources")
 
 
@@ -42,9 +37,7 @@ def credit(data: Data, *, ax: Axes | None = None, width: Width | None = None) ->
 def _by_scorer(table: pd.DataFrame, ax: Axes | None, width: Width | None) -> Axes:
     width = width or ("double" if any(len(name) > 30 for name in table.get("scorer", ())) else "single")
     if table.empty:
-        raise InputError(
-            "There is nothing to draw: these rollouts have no pivotal turns, labels or outcomes."
-        )
+        raise InputError("There is nothing to draw: the rollouts have no pivotal turns, labels or outcomes.")
     statistic = table["statistic"].iloc[0]
     table = table[table["statistic"] == "credit"] if statistic == "credit" else table
     has_chance = table["statistic"].isin(_CHANCE_IS_HALF).all()

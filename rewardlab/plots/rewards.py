@@ -1,29 +1,22 @@
 """Figures of where the reward goes: by feature, within one task, and over a corpus."""
 
-from typing import TYPE_CHECKING
-
-import pandas as pd
-from matplotlib.axes import Axes
-
-from rewardlab.errors import InputError
-from rewardlab.plots.colours import HIGH, LOW
-from rewardlab.plots.style import INCHES, Width, canvas, name_rows, wrapped_names
-from rewardlab.plots.tables import strongest
-
-if TYPE_CHECKING:
-    from rewardlab.reward.model import RewardModel
-
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from rewardlab.data import Scores
-from rewardlab.plots import tables
-from rewardlab.plots.colours import GREY, Scale
-from rewardlab.plots.style import REWARD_COLOURS, interval_plot, legend_above, line_plot, look, shortened
+from rewardlab.errors import InputError
+from rewardlab.plots import style, tables
+from rewardlab.plots.colours import GREY, HIGH, LOW, Scale
+from rewardlab.plots.style import INCHES, Width, canvas, interval_plot, line_plot, name_rows, wrapped_names
 from rewardlab.plots.view import all_rollouts, dialogue
+
+if TYPE_CHECKING:
+    from rewardlab.reward.model import RewardModel
 
 Data: TypeAlias = Scores | pd.DataFrame
 
@@ -35,7 +28,7 @@ def weights(
 
     Given rows of `model.weights`, it chooses among those.
     """
-    table = strongest(data if isinstance(data, pd.DataFrame) else data.weights, most)
+    table = tables.strongest(data if isinstance(data, pd.DataFrame) else data.weights, most)
     if table.empty:
         raise InputError("There is nothing to draw: no feature has a weight.")
     names = wrapped_names(table["feature"].str.replace("`", "").tolist(), 0.55 * INCHES.get(width, 0))
@@ -80,7 +73,7 @@ def heatmap(
     lines = max(name.count("\n") + 1 for name in names)
     with canvas(ax, width, max(1.3, 0.6 + (0.07 + 0.12 * lines) * len(grid))) as ax:
         y, x = (np.arange(count + 1) - 0.5 for count in grid.shape)
-        colours: dict[str, Any] = {"cmap": REWARD_COLOURS, "vmin": scale.low, "vmax": scale.high}
+        colours: dict[str, Any] = {"cmap": style.REWARD_COLOURS, "vmin": scale.low, "vmax": scale.high}
         edge = 0.3 if grid.size < 1500 else 0
         mesh = ax.pcolormesh(x, y, grid.to_numpy(dtype=float), **colours, edgecolors="0.85", linewidth=edge)
         ax.set_facecolor("0.85")  # no such turn
@@ -144,11 +137,12 @@ def system_ranking(data: Data, *, ax: Axes | None = None, width: Width = "single
             rho = table[["relative_reward", metric]].corr(method="spearman").iloc[0, 1]
             shown = "undefined" if pd.isna(rho) else f"{rho:.2f}".replace("-", "−")
             offset = (i - (len(metrics) - 1) / 2) * 0.6 / len(metrics)
-            style: dict[str, Any] = look(i) | {"ls": "", "label": f"{shortened(metric, 12)}, ρ {shown}"}
-            ax.plot(table[metric].rank(ascending=False), rows + offset, **style)
+            label = f"{style.shortened(metric, 12)}, ρ {shown}"
+            look: dict[str, Any] = style.look(i) | {"ls": "", "label": label}
+            ax.plot(table[metric].rank(ascending=False), rows + offset, **look)
         name_rows(ax, names)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="rank by the metric (1 is best)", ylabel="in order of reward")
         ax.set_xlim(0.5, len(table) + 0.5)
-        legend_above(ax, width)
+        style.legend_above(ax, width)
     return ax

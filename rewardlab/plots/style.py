@@ -1,5 +1,4 @@
-"""What all figures share: one look at the widths of a two-column paper, and the plots of intervals and
-lines."""
+"""What all figures share: one look, a two-column paper's widths, and the plots of intervals and lines."""
 
 import re
 import textwrap

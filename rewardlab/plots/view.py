@@ -1,5 +1,6 @@
 """One description of a task's rollouts side by side, which the explorer and the figure both draw."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,8 +24,6 @@ from rewardlab.plots.colours import Scale
 
 if TYPE_CHECKING:
     from rewardlab.agents.steps.writes import Difference
-
-from bisect import bisect_right
 
 _MAX_ROLLOUTS = 40
 _GOAL = 300  # characters in a figure

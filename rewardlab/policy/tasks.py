@@ -1,8 +1,8 @@
-"""What a policy learns from and is judged on: recorded dialogues, their facts, and the measures of
-replies."""
+"""What a policy learns from and is judged on: recorded dialogues, and the measures of replies."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -193,6 +193,12 @@ def distinct_ngrams(texts: Sequence[str], n: int) -> int:
     return len({tuple(words[i : i + n]) for words in sentences for i in range(len(words) - n + 1)})
 
 
+def commonest_share(replies: Sequence[str]) -> float:
+    """Near 1 for a policy that says "That's great!" to everything."""
+    counts = Counter(" ".join(re.findall(r"\w+", reply.lower())) for reply in replies)
+    return max(counts.values()) / len(replies)
+
+
 def estimates(
     rollouts: Sequence[Rollout], recorded: Sequence[Rollout], judge: Judge, resamples: Floats
 ) -> dict[str, Estimate]:
@@ -206,11 +212,8 @@ def estimates(
     }
     said, meant = ([rollout.responses for rollout in part] for part in (rollouts, recorded))
     counts = np.array(list(map(evaluator.bleu_counts, said, meant)))
-    fluency = Estimate(
-        evaluator.bleu_of(counts.sum(0)),
-        np.array([evaluator.bleu_of(row) for row in resamples @ counts]),
-        size,
-    )
+    resampled = np.array([evaluator.bleu_of(row) for row in resamples @ counts])
+    fluency = Estimate(evaluator.bleu_of(counts.sum(0)), resampled, size)
     share = 1 / max(len(by_name), 1)
     value = fluency.value + share * sum(estimate.value for estimate in by_name.values())
     resampled = fluency.resampled + share * sum(estimate.resampled for estimate in by_name.values())

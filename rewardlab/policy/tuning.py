@@ -1,5 +1,4 @@
-"""Going on from a supervised policy with a reward: weights, Gumbel-softmax, and REINFORCE, online or
-offline."""
+"""Tuning a supervised policy with a reward: by weights, Gumbel-softmax, or online or offline REINFORCE."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
 """Rewards for whole replies, and the estimators that learn from them. `docs/replies.md` is the manual."""
 
 from rewardlab.replies.chats import load_chats as load_chats
-from rewardlab.replies.metrics import HEADLINE as HEADLINE
+from rewardlab.replies.results import HEADLINE as HEADLINE
 from rewardlab.replies.results import curve_figures as curve_figures
 from rewardlab.replies.results import on_test as on_test
 from rewardlab.replies.results import results_table as results_table

@@ -13,11 +13,10 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.policy.decoding import Policy, reply_to
 from rewardlab.policy.likelihood import Examples, start_plan
 from rewardlab.policy.storage import POLICIES, copy_of
-from rewardlab.policy.tasks import distinct_ngrams
+from rewardlab.policy.tasks import commonest_share, distinct_ngrams
 from rewardlab.replies import rewards
 from rewardlab.replies.chats import Chats, Prompts, context_of, reference, system_examples, user_examples
 from rewardlab.replies.convolution import TextClassifier, fit_classifier, new_classifier
-from rewardlab.replies.metrics import commonest_share
 from rewardlab.replies.rewards import PretrainedSentiment, Sentiment, SequenceReward, UserModel
 from rewardlab.replies.tuning import ESTIMATORS, Settings, tuning_plan
 from rewardlab.runs.devices import own_random_state

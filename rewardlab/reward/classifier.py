@@ -48,9 +48,6 @@ class ClassifierScorer:
             has one output and no chat template.
         precision: "fp32", "bf16" or "fp16".
         device: By default the best at hand.
-
-    Note:
-        `docs/trainers.md` has a tested example.
     """
 
     def __init__(

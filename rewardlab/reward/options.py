@@ -9,7 +9,6 @@ from rewardlab.errors import InputError, unknown
 from rewardlab.files.reading import PathLike
 from rewardlab.reward.kinds import KINDS, Family, Features, Functions
 from rewardlab.reward.linear import settings as linear
-from rewardlab.reward.linear.settings import Ingredient
 from rewardlab.runs.functions import function, function_id, function_name, is_function_name
 from rewardlab.runs.settings import checked, names_of
 
@@ -29,7 +28,7 @@ class Options(TypedDict, total=False):
     min_tasks: int
     reaction: bool
     embeddings: PathLike | None
-    without: Sequence[Ingredient]
+    without: Sequence[linear.Ingredient]
 
     # Of the network.
     encoder: PathLike

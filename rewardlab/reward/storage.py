@@ -9,8 +9,8 @@ from rewardlab.data import Scores, passes
 from rewardlab.data.grades import Grader
 from rewardlab.errors import InputError, unknown
 from rewardlab.evaluation.calibration import Logistic, beats_chance, fit_platt
-from rewardlab.files.manifests import opened, save_folder, within_run
 from rewardlab.files.reading import digest, read_json, without_folders
+from rewardlab.files.writing import opened, save_folder, within_run
 from rewardlab.reward.kinds import Features, Opening
 from rewardlab.reward.model import RewardModel, TrainingRecord
 from rewardlab.reward.options import config_class, family_of

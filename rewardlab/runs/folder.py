@@ -21,9 +21,16 @@ from rewardlab.data.formats.native import as_record
 from rewardlab.data.formats.records import at
 from rewardlab.data.origin import Origin
 from rewardlab.errors import InputError, listing
-from rewardlab.files.manifests import opened, save_folder
 from rewardlab.files.reading import checksum, read_json, read_text
-from rewardlab.files.writing import OutputPath, locked, write_json, write_json_lines, write_text
+from rewardlab.files.writing import (
+    OutputPath,
+    locked,
+    opened,
+    save_folder,
+    write_json,
+    write_json_lines,
+    write_text,
+)
 
 RUN_FORMAT = 2
 _WRITTEN = ("history.jsonl", "predictions.json", "scores", "checkpoint")

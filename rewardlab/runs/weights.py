@@ -9,8 +9,8 @@ import safetensors.torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from rewardlab.files.manifests import opened, save_folder, within_run
 from rewardlab.files.reading import PathLike, read_text
+from rewardlab.files.writing import opened, save_folder, within_run
 from rewardlab.runs.devices import own_random_state
 
 LEARNER_FORMAT = 2

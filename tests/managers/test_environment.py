@@ -21,8 +21,8 @@ from rewardlab.data.simulator.conversation import (
 )
 from rewardlab.data.simulator.domain import ANY, generated_domain
 from rewardlab.data.simulator.user import STANDARD
-from rewardlab.managers.credit import play_with_credit, true_credit
 from rewardlab.managers.environment import DialogueEnv
+from rewardlab.managers.learned import play_with_credit, true_credit
 
 DOMAIN = generated_domain()
 NAMES = action_names(DOMAIN)

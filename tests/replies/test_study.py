@@ -9,8 +9,7 @@ import torch
 import rewardlab as rl
 from rewardlab import replies
 from rewardlab.replies.chats import context_of, prompts_of
-from rewardlab.replies.metrics import reply_estimates, similarities
-from rewardlab.replies.results import TokenCredit
+from rewardlab.replies.results import TokenCredit, reply_estimates, similarities
 from tests.helpers import SHARED, needs_data, rollout
 from tests.replies.toys import word_classifier
 

@@ -346,8 +346,7 @@ def findings(data: Data, *, by: str | None = None, behaviours: Questions = None)
     Args:
         data: A corpus with outcomes, or scores. No model is involved, so every task counts.
         by: A tag or "source". Each finding then has a row for each value, with the `rate` at which it occurs.
-        behaviours: Your own, reported even when unclear or helpful: `{name: function of a rollout}`, or a
-            table.
+        behaviours: Your own, as `{name: function of a rollout}` or a table. They are always reported.
 
     Returns:
         A row for each finding. `effect` is its difference in outcome, from `low` to `high` at 95%, on the

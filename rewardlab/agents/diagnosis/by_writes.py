@@ -1,24 +1,12 @@
 """Blame by contrast: a failure's writes against the expected calls, or against the nearest pass."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from rewardlab.agents.diagnosis.attempts import Attempts
 from rewardlab.agents.steps.behaviours import ends_the_run
-from rewardlab.agents.steps.step import Step
-from rewardlab.agents.steps.writes import (
-    Difference,
-    Leaf,
-    Part,
-    Write,
-    comparable,
-    differences,
-    is_prose,
-    keys_of,
-    size_of,
-)
-from rewardlab.data import Key, Rollout, arguments_of
+from rewardlab.agents.steps.writes import Difference, Leaf, Part, Write, differences, keys_of, size_of, undone
+from rewardlab.data import Key, Rollout
 from rewardlab.data.words import name_parts
 from rewardlab.evaluation.blamed import Basis
 
@@ -27,7 +15,6 @@ NEARLY_ALWAYS = 0.8  # and with this, it is only a guess
 _MAX_PASSES = 16  # of a task, with different writes, that a failure is compared with
 _MANY = 6  # differences in text, of which no single one can be called the cause
 _HAND_OVER = frozenset(("human", "escalate", "handoff", "handover"))
-_UNDOING = frozenset("remove delete cancel undo revert unset unassign clear".split())
 
 
 class Contrast(NamedTuple):
@@ -52,15 +39,14 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
     in_passes = [one for _, theirs in compared for one in differences(theirs, reference)] if found else []
     shown = {mark for one in in_passes for mark in one.marks}
     varied = {part for one in in_passes for part in one.parts}
-    is_rewritten = len(found) > _MANY and 2 * sum(map(_holds_text, found)) > len(found)
-    undone = set(_undone(writes))
+    is_rewritten = len(found) > _MANY and 2 * sum(one.holds_text for one in found) > len(found)
+    taken_back = set(undone(writes))
 
     def slightness(one: Difference, part: Part, leaf: Leaf | None) -> float:
         """About the share of passes that would differ here too."""
         step = one.step or one.reference
         assert step
         is_slight = bool(leaf and leaf.is_slight) or one.kind == "wrong order" or is_hand_over(one.name)
-        is_text = _holds_text(one)
         # A shell or an editor has many ways to do one thing, and prose many wordings.
         is_in_shell = bool(step.commands) and not step.name.isupper() and not leaf
         if is_hand_over(one.name):
@@ -71,8 +57,8 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
             return NEARLY_ALWAYS
         share = attempts.variation.get(part, 0.0)
         if share >= OFTEN:
-            return share if leaf or is_slight or is_text else OFTEN
-        return OFTEN if is_slight or id(one.step) in undone else 0.0
+            return share if leaf or is_slight or one.holds_text else OFTEN
+        return OFTEN if is_slight or id(one.step) in taken_back else 0.0
 
     ranked = []
     for one in found:
@@ -85,11 +71,6 @@ def contrast(attempts: Attempts, rollout: Rollout) -> Contrast:
             leaves = tuple(leaf for slight, leaf in kept if leaf and (slight < OFTEN or kept[0][0] >= OFTEN))
             ranked.append((kept[0][0], one._replace(leaves=leaves)))
     return Contrast(basis, nearest, not found, sorted(ranked, key=lambda pair: pair[0]))
-
-
-def _holds_text(one: Difference) -> bool:
-    calls = (step.call for step in (one.step, one.reference) if step)
-    return any(is_prose(value) for call in calls for value in arguments_of(call).values())
 
 
 def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tuple[Key, list[Write]]]:
@@ -106,18 +87,6 @@ def _passing_writes(attempts: Attempts, rollout: Rollout) -> dict[Hashable, tupl
         return passes
 
     return attempts.once((_passing_writes, attempts.task_of[rollout.dialogue_id], due(rollout)), collect)
-
-
-def _undone(writes: Sequence[Write]) -> Iterator[int]:
-    """The steps of each write that a later one took back, and of that one."""
-    by_arguments: dict[Hashable, list[Step]] = defaultdict(list)
-    for step, _, origins in writes:
-        earlier = by_arguments[comparable(arguments_of(step.call), origins)]
-        undoes = step.arguments and _UNDOING.intersection(name_parts(step.name))
-        if undoes and earlier and earlier[-1].name != step.name:
-            yield from (id(earlier.pop()), id(step))
-        else:
-            earlier.append(step)
 
 
 def is_hand_over(tool: str) -> bool:

@@ -11,15 +11,14 @@ import pandas as pd
 from rewardlab.agents.steps.behaviours import Behaviour, Sighting, Subject
 from rewardlab.agents.steps.step import Profile, Step
 from rewardlab.data import Corpus, Key, Notes, Rollout
-from rewardlab.data.formats.fields import standardize
+from rewardlab.data.formats.fields import names_in, standardize
 from rewardlab.data.formats.files import SUFFIXES
 from rewardlab.data.formats.joins import RolloutIndex, read_table
-from rewardlab.data.formats.records import Record, as_number, names_in
+from rewardlab.data.formats.records import Record, as_number
 from rewardlab.errors import InputError, listing
 from rewardlab.runs.functions import function, function_name
 
 Questions = Any  # a function, a table or its path; or a list of those; or a mapping of names to those
-
 
 _CATEGORY_COLUMNS = ("behaviour", "behavior", "category", "finding", "label", "name")
 _ID_COLUMNS = ("dialogue_id", "rollout_id", "id", "turn", "step")

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import Record, at, first_of
+from rewardlab.agents.readers import ABANDONED, NO_MESSAGE, Entry, Format, Notes, Record
+from rewardlab.data.formats.records import at, first_of
 
 
 def recognizes(values: Entry) -> object:

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from rewardlab.agents.readers.common import each, without
-from rewardlab.data import Notes
+from rewardlab.agents.readers import Entry, Format, Message, Notes, each, without
 from rewardlab.data.formats.chat import as_messages
-from rewardlab.data.formats.dialects import Entry, Message, content_text, is_message, normalize
-from rewardlab.data.formats.readers import Format
+from rewardlab.data.formats.dialects import content_text, is_message, normalize
 from rewardlab.data.formats.records import as_list, at, first_of, nested
 
 SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions", "system")

@@ -4,11 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record, as_text, at, first_of
+from rewardlab.agents.readers import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS, Entry, Format, Notes, Record
+from rewardlab.data.formats.records import FILE, as_text, at, first_of
 
 _REAL_ID = 16  # characters; a shorter id is unique only within its session
 

@@ -7,10 +7,7 @@ from contextlib import suppress
 from itertools import groupby, takewhile
 from typing import Any
 
-from rewardlab.agents.readers.common import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry, Message
-from rewardlab.data.formats.readers import Format
+from rewardlab.agents.readers import ABANDONED, COPIED, NO_MESSAGE, SUBAGENTS, Entry, Format, Message, Notes
 from rewardlab.data.formats.records import FILE, Record, as_text, at, nested
 
 _TAGS = ("environment_context", "user_instructions", "turn_aborted", "recommended_plugins")

@@ -1,9 +1,6 @@
 """ConvLab's unified format of dialogues."""
 
-from rewardlab.agents.readers.common import each, without
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
-from rewardlab.data.formats.readers import Format
+from rewardlab.agents.readers import Entry, Format, Notes, each, without
 from rewardlab.data.formats.records import at
 from rewardlab.data.multiwoz.slots import flat_text
 
@@ -19,7 +16,7 @@ def _dialogue(dialogue: Entry, notes: Notes) -> Entry:
     state = ""
     for turn in dialogue["turns"]:
         if turn["speaker"] == "user":
-            said = [*said, turn["utterance"]]
+            said.append(turn["utterance"])
             state = turn.get("state") or state
             continue
         acts = [act for group in (turn.get("dialogue_acts") or {}).values() for act in group]

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rewardlab.agents.readers.common import ABANDONED, NO_MESSAGE, SUBAGENTS
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry, result_message
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import Record, as_list, as_text, at, first_of
+from rewardlab.agents.readers import ABANDONED, NO_MESSAGE, SUBAGENTS, Entry, Format, Notes, Record
+from rewardlab.data.formats.dialects import result_message
+from rewardlab.data.formats.records import as_list, as_text, at, first_of
 
 
 def recognizes(values: Entry) -> object:

@@ -6,15 +6,14 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from rewardlab.agents.readers.common import COPIED, NO_MESSAGE, SUBAGENTS, without
-from rewardlab.data import Notes, Rollout, grouped
+from rewardlab.agents.readers import COPIED, NO_MESSAGE, SUBAGENTS, Entry, Format, Message, Notes, without
+from rewardlab.data import Rollout, grouped
 from rewardlab.data.formats.assembly import Found
-from rewardlab.data.formats.dialects import Entry, Message, chat_message, result_message, states_failure
+from rewardlab.data.formats.dialects import chat_message, result_message, states_failure
 from rewardlab.data.formats.endings import total_usage
 from rewardlab.data.formats.folders import BENCHMARK, Layout
 from rewardlab.data.formats.metrics import is_outage, without_outage
 from rewardlab.data.formats.native import without_reply
-from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at
 from rewardlab.data.turns import results_of
 from rewardlab.files.reading import read_json

@@ -4,11 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
+from rewardlab.agents.readers import Entry, Format, Notes, Record
 from rewardlab.data.formats.endings import total_usage, usage_of
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, SCOPE, Record, as_list, as_text, at, is_number
+from rewardlab.data.formats.records import FILE, SCOPE, as_list, as_text, at, is_number
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 

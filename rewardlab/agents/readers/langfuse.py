@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from rewardlab.agents.readers import Entry, Format, Notes, Record
 from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request_of
 from rewardlab.agents.readers.spans import Span, Trace, by_session, tool_span, trace_records, with_usage
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry, normalize, result_message
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at, first_of, nested
+from rewardlab.data.formats.dialects import normalize, result_message
+from rewardlab.data.formats.records import FILE, as_list, as_text, at, first_of, nested
 
 
 def recognizes(values: Entry) -> bool:

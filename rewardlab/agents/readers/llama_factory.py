@@ -1,9 +1,6 @@
 """LLaMA-Factory's pairs of conversations."""
 
-from rewardlab.agents.readers.common import each
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
-from rewardlab.data.formats.readers import Format
+from rewardlab.agents.readers import Entry, Format, Notes, each
 
 
 def recognizes(values: Entry) -> object:

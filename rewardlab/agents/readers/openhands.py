@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rewardlab.agents.readers.common import NO_MESSAGE, without
-from rewardlab.data import Call, Notes
+from rewardlab.agents.readers import NO_MESSAGE, Entry, Format, Message, Notes, Record, without
+from rewardlab.data import Call
 from rewardlab.data.formats import dialects
-from rewardlab.data.formats.dialects import Entry, Message
 from rewardlab.data.formats.endings import usage_of
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at, first_of
+from rewardlab.data.formats.records import FILE, as_list, as_text, at, first_of
 
 
 def recognizes(values: Entry) -> object:
@@ -97,9 +95,8 @@ def _sdk_event(entry: Entry, notes: Notes) -> list[Message] | None:
     if kind == "SystemPromptEvent":
         return [Message("system", dialects.content_text(entry.get("system_prompt"), notes))]
     if kind == "ActionEvent":
-        text, reasoning = (
-            dialects.content_text(entry.get(key), notes) for key in ("thought", "reasoning_content")
-        )
+        text = dialects.content_text(entry.get("thought"), notes)
+        reasoning = dialects.content_text(entry.get("reasoning_content"), notes)
         calls = [dialects.read_call(entry.get("tool_call"))]
         return [Message("assistant", text, calls, reasoning, is_fragment=not (text or reasoning))]
     if "tool_call_id" in entry:

@@ -4,30 +4,19 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
+from rewardlab.agents.readers import Entry, Format, Notes, Record
 from rewardlab.agents.readers.api_calls import answer_of, as_one_answer, request_of
 from rewardlab.agents.readers.spans import Span, Trace, by_session, tool_span, trace_records, with_usage
-from rewardlab.data import Notes
 from rewardlab.data.formats.chat import as_messages
-from rewardlab.data.formats.dialects import Entry, content_text, normalize, result_message
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, Record, as_list, as_text, at, first_of, nested
+from rewardlab.data.formats.dialects import content_text, normalize, result_message
+from rewardlab.data.formats.records import FILE, as_list, as_text, at, first_of, nested
 
-# Older conventions, and OpenInference, flatten a list of messages into numbered attributes.
-_FLATTENED = {
-    "input": ("gen_ai.prompt.", "llm.input_messages."),
-    "output": ("gen_ai.completion.", "llm.output_messages."),
-}
+_OLDER_NAMES = {"input": "prompt", "output": "completion"}
 # OTLP's own levels, Tempo's and Jaeger's.
 _NESTING = (
     "resourceSpans resource_spans scopeSpans scope_spans batches instrumentationLibrarySpans data spans"
 )
 _OF_CALLS = ("gen_ai.", "llm.", "input.", "output.", "tool.")
-_INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
-_OUTPUT_TOKENS = (
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.completion_tokens",
-    "llm.token_count.completion",
-)
 _NO_MESSAGE = ("embedding", "embeddings", "retriever", "reranker", "evaluator", "guardrail")
 
 
@@ -93,11 +82,15 @@ def _otel_span(span: Entry, given: Entry, notes: Notes) -> Span:
         notes.add("Spans left out, which hold no message", span.get("name"))
         return Span(span_id, parent, start, "other")
     said = normalize(answered, notes) if is_agent else as_one_answer(answered, notes)
-    tokens = (first_of(given, *names) for names in (_INPUT_TOKENS, _OUTPUT_TOKENS))
-    with_usage(said, *tokens, given.get("llm.cost.total"))
+    with_usage(said, _tokens(given, "input"), _tokens(given, "output"), given.get("llm.cost.total"))
     for message in said:
         message.name = message.name or as_text(given.get("gen_ai.agent.name"))
     return Span(span_id, parent, start, "agent" if is_agent else "model", normalize(asked, notes), said)
+
+
+def _tokens(given: Entry, side: str) -> Any:
+    older = (f"gen_ai.usage.{_OLDER_NAMES[side]}_tokens", f"llm.token_count.{_OLDER_NAMES[side]}")
+    return first_of(given, f"gen_ai.usage.{side}_tokens", *older)
 
 
 def _any_agent_answer(output: Any) -> list[Any]:
@@ -149,7 +142,7 @@ def _unwrapped(value: Any) -> Any:
 
 def _span_messages(span: Entry, given: Entry, side: str) -> list[Any]:
     system = content_text(nested(given.get("gen_ai.system_instructions")), None) if side == "input" else ""
-    messages = as_list(given.get(f"gen_ai.{side}.messages")) or _unflattened(given, _FLATTENED[side])
+    messages = as_list(given.get(f"gen_ai.{side}.messages")) or _unflattened(given, side)
     for event in () if messages else as_list(span.get("events")):  # before that, each message was an event
         body = _attributes(event.get("attributes"))
         role = re.fullmatch(r"gen_ai\.(\w+)\.message", event["name"])
@@ -160,7 +153,9 @@ def _span_messages(span: Entry, given: Entry, side: str) -> list[Any]:
     return as_messages(system, "system") + messages
 
 
-def _unflattened(given: Entry, prefixes: tuple[str, ...]) -> list[Any]:
+def _unflattened(given: Entry, side: str) -> list[Any]:
+    """Older conventions, and OpenInference, flatten a list of messages into numbered attributes."""
+    prefixes = (f"gen_ai.{_OLDER_NAMES[side]}.", f"llm.{side}_messages.")
     tree: Entry = {}
     for key, value in given.items():
         if prefix := next((start for start in prefixes if key.startswith(start)), None):

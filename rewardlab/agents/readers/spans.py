@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
-from rewardlab.agents.readers.common import SUBAGENTS
-from rewardlab.data import Call, Notes, Usage
-from rewardlab.data.formats.dialects import Entry, Message, read_call
-from rewardlab.data.formats.records import Record, as_number, as_text, is_number
+from rewardlab.agents.readers import SUBAGENTS, Entry, Message, Notes, Record
+from rewardlab.data import Call, Usage
+from rewardlab.data.formats.dialects import read_call
+from rewardlab.data.formats.records import as_number, as_text, is_number
 
 
 @dataclass(frozen=True)
@@ -145,9 +145,8 @@ class _History:
         """A tool's own span knows whether it failed."""
         by_id = {result.call_id: result for result in self.results if result.call_id}
         for index, message in enumerate(shown):
-            named = [
-                one for one in self.results if one.text == message.text or one.name == message.name != ""
-            ]
+            tool = message.name or None
+            named = [one for one in self.results if one.text == message.text or one.name == tool]
             in_order = self.results[index] if len(self.results) == len(shown) and not by_id else None
             result = by_id.get(message.call_id) or (named[0] if len(named) == 1 else in_order)
             if result and result.failed:

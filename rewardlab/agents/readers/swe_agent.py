@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from rewardlab.agents.readers.common import each, swe_ending, with_results, without
-from rewardlab.data import Call, Notes
-from rewardlab.data.formats.dialects import Entry, Message, normalize
-from rewardlab.data.formats.readers import Format
+from rewardlab.agents.readers import Entry, Format, Message, Notes, each, swe_ending, with_results, without
+from rewardlab.data import Call
+from rewardlab.data.formats.dialects import normalize
 from rewardlab.data.formats.records import as_text, at
 
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardlab.data import Notes
+from rewardlab.agents.readers import Format, Notes
 from rewardlab.data.formats.assembly import Found
 from rewardlab.data.formats.endings import checks_of
 from rewardlab.data.formats.folders import BENCHMARK, Layout
-from rewardlab.data.formats.readers import Format
 from rewardlab.data.formats.records import at
 from rewardlab.files.reading import read_json
 

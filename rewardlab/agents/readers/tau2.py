@@ -3,14 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rewardlab.agents.readers.common import without
-from rewardlab.data import Notes
+from rewardlab.agents.readers import Entry, Format, Notes, Record, without
 from rewardlab.data.formats.assembly import Found
-from rewardlab.data.formats.dialects import Entry
 from rewardlab.data.formats.endings import never_said
 from rewardlab.data.formats.folders import Layout
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import FILE, SCOPE, Record, as_text, at
+from rewardlab.data.formats.records import FILE, SCOPE, as_text, at
 from rewardlab.files.reading import read_json
 
 _BASES = ("DB", "COMMUNICATE", "ACTION", "ENV_ASSERTION", "NL_ASSERTION")
@@ -37,9 +34,8 @@ def read(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
                 "goal": at(header, "info.environment_info.policy"),
                 "reward": at(run, "reward_info.reward"),
             } | _grading(run.get("reward_info") or {}, criteria.get(run.get("task_id")) or {}, is_solo)
-            entries = [
-                one for entry in run.get("messages") or () for one in entry.get("tool_messages", [entry])
-            ]
+            logged = run.get("messages") or ()
+            entries = [one for entry in logged for one in entry.get("tool_messages", [entry])]
             values = without(run, "info", "reward_info") | shared | {"messages": entries}
             yield Record(f"{place}, simulation {number}", values)
 

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from rewardlab.agents.readers.common import ABANDONED
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
+from rewardlab.agents.readers import ABANDONED, Entry, Format, Notes, Record
 from rewardlab.data.formats.endings import total_usage, usage_of
-from rewardlab.data.formats.readers import Format
-from rewardlab.data.formats.records import Record, as_text, at, first_of
+from rewardlab.data.formats.records import as_text, at, first_of
 from rewardlab.files.reading import digest
 
 

@@ -2,10 +2,7 @@
 
 import re
 
-from rewardlab.agents.readers.common import each, without
-from rewardlab.data import Notes
-from rewardlab.data.formats.dialects import Entry
-from rewardlab.data.formats.readers import Format
+from rewardlab.agents.readers import Entry, Format, Notes, each, without
 
 _HEADER = re.compile(r"(?:^|\n|(?<=</tool_call>))(system|user|assistant|tool)\n")
 _TAGGED = re.compile(r"<(think|tool_call|tool_response)>\s*(.*?)\s*</\1>", re.DOTALL)

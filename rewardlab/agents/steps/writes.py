@@ -14,6 +14,7 @@ from rewardlab.evaluation.blamed import OfWrites
 
 _ID = re.compile(r"[\w#-]*\d[\w-]*")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.0+|\.\d*[1-9])?")  # "3.10" is a version, and `007` a name
+_UNDOING = frozenset("remove delete cancel undo revert unset unassign clear".split())
 _SHORTEST_ID = 3
 _READ = 2000  # characters of a write's result
 Path = tuple[str | int, ...]  # into a call's arguments: ("flights", 1, "date")
@@ -104,6 +105,18 @@ def keys_of(writes: Iterable[Write]) -> tuple[Hashable, ...]:
     return tuple(write.key for write in writes)
 
 
+def undone(writes: Sequence[Write]) -> Iterator[int]:
+    """The `id` of each step whose write a later one took back, and of that one."""
+    by_arguments: dict[Hashable, list[Step]] = defaultdict(list)
+    for step, _, origins in writes:
+        earlier = by_arguments[comparable(arguments_of(step.call), origins)]
+        undoes = step.arguments and _UNDOING.intersection(name_parts(step.name))
+        if undoes and earlier and earlier[-1].name != step.name:
+            yield from (id(earlier.pop()), id(step))
+        else:
+            earlier.append(step)
+
+
 class Leaf(NamedTuple):
     """One value in which two calls differ. None stands for a value that is not given."""
 
@@ -139,6 +152,11 @@ class Difference(NamedTuple):
         return [(self.name, *leaf.keys) for leaf in self.leaves] or [whole]
 
     @property
+    def holds_text(self) -> bool:
+        calls = (step.call for step in (self.step, self.reference) if step)
+        return any(is_prose(value) for call in calls for value in arguments_of(call).values())
+
+    @property
     def marks(self) -> list[Hashable]:
         """For each part: equal where two attempts depart from one reference in the same way."""
         step = self.step or self.reference
@@ -153,12 +171,12 @@ def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Diffe
 
     Equal writes cancel. The nearest ones of the same tool pair up, and what is left is extra or missing.
     """
-    ours = Counter(keys_of(made))
-    theirs = Counter(keys_of(reference))
+    ours, theirs = Counter(keys_of(made)), Counter(keys_of(reference))
     if ours == theirs:
         swapped = ((one, other) for one, other in zip(made, reference, strict=True) if one.key != other.key)
         return [Difference("wrong order", one.step, other.step) for one, other in swapped][:1]
-    made, reference = _without(made, theirs), _without(reference, ours)
+    made = [made[i] for i in _unmatched(keys_of(made), theirs)]
+    reference = [reference[i] for i in _unmatched(keys_of(reference), ours)]
     partners = _partners(made, reference)
     differing = []
     for i, write in enumerate(made):
@@ -170,16 +188,6 @@ def differences(made: Sequence[Write], reference: Sequence[Write]) -> list[Diffe
     taken = {j for j, _ in partners.values()}
     missing = (write for j, write in enumerate(reference) if j not in taken)
     return differing + [Difference("missing write", None, one.step, times=ours[one.key]) for one in missing]
-
-
-def _without(writes: Sequence[Write], others: Counter[Hashable]) -> list[Write]:
-    seen = Counter[Hashable]()
-    kept = []
-    for write in writes:
-        seen[write.key] += 1
-        if seen[write.key] > others[write.key]:
-            kept.append(write)
-    return kept
 
 
 def _partners(made: Sequence[Write], reference: Sequence[Write]) -> dict[int, tuple[int, tuple[Leaf, ...]]]:
@@ -252,7 +260,7 @@ def _leaves_between(ours: Write, theirs: Write) -> tuple[Leaf, ...]:
     return tuple(below((), arguments_of(ours.step.call), arguments_of(theirs.step.call)))
 
 
-def _unmatched(items: Sequence[Hashable], others: Sequence[Hashable]) -> Iterator[int]:
+def _unmatched(items: Sequence[Hashable], others: Iterable[Hashable]) -> Iterator[int]:
     left = Counter(others)
     for index, item in enumerate(items):
         left[item] -= 1

@@ -124,16 +124,11 @@ class TraceReader(Reader):
                 of_turn = []
 
     def describe(self, feature: Feature) -> Meaning:
-        name = feature[0]
-        group = groups.GROUPS[name]
-        is_wording = name in ("word", "length")
-        return Meaning(
-            groups.words_of(feature),
-            group.ingredient or "steps",
-            group.sign,
-            is_wording,
-            name in groups.FAULTS,
-        )
+        group = groups.GROUPS[feature[0]]
+        ingredient = group.ingredient or "steps"
+        is_wording = feature[0] in ("word", "length")
+        is_fault = feature[0] in groups.FAULTS
+        return Meaning(groups.words_of(feature), ingredient, group.sign, is_wording, is_fault)
 
     def penalties(self, size: float) -> Sequence[float]:
         return 200.0, 60.0, 20.0  # under a weaker one, probes pay
@@ -259,9 +254,7 @@ class _Reading:
             costs += self._unsupported(argument, tool, sort)
         costs += self._first({("tried", tool, word) for word in ("", *self.request_words)})
         self.wasted.add(status)
-        self._replace(
-            "waste", {("last failure", tool, status), ("last failure", groups.ANY_TOOL, status)}, change
-        )
+        self._replace("waste", {("last failure", name, status) for name in (tool, groups.ANY_TOOL)}, change)
 
     def _failure_with_trace(self, step: Step, change: Change) -> None:
         tool = step.name

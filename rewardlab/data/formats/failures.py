@@ -42,7 +42,6 @@ _ERROR_WORDING = re.compile(
 _CUT_ERROR = re.compile(r"""\W+errors?["']: ?(?!null|None|false|""|''|\[\]|\{\})\S""")  # JSON that was cut
 _TRACEBACK = re.compile(r"^(?:\w+ +)?Traceback \(most recent call last\)", re.MULTILINE)
 
-
 _INTERPRETER = re.compile(
     r"""^\s*(?:File\ "[^"\n]*",\ line\ \d+|Cell\ In\[\d+\],\ line\ \d+).*\n(?:.*\n){0,4}\w+Error:
     |^(?:/\w+)*/?(?:ba|z)?sh:\ .*(?:not\ found|syntax\ error)""",

@@ -1,11 +1,12 @@
 """Which of a file's fields is which: the usual names, and the user's own mapping."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
+from rewardlab.data import unique
 from rewardlab.data.formats.records import Record, as_text, is_empty, nested
 from rewardlab.errors import InputError, listing, unknown
 
@@ -127,6 +128,10 @@ def _look_up(values: Any, path: str) -> Any:
         return by_name[squeezed(path)]
     head, _, rest = path.partition(".")
     return _look_up(by_name.get(squeezed(head)), rest) if rest else _ABSENT
+
+
+def names_in(records: Iterable[Record]) -> list[str]:
+    return unique(name for record in records for name in record.values)
 
 
 def found_fields(records: Sequence[Record]) -> str:

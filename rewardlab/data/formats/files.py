@@ -13,14 +13,8 @@ from rewardlab.files import limits
 from rewardlab.files.reading import next_json, read_lines, zipped_json
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".eval", ".parquet", ".csv", ".tsv", ".xlsx")
-
-
 _WRAPPERS = "data results rows records rollouts episodes spans traces events items".split()
-
-
 _OF_ONE_ROLLOUT = {"dialogue_id", "messages", "task_id", "instance_id", "app_name", "appName"}
-
-
 _NOT_SPACE = re.compile(r"\S")
 
 

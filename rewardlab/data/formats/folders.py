@@ -23,7 +23,6 @@ from rewardlab.errors import InputError, listing
 _OTHER_FILES = "Files left out, of a kind that holds no rollouts"
 _COUNTED = re.compile(r"[^\W\d_]*[\W_]?\d+")  # such as 7 or task_7, and not django__django-11099
 
-
 BENCHMARK = "job"  # the scope of task ids that are a benchmark's own, and so hold across files
 
 

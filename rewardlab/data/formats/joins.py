@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from rewardlab.data import Corpus, Key, Notes, Rollout, grouped
-from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, standardize
+from rewardlab.data.formats.fields import OWN_IDS, found_fields, is_known, names_in, standardize
 from rewardlab.data.formats.files import read_records
 from rewardlab.data.formats.frames import object_records
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
-from rewardlab.data.formats.records import Record, as_number, as_text, is_number, names_in
+from rewardlab.data.formats.records import Record, as_number, as_text, is_number
 from rewardlab.errors import InputError, listing
 from rewardlab.files.reading import digest
 

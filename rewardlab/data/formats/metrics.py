@@ -6,19 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardlab.data import Notes
+from rewardlab.data.formats import records
 from rewardlab.data.formats.fields import FIELDS, METRIC_NAMES, Fields
 from rewardlab.data.formats.readers import Reader
-from rewardlab.data.formats.records import (
-    Record,
-    as_number,
-    as_text,
-    at,
-    has_decimal_comma,
-    is_empty,
-    is_number,
-    is_verdict,
-    nested,
-)
+from rewardlab.data.formats.records import Record, as_text, at, is_empty, nested
 from rewardlab.data.labels import RANK_METRIC, is_outcome
 from rewardlab.data.masking import is_secret_name
 from rewardlab.errors import InputError
@@ -34,7 +25,6 @@ _BOOKKEEPING = re.compile(
     r"(.*_)?(id|index|idx|seed|timestamp|created|date|at|version|release|year|month|week|day|step|epoch)"
     r"|error|temperature|top_p|max_(\w+_)?tokens|stream"
 )
-
 
 # The name of an exception that no agent can cause, or a message that opens with such a fault.
 _INFRASTRUCTURE = re.compile(
@@ -77,7 +67,7 @@ class Reading:
         return [key.removeprefix("metrics.") for key in self.fields if key not in FIELDS]
 
 
-def read_metrics(records: Sequence[Record], reading: Reading) -> list[MetricsAndTags]:
+def read_metrics(rows: Sequence[Record], reading: Reading) -> list[MetricsAndTags]:
     """The metrics and the tags of each record.
 
     A metric is an entry of `metrics`, a field with a usual or declared name, or any other field that
@@ -85,8 +75,8 @@ def read_metrics(records: Sequence[Record], reading: Reading) -> list[MetricsAnd
     """
     columns: dict[str, dict[int, Any]] = {}
     certain = {*METRIC_NAMES, *reading.declared}
-    by_record: list[MetricsAndTags] = [({}, {}) for _ in records]
-    for i, (place, values) in enumerate(records):
+    by_record: list[MetricsAndTags] = [({}, {}) for _ in rows]
+    for i, (place, values) in enumerate(rows):
         given = {} if is_empty(values.get("metrics")) else nested(values["metrics"])
         if not isinstance(given, Mapping):
             raise InputError(f'{place}: "metrics" must be an object, like {{"success": 1}}.')
@@ -109,15 +99,15 @@ def read_metrics(records: Sequence[Record], reading: Reading) -> list[MetricsAnd
             for i, text in short.items() if 2 * len(short) > len(column) else ():
                 by_record[i][1][name] = text
             continue
-        comma = any(map(has_decimal_comma, column.values()))
+        comma = any(map(records.has_decimal_comma, column.values()))
         stored = _stored_name(name, columns, reading.notes)
-        if 2 * sum(map(is_verdict, column.values())) > len(column):
+        if 2 * sum(map(records.is_verdict, column.values())) > len(column):
             reading.outcomes.add(stored)
         for i, value in column.items():
-            if (number := as_number(value, name, records[i].place, comma)) is None:
+            if (number := records.as_number(value, name, rows[i].place, comma)) is None:
                 continue
             if name == "rank" and number < 1:
-                raise InputError(f"{records[i].place}: rank is {value!r}. Ranks start at 1, the best.")
+                raise InputError(f"{rows[i].place}: rank is {value!r}. Ranks start at 1, the best.")
             by_record[i][0][stored] = 1 / number if name == "rank" else number
     return by_record
 
@@ -131,9 +121,9 @@ def _looks_like_metric(name: str, column: Collection[Any]) -> bool:
     if _BOOKKEEPING.fullmatch(name) or is_secret_name(name) or name in _ANSWERS:
         return False
     start = [value for value in column if as_text(value).strip().lower() != "error"][:200]
-    numbers = sum(map(is_number, start))
+    numbers = sum(map(records.is_number, start))
     # One word among numbers is a slip to report. Among pass and fail, it may be a third kind of ending.
-    is_plain = is_outcome(name) or numbers == len(start) or not any(map(is_verdict, start))
+    is_plain = is_outcome(name) or numbers == len(start) or not any(map(records.is_verdict, start))
     return 2 * numbers > len(start) and is_plain
 
 

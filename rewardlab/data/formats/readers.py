@@ -7,19 +7,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from rewardlab.data import Corpus, Notes, Rollout
+from rewardlab.data.formats.records import Record
 from rewardlab.errors import InputError, listing, unknown
 
 if TYPE_CHECKING:
-    from rewardlab.data.corpus import Corpus
     from rewardlab.data.formats.dialects import Message
     from rewardlab.data.formats.folders import Layout
     from rewardlab.data.formats.metrics import Reading
-    from rewardlab.data.formats.records import Record
-    from rewardlab.data.origin import Notes
-    from rewardlab.data.rollouts import Rollout
 
 
-Placed = Iterator[tuple[str, "Rollout"]]  # each rollout, with its place in a file
+Placed = Iterator[tuple[str, Rollout]]  # each rollout, with its place in a file
 
 
 class Choice(NamedTuple):

@@ -5,12 +5,11 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardlab.data import unique
 from rewardlab.errors import InputError, listing
 from rewardlab.files.reading import parse_json
 
@@ -47,10 +46,6 @@ class Record(NamedTuple):
 
     def without(self, *names: str) -> "Record":
         return Record(self.place, {name: value for name, value in self.values.items() if name not in names})
-
-
-def names_in(records: Iterable[Record]) -> list[str]:
-    return unique(name for record in records for name in record.values)
 
 
 def suffix_of(path: Path) -> str:

@@ -10,11 +10,11 @@ from rewardlab.data.formats import fields
 from rewardlab.data.formats.assembly import without_paths
 from rewardlab.data.formats.chat import as_messages
 from rewardlab.data.formats.dialects import is_message, normalize
-from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS, Fields
+from rewardlab.data.formats.fields import EACH_ROW, OWN_IDS, Fields, names_in
 from rewardlab.data.formats.metrics import Reading
 from rewardlab.data.formats.preferences import pair_fields
 from rewardlab.data.formats.readers import CHAT, COMPLETIONS, NATIVE, PAIRS, SHAPES, TABLE, Reader
-from rewardlab.data.formats.records import LOOKED_AT, Record, as_list, as_text, names_in, nested, suffix_of
+from rewardlab.data.formats.records import LOOKED_AT, Record, as_list, as_text, nested, suffix_of
 from rewardlab.data.formats.table import conversations, speaker_column
 from rewardlab.errors import NotUnderstood, listing
 

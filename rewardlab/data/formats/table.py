@@ -8,20 +8,12 @@ from typing import Any
 
 from rewardlab.data import Notes, grouped, unique
 from rewardlab.data.formats.dialects import role_of
-from rewardlab.data.formats.fields import METRIC_NAMES, OWN_IDS, squeezed
+from rewardlab.data.formats.fields import METRIC_NAMES, OWN_IDS, names_in, squeezed
 from rewardlab.data.formats.logs import NEWEST_FIRST, PLACING, direction, stated_order
 from rewardlab.data.formats.metrics import Reading, is_outage, read_metrics, without_outage
 from rewardlab.data.formats.native import in_order, read_turn, rollout_of
 from rewardlab.data.formats.readers import Format, Placed
-from rewardlab.data.formats.records import (
-    Record,
-    as_number,
-    as_text,
-    is_empty,
-    is_missing,
-    is_number,
-    names_in,
-)
+from rewardlab.data.formats.records import Record, as_number, as_text, is_empty, is_missing, is_number
 from rewardlab.data.labels import RANK_METRIC, is_outcome
 from rewardlab.errors import InputError, listing
 
@@ -30,7 +22,6 @@ _TURN_CONTENT = ("response", "user", "prompt", "act", "rollout_id")
 NO_TURN = "Rows left out, which hold a total or a remark and no turn"
 _TEXT_COLUMNS = ("response", "text", "content", "message", "utterance", "body", "value")
 _OF_MESSAGES = ("tool_calls", "tool_call_id", "name", "reasoning_content", "is_error", "kind", "turn_label")
-
 _OF_OTHER_SHAPES = ("messages", "turns", "user", "prompt", "chosen")
 _AS_LABELS = "Columns read as the labels of turns, since they change from message to message"
 _BY_SPEAKER = (
@@ -124,7 +115,7 @@ class _Scope(Enum):
 def speaker_column(records: Sequence[Record]) -> str | None:
     """The column that says who spoke, if each row is a message: by its name, or because it holds roles."""
     start = [record.values for record in records[:200]]
-    for name in dict.fromkeys(name for values in start for name in values):
+    for name in names_in(records[:200]):
         said = {as_text(values.get(name)).strip().lower() for values in start} - {""}
         roles = [role for role in map(role_of, said) if role]
         is_named = name == "role" and all(values.keys().isdisjoint(_OF_OTHER_SHAPES) for values in start)

@@ -1,5 +1,4 @@
-"""The standard evaluator (Nekvinda and Dušek, 2021): match (inform) and success by the databases, and
-BLEU."""
+"""The standard evaluator (Nekvinda and Dušek, 2021): match (inform), success and BLEU."""
 
 import re
 from collections import Counter
@@ -58,9 +57,8 @@ class Database:
 
 
 def _searched(row: Mapping[str, object]) -> dict[str, str]:
-    return slots.normalize_slots(
-        {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
-    )
+    searched = {k: v for k, v in row.items() if isinstance(v, str) and k not in _UNSEARCHED}
+    return slots.normalize_slots(searched)
 
 
 def _fits(slot: str, stored: str, wanted: str) -> bool:

@@ -233,8 +233,7 @@ def evaluate(predictions: PathLike, *, root: PathLike, soft: bool = False) -> pd
         soft: Whether to give the fractions of domains in place of 0 or 1.
 
     Returns:
-        A row for each dialogue: dialogue_id, match, success, bleu. The corpus BLEU, which papers report, is
-        in `attrs["bleu"]`.
+        A row for each dialogue: dialogue_id, match, success, bleu. `attrs["bleu"]` is the corpus BLEU.
     """
     path = Path(predictions)
     root = Path(root)

@@ -61,8 +61,7 @@ def demo_corpus(*, dialogues: int = 300, seed: int = 0) -> Corpus:
         seed: Another seed gives other dialogues.
 
     Returns:
-        A corpus. `Turn.kind` says what a turn did, and `Turn.label` is 0 for a planted mistake and 1
-        otherwise.
+        A corpus. `Turn.kind` says what a turn did. `Turn.label` is 0 for a planted mistake, or else 1.
 
     Example:
         >>> len(rl.demo_corpus(dialogues=2).rollouts)

@@ -49,8 +49,7 @@ def explore(
     Args:
         scores: Scores, whose rewards colour the turns; a corpus; or an example from `exploits`.
         *others: More scorers on the same rollouts.
-        model: The scorer that made `scores`. With it, you can edit a turn, apply a probe, and ask for
-            reasons.
+        model: The scorer that made `scores`. With it, you can edit turns, apply probes and see reasons.
         dialogue_id: A task to open, or a rollout's key.
         order: How the list is first sorted, such as "most disagreement" or "as given".
         probes: Your own, to offer beside the standard ones.
@@ -59,8 +58,7 @@ def explore(
         verdict: The verdict to show, if you have one.
 
     Returns:
-        An explorer, which shows itself in a notebook. It has `selection`, `show`, `save_html` and
-        `save_figure`.
+        An explorer for a notebook, with `selection`, `show`, `save_html` and `save_figure`.
 
     Example:
         >>> explorer = rl.explore(rl.demo_corpus(dialogues=3))

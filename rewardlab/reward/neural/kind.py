@@ -192,9 +192,8 @@ def load(config: Config, entries: Sequence[Mapping[str, Any]], opening: Opening)
             shape = rebuild(architecture), config, layout.max_tokens
             return RewardNetwork(*shape) if version == INPUT_VERSION else OlderNetwork(*shape, version)
 
-        trained = weights.restored(network, weights.under(str(number), tensors)).to(
-            best_device(opening.device)
-        )
+        own = weights.under(str(number), tensors)
+        trained = weights.restored(network, own).to(best_device(opening.device))
         tokenizer = plain_text_tokenizer(weights.stored_tokenizer(opening.folder, entry["tokenizer"]))
         reader = Reader(tokenizer, style, layout, opening.features)
         return NeuralMember(trained.requires_grad_(False), reader, architecture, config, opening.precision)
