@@ -6,7 +6,7 @@ import torch
 
 import rewardlab as rl
 from rewardlab.policy import closed_loop
-from rewardlab.policy.packing import TOOLS, Order
+from rewardlab.policy.closed_loop import TOOLS, Order
 
 
 def batch_of(order, plays):
