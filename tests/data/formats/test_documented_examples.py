@@ -1,4 +1,4 @@
-"""Each named example of docs/formats.md shows a better rollout beside one that only says goodbye."""
+"""Each example in docs/formats.md and docs/examples shows a better rollout beside one that says goodbye."""
 
 import json
 import re
@@ -11,6 +11,8 @@ from tests.helpers import ROOT
 
 PAGE = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"```\w+ (\S+)\n(.*?)```", PAGE, re.DOTALL))
+EXAMPLES = ROOT / "docs" / "examples"
+FILES |= {path.relative_to(EXAMPLES).as_posix(): path.read_text("utf-8") for path in EXAMPLES.rglob("*.*")}
 FIELDS = {name: json.loads(text) for name, text in re.findall(r"-p data (\S+) -p fields '(.*)'", PAGE)}
 
 
