@@ -1,7 +1,11 @@
+import gc
 import os
 
 # Two test processes share two cores. This must be set before torch loads, and reaches the kernels too.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# In the processes started from here, glibc keeps freed memory, which spares page faults.
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", "256000000")
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", "256000000")
 
 import matplotlib.pyplot as plt
 import pytest
@@ -10,6 +14,7 @@ from hypothesis import settings
 import rewardlab as rl
 from rewardlab.agents.examples import tool_use_logs
 
+gc.set_threshold(50_000)  # by default, walking the libraries' objects takes 7% of the tests' time
 plt.switch_backend("agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
