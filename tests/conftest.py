@@ -14,7 +14,7 @@ from hypothesis import settings
 import rewardlab as rl
 from rewardlab.agents.examples import tool_use_logs
 
-gc.set_threshold(50_000)  # by default, walking the libraries' objects takes 7% of the tests' time
+gc.set_threshold(50_000)  # each full collection walks all the objects of torch and transformers
 plt.switch_backend("agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

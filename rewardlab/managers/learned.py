@@ -13,14 +13,7 @@ from torch import Tensor, nn
 from rewardlab.data import Corpus, Floats, discounted_returns
 from rewardlab.data.scorers import ScorerLike, as_scorer
 from rewardlab.data.simulator import conversation
-from rewardlab.data.simulator.conversation import (
-    MAX_TURNS,
-    SUCCESS_REWARD,
-    Agent,
-    Conversation,
-    finish,
-    setting_of,
-)
+from rewardlab.data.simulator.conversation import MAX_TURNS, SUCCESS_REWARD, Agent, Conversation, setting_of
 from rewardlab.data.simulator.domain import Domain
 from rewardlab.data.simulator.transcripts import as_rollout
 from rewardlab.errors import InputError
@@ -133,7 +126,7 @@ def play_with_credit(talk: Conversation, agent: Agent, continuations: int, seed:
         forks = [talk.fork(rng) for _ in range(continuations)]
         for fork in forks if action is not None else ():
             fork.take(action)  # type: ignore[arg-type]
-        return float(np.mean([finish(fork, agent).success for fork in forks]))
+        return float(np.mean([conversation.finish(fork, agent).success for fork in forks]))
 
     chances = [chance(None)]
     while not talk.is_over:

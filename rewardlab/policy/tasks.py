@@ -212,8 +212,8 @@ def estimates(
     }
     said, meant = ([rollout.responses for rollout in part] for part in (rollouts, recorded))
     counts = np.array(list(map(evaluator.bleu_counts, said, meant)))
-    resampled = np.array([evaluator.bleu_of(row) for row in resamples @ counts])
-    fluency = Estimate(evaluator.bleu_of(counts.sum(0)), resampled, size)
+    resampled_bleu = np.array([evaluator.bleu_of(row) for row in resamples @ counts])
+    fluency = Estimate(evaluator.bleu_of(counts.sum(0)), resampled_bleu, size)
     share = 1 / max(len(by_name), 1)
     value = fluency.value + share * sum(estimate.value for estimate in by_name.values())
     resampled = fluency.resampled + share * sum(estimate.resampled for estimate in by_name.values())

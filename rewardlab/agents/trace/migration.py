@@ -5,8 +5,15 @@ from typing import Any
 
 from rewardlab.agents.trace.groups import ACTION, ANY_ARGUMENT, ANY_TOOL, LONG_ARGUMENT, LOOK_UP
 
-_SORTS = {"a look-up": LOOK_UP, "an action": ACTION, "a tool": ANY_TOOL, "a call": ANY_TOOL}
-_OTHERS = {"the start": None, "an argument": ANY_ARGUMENT, "a long argument": LONG_ARGUMENT}
+_NAMES = {
+    "a look-up": LOOK_UP,
+    "an action": ACTION,
+    "a tool": ANY_TOOL,
+    "a call": ANY_TOOL,
+    "the start": None,
+    "an argument": ANY_ARGUMENT,
+    "a long argument": LONG_ARGUMENT,
+}
 _STATUSES = {
     "first": "start",
     "after a call that worked": "ok",
@@ -24,7 +31,7 @@ def trace_from_format_2(member: Mapping[str, Any]) -> dict[str, Any]:
         if group == "after status" and item in _STATUSES:
             return _STATUSES[item]
         is_tool = len(item) > 1 and item[0] == item[-1] == "`"
-        return item[1:-1] if is_tool else (_SORTS | _OTHERS).get(item, item)
+        return item[1:-1] if is_tool else _NAMES.get(item, item)
 
     return {
         "profile": {"effects": dict.fromkeys(member["actions"], "write"), "is_closed": True},
